@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.18)
+project(cuttpy LANGUAGES CXX)
+
+option(CUTTPY_DRIVER "Build the stand-alone test driver instead of the Python module" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# A fused multiply-add would make scaled results depend on the instruction set.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math)
+find_package(Threads REQUIRED)
+
+add_library(engine STATIC kernels/cpu/isa.cpp kernels/cpu/pool.cpp kernels/cpu/program.cpp)
+target_include_directories(engine PUBLIC kernels/cpu)
+target_link_libraries(engine PUBLIC Threads::Threads)
+
+function(add_instruction_set name)
+  add_library(boxes_${name} OBJECT kernels/cpu/boxes.cpp)
+  target_compile_definitions(boxes_${name} PRIVATE CUTTPY_RUN_BOXES=run_boxes_${name})
+  target_compile_options(boxes_${name} PRIVATE ${ARGN})
+  target_sources(engine PRIVATE $<TARGET_OBJECTS:boxes_${name}>)
+endfunction()
+
+add_instruction_set(baseline)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" CUTTPY_X86_64)
+if(CUTTPY_X86_64)
+  add_instruction_set(sse4 -msse4.1)
+  add_instruction_set(avx2 -mavx2)
+endif()
+
+if(CUTTPY_DRIVER)
+  add_executable(driver tests/native/driver.cpp)
+  target_link_libraries(driver PRIVATE engine)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  find_package(nanobind CONFIG REQUIRED)
+  nanobind_add_module(_cuttpy_native NOMINSIZE kernels/cpu/module.cpp)
+  target_link_libraries(_cuttpy_native PRIVATE engine Python::NumPy)
+  install(TARGETS _cuttpy_native LIBRARY DESTINATION cuttpy)
+endif()

@@ -1,0 +1,28 @@
+"""Planned, cached tensor transposes, on CUDA and on the CPU.
+
+>>> import numpy as np, cuttpy
+>>> cuttpy.transpose(np.zeros((8, 32, 32, 3)), "NHWC->NCHW").shape
+(8, 3, 32, 32)
+"""
+
+from . import wisdom
+from ._cache import plan_cache
+from ._errors import BackendError
+from ._ops import ascontiguousarray, diagonal, diagonal_grad, transpose, transpose_grad
+from ._plan import Plan, plan
+from ._spec import ArraySpec
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArraySpec",
+    "BackendError",
+    "Plan",
+    "ascontiguousarray",
+    "diagonal",
+    "diagonal_grad",
+    "plan",
+    "plan_cache",
+    "transpose",
+    "transpose_grad",
+    "wisdom",
+]

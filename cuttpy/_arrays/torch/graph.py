@@ -1,0 +1,155 @@
+"""The three operations as nodes of torch's graphs. All are linear, so each is its own derivative, and
+needs only an adjoint and a batched form. None saves a tensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import torch
+
+from ... import _ops
+from ..._planner.axes import invert
+from ..._planner.key import Ints
+from ..._request import Options
+from ..._scaling import Scaling
+from .memory import MEMORY
+
+
+@dataclass(frozen=True)
+class Permute:
+    axes: Ints
+    alpha: complex
+    conj: bool
+    dtype: Any
+
+    def __call__(self, x: Any, **keywords: Any) -> Any:
+        return _ops.transpose(x, self.axes, alpha=self.alpha, conj=self.conj, dtype=self.dtype, **keywords)
+
+    def traced(self, x: Any) -> Any:
+        real, imag = (
+            (self.alpha.real, self.alpha.imag) if isinstance(self.alpha, complex) else (self.alpha * 1.0, 0.0)
+        )
+        return torch.ops.cuttpy.transpose(x, self.axes, real, imag, self.conj, self.dtype)
+
+    def adjoint(self, x: Any) -> "Permute":
+        return Permute(
+            invert(self.axes), self.alpha if self.conj else self.alpha.conjugate(), self.conj, x.dtype
+        )
+
+    def batched(self, size: int) -> "Permute":
+        return replace(self, axes=(0, *[axis + 1 for axis in self.axes]))
+
+
+@dataclass(frozen=True)
+class TakeDiagonal:
+    offset: int
+    axis1: int
+    axis2: int
+
+    def __call__(self, x: Any, **keywords: Any) -> Any:
+        return _ops.diagonal(x, self.offset, self.axis1, self.axis2, **keywords)
+
+    def traced(self, x: Any) -> Any:
+        return torch.ops.cuttpy.diagonal(x, self.offset, self.axis1, self.axis2)
+
+    def adjoint(self, x: Any) -> "PutDiagonal":
+        return PutDiagonal(tuple(x.shape), self.offset, self.axis1, self.axis2)
+
+    def batched(self, size: int) -> "TakeDiagonal":
+        return TakeDiagonal(self.offset, self.axis1 + 1, self.axis2 + 1)
+
+
+@dataclass(frozen=True)
+class PutDiagonal:
+    shape: Ints
+    offset: int
+    axis1: int
+    axis2: int
+
+    def __call__(self, x: Any, **keywords: Any) -> Any:
+        return _ops.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2, **keywords)
+
+    def traced(self, x: Any) -> Any:
+        return torch.ops.cuttpy.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2)
+
+    def adjoint(self, x: Any) -> TakeDiagonal:
+        return TakeDiagonal(self.offset, self.axis1, self.axis2)
+
+    def batched(self, size: int) -> "PutDiagonal":
+        return PutDiagonal((size, *self.shape), self.offset, self.axis1 + 1, self.axis2 + 1)
+
+
+Operation: TypeAlias = Permute | TakeDiagonal | PutDiagonal
+
+
+class Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(x: Any, operation: Operation, keywords: dict[str, Any]) -> Any:
+        return operation(x, **keywords)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, Operation, dict[str, Any]], output: Any) -> None:
+        x, ctx.operation, ctx.keywords = inputs
+        ctx.adjoint = ctx.operation.adjoint(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None]:
+        return ctx.adjoint(grad, threads=ctx.keywords["threads"]), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Any, *_: None) -> Any:
+        return ctx.operation(tangent, **ctx.keywords)
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, x: Any, operation: Operation, keywords: dict[str, Any]) -> tuple[Any, int]:
+        return operation.batched(info.batch_size)(x.movedim(dims[0], 0), **keywords), 0
+
+
+def _shown(x: Any) -> Any:
+    return x.resolve_conj().resolve_neg()
+
+
+def _alpha(real: float, imag: float) -> complex:
+    return complex(real, imag) if imag else real
+
+
+@torch.library.custom_op("cuttpy::transpose", mutates_args=())
+def _transpose(
+    x: torch.Tensor, axes: Sequence[int], real: float, imag: float, conj: bool, dtype: torch.dtype
+) -> torch.Tensor:
+    scaling = None if (real, imag) == (1, 0) else Scaling(_alpha(real, imag), 0)
+    return MEMORY.transpose(
+        _shown(x), tuple(axes), Options(scaling=scaling, conj=conj, dtype=None if dtype == x.dtype else dtype)
+    )
+
+
+@torch.library.custom_op("cuttpy::diagonal", mutates_args=())
+def _diagonal(x: torch.Tensor, offset: int, axis1: int, axis2: int) -> torch.Tensor:
+    return MEMORY.diagonal(_shown(x), (offset, axis1, axis2), Options())
+
+
+@torch.library.custom_op("cuttpy::diagonal_grad", mutates_args=())
+def _diagonal_grad(
+    x: torch.Tensor, shape: Sequence[int], offset: int, axis1: int, axis2: int
+) -> torch.Tensor:
+    return MEMORY.diagonal_grad(_shown(x), shape, (offset, axis1, axis2), Options())
+
+
+def _register(op: Any, operation_of: Any, fake: Any) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.adjoint, ctx.constants = operation_of(*inputs[1:]).adjoint(inputs[0]), len(inputs) - 1
+
+    def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
+        return ctx.adjoint.traced(grad), *[None] * ctx.constants
+
+    op.register_fake(fake)
+    op.register_autograd(backward, setup_context=setup_context)
+
+
+_register(
+    _transpose,
+    lambda axes, real, imag, conj, dtype: Permute(tuple(axes), _alpha(real, imag), conj, dtype),
+    lambda x, axes, real, imag, conj, dtype: x.new_empty([x.shape[axis] for axis in axes], dtype=dtype),
+)
+_register(_diagonal, TakeDiagonal, lambda x, *where: x.new_empty(x.diagonal(*where).shape))
+_register(_diagonal_grad, PutDiagonal, lambda x, shape, *where: x.new_empty(shape))

@@ -1,0 +1,95 @@
+"""Tensors as addresses and strides, on torch's allocator and its current stream."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+
+from ... import _dtypes
+from ..._dtypes import DType
+from ..._planner.key import Ints
+from ..addressed import Addressed, View
+from ..streams import handle_of, on_stream
+
+_PLAIN = torch.Tensor, torch.nn.Parameter
+_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+
+dtype_of = cache(_dtypes.canonical)
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, str(dtype))
+
+
+def check_dense(x: Any) -> None:
+    if x.is_quantized:
+        raise TypeError("quantized tensors are not supported; pass x.dequantize() or x.int_repr()")
+    if x.is_nested:
+        raise TypeError("nested tensors are not supported; pass each of x.unbind()")
+    if x.layout != torch.strided:
+        raise TypeError(
+            f"sparse and other non-strided tensors ({x.layout}) are not supported; pass x.to_dense()"
+        )
+
+
+def has_memory(x: Any) -> bool:
+    """Whether the tensor, once torch.func has unwrapped it, is strided memory that our kernels can reach."""
+    return (
+        type(x) in _PLAIN
+        and (x.is_cpu or (x.is_cuda and torch.version.hip is None))
+        and x.layout is torch.strided
+        and not (x.is_quantized or x.is_nested or x._is_zerotensor())
+        and not (_is_legacy_batched(x) or torch._is_functional_tensor(x))
+    )
+
+
+class TensorMemory(Addressed):
+    name = "torch"
+
+    def view(self, x: Any) -> View:
+        return self.describe(x, x.data_ptr())
+
+    def describe(self, x: Any, address: int) -> View:
+        size, device = x.itemsize, "cpu" if x.is_cpu else f"cuda:{x.get_device()}"
+        strides = tuple([size * stride for stride in x.stride()])
+        return View(address, tuple(x.shape), strides, size, dtype_of(x.dtype), device)
+
+    def allocate(self, like: Any, shape: Ints, dtype: DType | None, zeros: bool = False) -> tuple[Any, int]:
+        tensor = like.new_empty(shape) if dtype is None else like.new_empty(shape, dtype=torch_dtype(dtype))
+        if zeros:
+            # As bytes, because torch cannot fill every dtype that it can hold.
+            tensor.reshape(-1).view(torch.uint8).zero_()
+        return tensor, tensor.data_ptr()
+
+    def permuted_view(self, x: Any, axes: Ints) -> Any:
+        return x.permute(axes)
+
+    def written(self, out: Any) -> None:
+        torch.autograd.graph.increment_version(out)
+
+    def scope(self, views: Sequence[View], stream: Any) -> AbstractContextManager[Any]:
+        return super().scope(views, stream) if views[0].device == "cpu" else _on_torch_stream(views, stream)
+
+
+@contextmanager
+def _on_torch_stream(views: Sequence[View], stream: Any) -> Iterator[None]:
+    """torch allocates on its current stream and CuPy launches on its own, so both are set."""
+    device = views[0].device
+    if stream is None:
+        with on_stream(views, torch.cuda.current_stream(device).cuda_stream):
+            yield
+        return
+    if not isinstance(stream, torch.cuda.Stream):
+        handle = handle_of(stream)
+        stream = (
+            torch.cuda.ExternalStream(handle, device) if handle > 1 else torch.cuda.default_stream(device)
+        )
+    if str(stream.device) != device:
+        raise ValueError(f"stream belongs to {stream.device}, but the tensor is on {device}")
+    with torch.cuda.stream(stream), on_stream(views, stream.cuda_stream):
+        yield
+
+
+MEMORY = TensorMemory()

@@ -1,0 +1,80 @@
+"""This machine: its instruction set, its caches and how many threads to use."""
+
+import os
+import platform
+import re
+from functools import cache
+from pathlib import Path
+
+import threadpoolctl
+
+from .._errors import BackendError
+from .._planner.cpu import Host
+from .._planner.tuning import KIB
+from .._request import MOST_THREADS
+
+try:
+    import cuttpy._cuttpy_native as native
+except ImportError as error:
+    raise BackendError(
+        "cuttpy's native module is missing. Python has probably found the source folder of a checkout: "
+        'leave that folder, or build in place with "pip install -e ."'
+    ) from error
+
+__all__ = ["HOST", "INSTRUCTION_SET", "model", "native"]
+
+
+def _instruction_set() -> str:
+    available = native.instruction_sets()
+    cap = os.environ.get("CUTTPY_ISA", "").strip().lower()
+    if cap in available:
+        return cap
+    if cap in ("", "sse4", "avx2", "avx512"):
+        return available[-1]
+    raise ValueError(f"CUTTPY_ISA={cap!r} is not an instruction set; this machine has {', '.join(available)}")
+
+
+def _default_threads() -> int:
+    if own := os.environ.get("CUTTPY_NUM_THREADS", "").strip():
+        if not own.isdecimal() or not 1 <= int(own) <= MOST_THREADS:
+            raise ValueError(f"CUTTPY_NUM_THREADS={own!r} must be a whole number from 1 to {MOST_THREADS}")
+        return int(own)
+    # OpenMP's variable lists a count for each level of nesting. A bad value is not ours to refuse.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if openmp.isdecimal() and int(openmp):
+        return min(int(openmp), MOST_THREADS)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def model() -> str:
+    """Virtual machines report one name for several generations, so the caches are part of it."""
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
+    caches = f"L2 {HOST.l2_bytes // KIB} KiB, L3 {HOST.l3_bytes // KIB} KiB"
+    return f"{name[1] if name else platform.machine()} ({INSTRUCTION_SET}, {caches})"
+
+
+class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
+    user_api = internal_api = "cuttpy"
+    filename_prefixes = ("_cuttpy_native",)
+    check_symbols = ("cuttpy_get_num_threads", "cuttpy_set_num_threads")
+
+    def get_num_threads(self) -> int:
+        return native.get_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        native.set_threads(min(num_threads, MOST_THREADS))
+
+    def get_version(self) -> None:
+        return None
+
+
+INSTRUCTION_SET = _instruction_set()
+HOST = Host(
+    l2_bytes=native.cache_bytes(2) or 512 * KIB,
+    l3_bytes=native.cache_bytes(3) or 16 * KIB * KIB,
+    lanes=2 if INSTRUCTION_SET == "avx2" else 1,
+)
+native.set_threads(_default_threads())
+threadpoolctl.register(_PoolController)

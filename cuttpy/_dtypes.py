@@ -1,0 +1,52 @@
+"""One spelling for each dtype, whichever library names it: NumPy's, or a name if NumPy has no such type."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any] | str
+
+_FLOAT8 = "e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
+_NAMED_SIZES = {"bfloat16": 2, "complex32": 4} | {f"float8_{name}": 1 for name in _FLOAT8}
+
+
+def canonical(dtype: Any) -> DType:
+    if isinstance(dtype, np.dtype):
+        return dtype.name if dtype.isbuiltin == 2 and dtype.name in _NAMED_SIZES else dtype
+    if isinstance(dtype, str):
+        if (dtype := dtype.strip().removeprefix("torch.")) in _NAMED_SIZES:
+            return str(dtype)
+    elif (torch := sys.modules.get("torch")) and isinstance(dtype, torch.dtype):
+        try:
+            return canonical(str(dtype))
+        except TypeError:  # an opaque type, such as torch.bits8
+            name = str(dtype).removeprefix("torch.")
+            _NAMED_SIZES[name] = dtype.itemsize
+            return name
+    try:
+        return canonical(np.dtype(dtype))
+    except (TypeError, SyntaxError, ValueError):
+        raise TypeError(f"dtype={dtype!r} is not a NumPy or torch dtype, bfloat16 or a float8 name") from None
+
+
+def itemsize(dtype: DType) -> int:
+    return _NAMED_SIZES[dtype] if isinstance(dtype, str) else dtype.itemsize
+
+
+def same(a: DType, b: DType) -> bool:
+    return isinstance(a, str) == isinstance(b, str) and a == b
+
+
+def holds_references(dtype: DType) -> bool:
+    return not isinstance(dtype, str) and dtype.hasobject
+
+
+def for_numpy(dtype: DType) -> np.dtype[Any]:
+    if not isinstance(dtype, str):
+        return dtype
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"a NumPy or CuPy array of {dtype} needs ml_dtypes: pip install ml_dtypes") from None
+    return np.dtype(getattr(ml_dtypes, dtype))

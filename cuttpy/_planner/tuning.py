@@ -1,0 +1,58 @@
+"""Every tuning constant, with its reason. None of them affects which bytes are written."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class CpuTuning:
+    # The L2 cache holds the stage, the box being read and the box being prefetched.
+    box_l2s: float = 0.25
+    # Keeps a thread's scratch memory under 2 MiB on any processor.
+    most_box_bytes: int = 256 * KIB
+    run_bytes: tuple[int, ...] = (256, 512, 1024, 2048)
+    # Starting a run costs as much as moving this many bytes; so does starting a box.
+    src_jump_bytes: int = 192
+    dst_jump_bytes: int = 128
+    box_jump_bytes: int = 512
+    # Time lost by a box as large as the L2 cache, through what it pushes out of the nearer caches.
+    l2_cost: float = 0.8
+    # A run of four lines is worth copying by itself, and worth streaming.
+    long_run_bytes: int = 256
+    # Up to this many L2 caches of traffic, a stage costs more than it saves.
+    direct_l2s: float = 2
+    # Past this share of the L3 cache, the result would not stay there anyway.
+    stream_l3s: float = 0.5
+    # Waking another thread pays once it has this much to do.
+    bytes_per_thread: int = 256 * KIB
+    # Bounds a plan's memory: an entry takes 16 bytes.
+    table_entries: int = 4096
+
+
+@dataclass(frozen=True)
+class CudaTuning:
+    # With 13 such boxes resident, an SM has several times the 32 to 48 KiB in flight that it needs.
+    box_bytes: int = 16 * KIB
+    # Whole DRAM bursts. Halved for 1- and 2-byte elements, whose boxes would otherwise outgrow shared memory.
+    run_bytes: int = 256
+    # Which side's run the next block continues. Writes merge in L2 only while their neighbours are there.
+    block_order: str = "dst"
+    # Smaller tensors get smaller boxes, down to this, until there are this many blocks (two for each of
+    # an H100's SMs).
+    least_box_bytes: int = 2 * KIB
+    least_blocks: int = 264
+    # Under this, one pass with no barrier beats coalescing.
+    least_tiled_bytes: int = 64 * KIB
+    # No kernel needs to opt in to more shared memory, on any architecture.
+    most_shared_bytes: int = 48 * KIB
+    # For every 512 bytes at copy speed, an H100's SM has about 80 cycles of 4 issue slots. A kernel
+    # that takes more than these shares of its L1 cycles and its slots can no longer hide its latencies.
+    cycles: int = 80
+    l1_budget: float = 0.4
+    small_element_l1_budget: float = 0.5
+    issue_budget: float = 0.5
+
+
+CPU = CpuTuning()
+CUDA = CudaTuning()

@@ -1,0 +1,53 @@
+"""An array's description, without its data."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from . import _dtypes
+from ._planner.axes import check_shape, integers
+from ._planner.key import Ints, c_strides
+from ._planner.problem import reach
+
+_MOST_BYTES = 2**63 - 1
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class ArraySpec:
+    """A shape, a dtype, a device and strides in bytes (C order if None).
+
+    The device is "cpu", "cuda" (the current one), "cuda:1", or an architecture such as "sm_90", for which
+    plans can be made and inspected with no GPU.
+
+    >>> ArraySpec((2, 3), "float32")
+    ArraySpec((2, 3), 'float32', device='cpu', strides=(12, 4))
+    """
+
+    __module__ = "cuttpy"
+
+    shape: Ints
+    dtype: _dtypes.DType
+    device: str
+    strides: Ints
+
+    def __init__(self, shape: Any, dtype: Any, *, device: str = "cpu", strides: Any = None) -> None:
+        shape, dtype, device = check_shape(shape), _dtypes.canonical(dtype), str(device).strip().lower()
+        size = _dtypes.itemsize(dtype)
+        if getattr(dtype, "subdtype", None):
+            raise TypeError(f"dtype={dtype} has a shape of its own; add that to shape instead")
+        if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?|sm_[1-9][0-9]{1,2}", device):
+            raise ValueError(f"device={device!r} must be 'cpu', 'cuda', 'cuda:1' or such as 'sm_90'")
+        packed = c_strides(shape, size)
+        strides = packed if strides is None else integers(strides, "strides")
+        if len(strides) != len(shape):
+            raise ValueError(
+                f"strides={strides} has {len(strides)} entries, but shape={shape} has {len(shape)}"
+            )
+        for each in packed, strides:
+            low, high = reach(list(zip(shape, each, strict=True)), size)
+            if high - low > _MOST_BYTES:
+                raise ValueError(f"shape={shape} with strides={each} spans more than 2**63 - 1 bytes")
+        vars(self).update(shape=shape, dtype=dtype, device=device, strides=strides)
+
+    def __repr__(self) -> str:
+        return f"ArraySpec({self.shape}, {str(self.dtype)!r}, device={self.device!r}, strides={self.strides})"

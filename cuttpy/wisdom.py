@@ -1,0 +1,66 @@
+"""Carry the choices of `plan(..., mode="measure")` to another process.
+
+A file names recipes and holds no offsets. A name is applied only if the planner itself offers it for
+that key on that hardware, so no edit to a file can change which bytes are read or written.
+"""
+
+import os
+from typing import NamedTuple
+
+from . import _measured
+from ._backends import backend_for, is_empty
+from ._cache import plan_cache
+from ._errors import BackendError
+from ._planner.key import PlanKey
+
+__all__ = ["load", "save"]
+
+# Loaded entries that do not apply here. They are kept for the next save.
+_unapplied: dict[tuple[str, PlanKey], str] = {}
+
+
+class _Loaded(NamedTuple):
+    applied: int
+    other_device: int
+    unknown_recipe: int
+
+
+def save(path: str | os.PathLike[str]) -> int:
+    """Write every choice measured or loaded so far, and return how many. The file is replaced atomically."""
+    from . import _wisdom_file
+
+    entries = _unapplied | _measured.choices
+    _wisdom_file.write(path, entries)
+    return len(entries)
+
+
+def load(path: str | os.PathLike[str]) -> _Loaded:
+    """Apply a file's choices, and count them as `applied`, `other_device` or `unknown_recipe`.
+
+    A damaged file raises ValueError, and none of it is applied.
+    """
+    from . import _wisdom_file
+
+    entries = _wisdom_file.read(path)
+    models = {kind: _models(kind) for kind in {key.device for _, key in entries}}
+    here = {slot: name for slot, name in entries.items() if slot[0] in models[slot[1].device]}
+    applied = {slot: name for slot, name in here.items() if _offered(slot[1], name)}
+    _unapplied.update({slot: name for slot, name in entries.items() if slot not in applied})
+    _measured.choices.update(applied)
+    plan_cache._refresh()
+    return _Loaded(len(applied), len(entries) - len(here), len(here) - len(applied))
+
+
+def _models(kind: str) -> set[str]:
+    if kind == "cpu":
+        return {backend_for(kind).model(kind)}
+    from ._backends import cuda
+
+    try:
+        return {cuda.model(device) for device in cuda.devices()}
+    except BackendError:
+        return set()
+
+
+def _offered(key: PlanKey, name: str) -> bool:
+    return not is_empty(key) and name in backend_for(key.device).choices(key)

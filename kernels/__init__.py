@@ -1,0 +1,1 @@
+"""The CUDA sources, shipped as package data and compiled on first use."""

@@ -1,0 +1,44 @@
+#include "isa.h"
+
+#include <fstream>
+#include <string>
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#endif
+
+namespace cuttpy {
+
+RunBoxes run_boxes_baseline, run_boxes_sse4, run_boxes_avx2;
+
+const std::vector<InstructionSet>& instruction_sets() {
+  static const auto* sets = [] {
+    auto* found = new std::vector<InstructionSet>;
+#if defined(__x86_64__)
+    found->push_back({"sse2", run_boxes_baseline});
+    if (__builtin_cpu_supports("sse4.1")) found->push_back({"sse4", run_boxes_sse4});
+    if (__builtin_cpu_supports("avx2")) found->push_back({"avx2", run_boxes_avx2});
+#elif defined(__aarch64__)
+    found->push_back({"neon", run_boxes_baseline});
+#else
+    found->push_back({"portable", run_boxes_baseline});
+#endif
+    return found;
+  }();
+  return *sets;
+}
+
+Offset cache_bytes(int level) {
+  Offset size = 0;
+#ifdef __APPLE__
+  std::size_t length = sizeof size;
+  sysctlbyname(level == 2 ? "hw.l2cachesize" : "hw.l3cachesize", &size, &length, nullptr, 0);
+  return size;
+#else
+  // sysconf adds up the L3 caches of a whole AMD socket; this is the one that a core can use.
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(level) + "/size") >> size;
+  return size * 1024;
+#endif
+}
+
+}  // namespace cuttpy

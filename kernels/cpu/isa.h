@@ -1,0 +1,21 @@
+// What this processor offers: instruction sets and cache sizes.
+#pragma once
+
+#include <vector>
+
+#include "recipe.h"
+
+namespace cuttpy {
+
+struct InstructionSet {
+  const char* name;
+  RunBoxes* run_boxes;
+};
+
+// Those that this build has and this processor can run, the best last.
+const std::vector<InstructionSet>& instruction_sets();
+
+// The size of the level-2 or level-3 cache in bytes, or 0 if the system does not say.
+Offset cache_bytes(int level);
+
+}  // namespace cuttpy

@@ -1,0 +1,50 @@
+// Brings a box into the L2 cache, run by run, at the pace of other work. A box's runs are too many and
+// too short for the hardware's prefetchers, and a burst of prefetches would stall like the loads do.
+#pragma once
+
+#include "simd.h"
+
+namespace cuttpy {
+namespace {
+
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+
+  // Asks for every line of `runs` over the next `work_bytes` bytes of work.
+  Prefetcher(const char* origin, const Runs& runs, Offset Step::* side, Offset work_bytes)
+      : origin_(origin),
+        next_(runs.starts.steps),
+        last_(next_ + runs.starts.count),
+        side_(side),
+        run_bytes_(runs.bytes),
+        rate_(runs.starts.count * (runs.bytes + kLineBytes) * (kOneLine / kLineBytes) / work_bytes + 1) {}
+
+  CUTTPY_INLINE void worked(Offset bytes) {
+    for (credit_ += bytes * rate_; credit_ > 0; credit_ -= kOneLine) {
+      if (at_ >= end_) {
+        if (next_ == last_) {
+          rate_ = credit_ = 0;
+          return;
+        }
+        at_ = std::uintptr_t(origin_ + next_++->*side_);
+        end_ = at_ + run_bytes_;
+        at_ &= -kLineBytes;
+      }
+      __builtin_prefetch((const void*)at_, 0, 2);
+      at_ += kLineBytes;
+    }
+  }
+
+ private:
+  static constexpr Offset kOneLine = 1 << 20;  // credit is in fixed point
+
+  const char* origin_ = nullptr;
+  const Step *next_ = nullptr, *last_ = nullptr;
+  Offset Step::* side_ = nullptr;
+  Offset run_bytes_ = 0, rate_ = 0, credit_ = 0;
+  std::uintptr_t at_ = 0, end_ = 0;
+};
+
+}  // namespace
+}  // namespace cuttpy

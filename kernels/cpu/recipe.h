@@ -1,0 +1,108 @@
+// A host recipe as the kernels read it: plain data, with every offset in bytes.
+//
+// The array is cut into boxes. A box takes one or both of two steps:
+//
+//   source --move--> stage (a per-thread buffer, in the destination's order) --flush--> destination
+//
+// Small arrays move straight into the destination, and long kept runs are flushed straight from the
+// source. cuttpy/_planner/cpu.py makes all of these choices.
+#pragma once
+
+#include <cstddef>
+
+#include "arithmetic.h"
+
+#include "../epilogue.cuh"
+
+namespace cuttpy {
+
+using Offset = std::ptrdiff_t;
+
+constexpr Offset kLineBytes = 64;
+constexpr int kMaxLoops = 64;
+constexpr int kMaxChannels = 8;
+
+struct Loop {
+  Offset length, from, to;
+};
+
+struct Step {
+  Offset from, to;
+};
+
+// Every combination of some loops' indices, the first loop fastest.
+struct Table {
+  const Step* steps;
+  Offset count;
+};
+
+enum class Move { none, units, tiles, split, merge };
+
+// Contiguous runs of one length.
+struct Runs {
+  Table starts;
+  Offset bytes;
+};
+
+struct Box {
+  Move move;
+  Offset unit_bytes;     // what stays contiguous on both sides
+  int tile_i, tile_j;    // in units
+  Table along_src;       // i: contiguous in the source
+  Table along_dst;       // j: contiguous in the destination
+  Loop inner;            // the one loop that `units`, `split` and `merge` run by its strides
+  Table repeats;         // the box's other loops
+  const u8* masks;       // for `split` and `merge`: [output][input][16]
+  Offset bytes;          // of the source
+  Runs src_runs;         // what to prefetch
+  Runs flushed;          // in the destination's order
+  Offset runs_per_chain; // how many consecutive flushed runs touch one another in the destination
+};
+
+// A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its
+// index in Recipe::boxes.
+struct Outer {
+  Offset count, src, dst;
+  int edge;
+};
+
+// The order of the names in cuttpy/_planner/epilogue.py.
+enum class Format { float16, bfloat16, float32, float64, complex64, complex128, int8, uint8, int16, uint16 };
+
+struct Epilogue {
+  bool present;
+  Format from, to;
+  bool conjugate;
+};
+
+struct Recipe {
+  Box boxes[4];
+  Outer outer[kMaxLoops];
+  int outer_count;
+  Offset stage_bytes;  // 0 for no stage
+  Offset chains;       // the most that any box has
+  bool prefetch, stream;
+  Epilogue epilogue;
+};
+
+// The end of a streamed run, held back until the run that continues it completes the cache line.
+struct Carry {
+  char window[2 * kLineBytes];
+  char* end;
+  Offset bytes;
+};
+
+struct Call {
+  const char* src;
+  char* dst;
+  const Scaling* scaling;
+};
+
+struct Scratch {
+  char* stage;
+  Carry* carries;
+};
+
+using RunBoxes = void(const Recipe&, const Call&, const Scratch&, Offset first, Offset count);
+
+}  // namespace cuttpy

@@ -1,0 +1,44 @@
+// What a kernel does to an element: nothing (Bits), or the epilogue (Convert).
+#pragma once
+
+#include "ptx.cuh"
+
+#include "epilogue.cuh"
+
+template <class T, int Count>
+struct alignas(sizeof(T) * Count) Pack {
+  T item[Count];
+};
+
+template <int Bytes>
+struct Bits {
+  using Narrow = typename Choose<Bytes == 1, u8, u16>::Type;
+  using In = typename Choose<(Bytes < 4), Narrow, Pack<u32, (Bytes + 3) / 4>>::Type;
+  using Out = In;
+};
+
+template <class Op>
+constexpr bool kOnlyMoves = false;
+template <int Bytes>
+constexpr bool kOnlyMoves<Bits<Bytes>> = true;
+
+// Writes Count elements with one aligned store.
+template <class Op, int Count>
+CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const Scaling& scaling) {
+  auto& target = *reinterpret_cast<Pack<typename Op::Out, Count>*>(to);
+  if constexpr (kOnlyMoves<Op>) {
+    target = in;
+  } else {
+    // Moving the pack as integers keeps the load and the store one instruction each.
+    using Word = typename Bits<sizeof target>::In;
+    union {
+      Word word;
+      Pack<typename Op::Out, Count> pack;
+    } out = {};
+    if (scaling.beta_kind != kZero) out.word = *reinterpret_cast<const Word*>(to);
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+      out.pack.item[i] = Op::apply(in.item[i], out.pack.item[i], scaling, scaling.alpha_kind, scaling.beta_kind);
+    *reinterpret_cast<Word*>(to) = out.word;
+  }
+}

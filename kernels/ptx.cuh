@@ -1,0 +1,77 @@
+// Everything that only a GPU has. The tests' emulator replaces this header and no other.
+#pragma once
+
+#define CUTTPY_INLINE __device__ __forceinline__
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+// Shared memory is addressed by 32-bit numbers, which keeps its arithmetic out of 64-bit registers.
+CUTTPY_INLINE u32 shared_base() {
+  extern __shared__ __align__(16) char dynamic_shared[];
+  return u32(__cvta_generic_to_shared(dynamic_shared));
+}
+
+template <class T>
+CUTTPY_INLINE T& shared_at(u32 address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+// Zero-extends 1, 2 or 4 bytes. Written in C++, the narrow loads would each cost a conversion too.
+template <int Bytes>
+CUTTPY_INLINE u32 load_shared(u32 address) {
+  u32 value;
+  if constexpr (Bytes == 1) asm volatile("ld.shared.u8 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  if constexpr (Bytes == 2) asm volatile("ld.shared.u16 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  if constexpr (Bytes == 4) asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  return value;
+}
+
+// Starts to copy 16 aligned bytes. They have arrived after finish_copies().
+CUTTPY_INLINE void start_copy(u32 to, const char* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+#else
+  shared_at<uint4>(to) = *reinterpret_cast<const uint4*>(from);
+#endif
+}
+
+CUTTPY_INLINE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// The whole warp must call this. The last lane gets its own value.
+CUTTPY_INLINE u32 from_next_lane(u32 value) { return __shfl_down_sync(0xffffffff, value, 1); }
+
+// The 32 bits that start `bits` modulo 32 into high:low.
+CUTTPY_INLINE u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
+
+CUTTPY_INLINE u32 bits_of(float value) { return __float_as_uint(value); }
+CUTTPY_INLINE float float_of(u32 bits) { return __uint_as_float(bits); }
+CUTTPY_INLINE float negate(float value) { return float_of(bits_of(value) ^ 0x80000000); }
+CUTTPY_INLINE double negate(double value) {
+  return __longlong_as_double(__double_as_longlong(value) ^ (1ull << 63));
+}
+CUTTPY_INLINE double magnitude(double value) { return fabs(value); }
+
+// CuPy always compiles with -ftz=true, which makes every float operation in C++ flush subnormals. These
+// name their own rounding, and are never contracted.
+#define CUTTPY_ROUNDED(Result, result, ptx, ...) \
+  Result value;                                  \
+  asm(ptx : result(value) : __VA_ARGS__);        \
+  return value
+
+CUTTPY_INLINE float add(float a, float b) { CUTTPY_ROUNDED(float, "=f", "add.rn.f32 %0, %1, %2;", "f"(a), "f"(b)); }
+CUTTPY_INLINE float multiply(float a, float b) {
+  CUTTPY_ROUNDED(float, "=f", "mul.rn.f32 %0, %1, %2;", "f"(a), "f"(b));
+}
+CUTTPY_INLINE double add(double a, double b) { return __dadd_rn(a, b); }
+CUTTPY_INLINE double multiply(double a, double b) { return __dmul_rn(a, b); }
+CUTTPY_INLINE double widen(float a) { CUTTPY_ROUNDED(double, "=d", "cvt.f64.f32 %0, %1;", "f"(a)); }
+CUTTPY_INLINE float narrow(double a) { CUTTPY_ROUNDED(float, "=f", "cvt.rn.f32.f64 %0, %1;", "d"(a)); }
+CUTTPY_INLINE float half_to_float(u16 a) { CUTTPY_ROUNDED(float, "=f", "cvt.f32.f16 %0, %1;", "h"(a)); }
+CUTTPY_INLINE u16 float_to_half(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.f16.f32 %0, %1;", "f"(a)); }
