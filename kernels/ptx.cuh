@@ -44,8 +44,32 @@ CUTTPY_INLINE void finish_copies() {
 #endif
 }
 
+// A predicated store: a branch would keep the steps of a loop from overlapping.
+CUTTPY_INLINE void store_unless(u32 skip, char* base, u64 offset, u32 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %0, 0; @p st.global.u32 [%1], %2; }" ::"r"(skip), "l"(base + offset), "r"(value));
+}
+
+CUTTPY_INLINE void store_unless(u32 skip, char* base, u32 offset, u32 value) {
+  u64 to;
+  asm("mad.wide.u32 %0, %1, 1, %2;" : "=l"(to) : "r"(offset), "l"(base));
+  store_unless(skip, reinterpret_cast<char*>(to), u64(0), value);
+}
+
 // The whole warp must call this. The last lane gets its own value.
-CUTTPY_INLINE u32 from_next_lane(u32 value) { return __shfl_down_sync(0xffffffff, value, 1); }
+CUTTPY_INLINE u32 from_next_lane(u32 value) {
+  u32 next;
+  asm volatile("shfl.sync.down.b32 %0, %1, 1, 31, 0xffffffff;" : "=r"(next) : "r"(value));
+  return next;
+}
+
+// Each hexadecimal digit of Selector picks a byte of high:low.
+template <u32 Selector>
+CUTTPY_INLINE u32 pick_bytes(u32 low, u32 high) {
+  u32 picked;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "n"(Selector));
+  return picked;
+}
 
 // The 32 bits that start `bits` modulo 32 into high:low.
 CUTTPY_INLINE u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }

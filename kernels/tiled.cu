@@ -17,13 +17,15 @@
 //            and a second pass writes each run's head and tail.
 //   walking  Ragged, where consecutive steps are neighbours in the source. A thread reads whole words of
 //            shared memory and transposes them in registers.
+//   sliding  Ragged, where the columns are neighbours in the source. A thread reads its word from just
+//            where it is, and needs no other thread's.
 //
 // Compile with CUTTPY_OP (Bits or Convert), CUTTPY_INDEX (u32 or u64), CUTTPY_WIDTH and CUTTPY_STORE.
 // cuttpy/_planner/tiled.py fills in the Plan.
 #include "element.cuh"
 #include "index.cuh"
 
-enum class Store { aligned, ragged, walking };
+enum class Store { aligned, ragged, walking, sliding };
 
 using Op = CUTTPY_OP;
 using Index = CUTTPY_INDEX;
@@ -33,7 +35,7 @@ constexpr Store kStore = Store::CUTTPY_STORE;
 constexpr int kWidth = CUTTPY_WIDTH, kBytes = sizeof(Element);
 constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 32;
 // The planner pads the steps to a multiple of this.
-constexpr int kUnroll = kStore == Store::walking ? kWidth : 2;
+constexpr int kUnroll = kStore == Store::aligned && kWidth * kBytes > 4 ? 2 : 4;
 
 // Added to the counters of a thread or a step that stores nothing. It and the bit above are guard bits.
 constexpr u32 kIdle = 1u << 30;
@@ -41,6 +43,7 @@ constexpr u32 kIdle = 1u << 30;
 // The box's size, which is smaller where it is the last along one of the two cut loops.
 struct alignas(16) Size {
   u32 src_rows, src_run_bytes, dst_run, bias;
+  Index safe_first, safe_count;  // the origins at which no aligned word can stick out of the array
 };
 
 struct alignas(16) Step : Place<Index> {};
@@ -50,7 +53,7 @@ struct Plan {
   u32 outer_count, first_count, second_count;  // the first two outer loops are the cut ones
   u32 pitch, group_shift, group_pad;
   u32 row_lanes, row_lanes_magic, rows_at_once;
-  u32 store_threads, store_columns, last_column, guard, step_count, walk, dst_rows;
+  u32 warp_lanes, store_threads, store_columns, last_column, guard, step_count, walk, rotation_mask, dst_rows;
   Size sizes[4];
   Loop<Index> outer[kMostOuter];
   Digits<Index> src_rows;
@@ -83,40 +86,37 @@ CUTTPY_INLINE Box find_box(const Plan& plan) {
   return box;
 }
 
-// A row near either end of the array, whose first or last word may stick out of it.
-CUTTPY_INLINE void load_with_care(const char* words, Index from, u32 to, u32 begin, u32 end, u32 lane_offset,
-                                  u32 stride) {
+// A word that may stick out of the array, which is bytes `begin` to `end` from `words`.
+CUTTPY_INLINE void load_with_care(const char* words, Index from, u32 to, Index begin, Index end) {
+  if (from >= begin && from + 16 <= end) return start_copy(to, words + from);
 #pragma unroll 1
-  for (u32 word = lane_offset; word < end; word += stride) {
-    if (word >= begin && word + 16 <= end) {
-      start_copy(to + word, words + from + word);
-      continue;
-    }
-#pragma unroll 1
-    for (u32 at = word; at < word + 16; at += kBytes)
-      if (at >= begin && at < end) shared_at<Element>(to + at) = *reinterpret_cast<const Element*>(words + from + at);
-  }
+  for (u32 at = 0; at < 16; at += kBytes)
+    if (from + at >= begin && from + at < end)
+      shared_at<Element>(to + at) = *reinterpret_cast<const Element*>(words + from + at);
 }
 
-// `words` is the aligned address at or before the array, and `origin` counts from there.
-CUTTPY_INLINE void load(const Plan& plan, const Size& size, const char* words, Index origin, u32 tile) {
+// `origin` counts from the aligned address at or before `src`.
+template <bool NearEnds>
+CUTTPY_INLINE void load(const Plan& plan, const Size& size, const char* src, Index origin, u32 tile) {
+  const u32 src_skew = u64(src) % 16;
+  const char* const words = src - src_skew;
   const u32 first_row = __umulhi(2 * threadIdx.x, plan.row_lanes_magic);
-  const u32 lane_offset = 16 * (threadIdx.x - first_row * plan.row_lanes), stride = 16 * plan.row_lanes;
-  const Index margin = size.src_run_bytes + 32;
-  const Index safe_span = plan.src_bytes > margin ? plan.src_bytes - margin : 0;
+  const u32 first_word = 16 * (threadIdx.x - first_row * plan.row_lanes);
   if (first_row >= plan.rows_at_once) return;
 #pragma unroll 1
   for (u32 row = first_row; row < size.src_rows; row += plan.rows_at_once) {
     Index from = origin;
     plan.src_rows.for_each([&](Index weight, auto quotient_of) { from += quotient_of(row) * weight; });
-    const u32 skew = from % 16, end = skew + size.src_run_bytes;
-    const u32 to = tile + row * plan.pitch + (row >> plan.group_shift) * plan.group_pad;
-    if (from - 16 >= safe_span) {
-      load_with_care(words, from - skew, to, skew, end, lane_offset, stride);
-      continue;
-    }
+    const u32 skew = from % 16, to = tile + row * plan.pitch + (row >> plan.group_shift) * plan.group_pad;
 #pragma unroll 1
-    for (u32 word = lane_offset; word < end; word += stride) start_copy(to + word, words + Index(from - skew + word));
+    for (u32 word = first_word; word < skew + size.src_run_bytes; word += 16 * plan.row_lanes) {
+      const Index at = from - skew + word;
+      if constexpr (NearEnds) {
+        load_with_care(words, at, to + word, src_skew, src_skew + plan.src_bytes);
+      } else {
+        start_copy(to + word, words + at);
+      }
+    }
   }
 }
 
@@ -141,9 +141,9 @@ CUTTPY_INLINE void find_columns(const Plan& plan, u32 tile, u32 origin_skew, u32
 CUTTPY_INLINE u32 gather_word(const u32* columns, u32 step) {
   auto get = [&](int j) { return load_shared<(kBytes < 4 ? kBytes : 4)>(columns[j] + step); };
   if constexpr (kBytes == 2) {
-    return __byte_perm(get(0), get(1), 0x5410);
+    return pick_bytes<0x5410>(get(0), get(1));
   } else {
-    return __byte_perm(__byte_perm(get(0), get(1), 0x40), __byte_perm(get(2), get(3), 0x40), 0x5410);
+    return pick_bytes<0x5410>(pick_bytes<0x40>(get(0), get(1)), pick_bytes<0x40>(get(2), get(3)));
   }
 }
 
@@ -151,7 +151,8 @@ template <int Width>
 CUTTPY_INLINE void store_aligned(const Plan& plan, char* dst, Place<Index> mine, const u32 (&columns)[Width],
                                  const Scaling& scaling) {
 #pragma unroll 1
-  for (const Step* steps = plan.steps; steps != plan.steps + plan.step_count; steps += kUnroll) {
+  for (u32 k = 0; k < plan.step_count; k += kUnroll) {
+    const Step* const steps = plan.steps + k;
 #pragma unroll
     for (int i = 0; i < kUnroll; i++) {
       const Step step = steps[i];
@@ -172,63 +173,85 @@ CUTTPY_INLINE void store_aligned(const Plan& plan, char* dst, Place<Index> mine,
   }
 }
 
+// Where all lanes' rows have one skew, a warp's reads of one column fall in only eight banks. So each
+// quarter of the warp starts at a different one of its columns.
+CUTTPY_INLINE u32 rotation(const Plan& plan) {
+  return kStore == Store::walking ? threadIdx.x / 8 & plan.rotation_mask : 0;
+}
+
+// Transposes a square of elements, one row to a word, and undoes the rotation of its rows.
 template <int Width>
-CUTTPY_INLINE void transpose_words(u32 (&words)[Width]) {
-  auto exchange = [&](int a, int b, u32 low, u32 high) {
-    const u32 first = __byte_perm(words[a], words[b], low);
-    words[b] = __byte_perm(words[a], words[b], high);
+CUTTPY_INLINE void transpose_words(u32 (&words)[Width], u32 rotated) {
+  auto exchange = [&](int a, int b, auto for_a, auto for_b) {
+    const u32 first = for_a(words[a], words[b]);
+    words[b] = for_b(words[a], words[b]);
     words[a] = first;
   };
+  const u32 bits = 4 * kBytes * rotated;
+  const u32 low_halves = 0x54105410 >> (16 - bits) & 0xffff, high_halves = low_halves + 0x2222;
+  auto low = [&](u32 a, u32 b) { return __byte_perm(a, b, low_halves); };
+  auto high = [&](u32 a, u32 b) { return __byte_perm(a, b, high_halves); };
   if constexpr (Width == 4) {
-    exchange(0, 1, 0x6240, 0x7351);
-    exchange(2, 3, 0x6240, 0x7351);
-    exchange(1, 3, 0x5410, 0x7632);
+    exchange(0, 1, pick_bytes<0x6240>, pick_bytes<0x7351>);
+    exchange(2, 3, pick_bytes<0x6240>, pick_bytes<0x7351>);
+    exchange(1, 3, low, high);
   }
-  exchange(0, Width / 2, 0x5410, 0x7632);
+  exchange(0, Width / 2, low, high);
 }
 
 template <int Width>
 CUTTPY_INLINE void store_ragged(const Plan& plan, char* dst, Place<Index> mine, const u32 (&columns)[Width]) {
+  const u32 dst_skew = u64(dst) % 4, guard = plan.guard;
+  char* const words = dst - dst_skew;
   // With 3 added, an offset's high bits are the next aligned word, and its low bits 3 less the head.
-  const u32 dst_skew = u64(dst) % 4;
-  char* const dst_words = dst - dst_skew;
   mine.global += dst_skew + 3;
   mine.counters += 3 / kBytes;
   auto emit = [&](u32 word, const Step step) {
     const Index at = mine.global + step.global;
-    const u32 low_bits = at % 4;
-    word = funnel(word, from_next_lane(word), 24 - 8 * low_bits);
-    if (!((mine.counters + step.counters - low_bits / kBytes) & plan.guard))
-      *reinterpret_cast<u32*>(dst_words + (at - low_bits)) = word;
+    const u32 counters = mine.counters + step.counters - u32(at) % 4 / kBytes;
+    if constexpr (kStore == Store::sliding) {
+      const u32 first = columns[0] + 3 + step.shared - u32(at) % 4;
+      word = funnel(load_shared<4>(first & ~3), load_shared<4>((first & ~3) + 4), 8 * first);
+    } else {
+      word = funnel(word, from_next_lane(word), u32(at) * -8 + 24);
+    }
+    store_unless(counters & guard, words, at & ~Index(3), word);
   };
 
-  const Step* steps = plan.steps;
 #pragma unroll 1
-  while (steps != plan.steps + plan.step_count) {
+  for (u32 k = 0; k < plan.step_count;) {
     if constexpr (kStore == Store::walking) {
-      u32 address[Width], shift[Width], held[Width], words[Width];
+      u32 address[Width], shift[Width], held[Width];
 #pragma unroll
       for (int j = 0; j < Width; j++) {
-        shift[j] = 8 * (columns[j] + steps->shared);
-        address[j] = (columns[j] + steps->shared) & ~3;
+        shift[j] = 8 * (columns[j] + plan.steps[k].shared);
+        address[j] = (columns[j] + plan.steps[k].shared) & ~3;
         held[j] = load_shared<4>(address[j]);
       }
+      const u32 end = k + plan.walk;
 #pragma unroll 1
-      for (const Step* end = steps + plan.walk; steps != end; steps += Width) {
+      do {
+        const Step* const steps = plan.steps + k;
 #pragma unroll
-        for (int j = 0; j < Width; j++) {
-          const u32 next = load_shared<4>(address[j] += 4);
-          words[j] = funnel(held[j], next, shift[j]);
-          held[j] = next;
+        for (int i = 0; i < kUnroll; i += Width) {
+          u32 square[Width];
+#pragma unroll
+          for (int j = 0; j < Width; j++) {
+            const u32 next = load_shared<4>(address[j] += 4);
+            square[j] = funnel(held[j], next, shift[j]);
+            held[j] = next;
+          }
+          transpose_words(square, rotation(plan));
+#pragma unroll
+          for (int j = 0; j < Width; j++) emit(square[j], steps[i + j]);
         }
-        transpose_words(words);
-#pragma unroll
-        for (int i = 0; i < Width; i++) emit(words[i], steps[i]);
-      }
+      } while ((k += kUnroll) < end);
     } else {
+      const Step* const steps = plan.steps + k;
 #pragma unroll
-      for (int i = 0; i < kUnroll; i++) emit(gather_word(columns, steps[i].shared), steps[i]);
-      steps += kUnroll;
+      for (int i = 0; i < kUnroll; i++)
+        emit(kStore == Store::sliding ? 0 : gather_word(columns, steps[i].shared), steps[i]);
+      k += kUnroll;
     }
   }
 }
@@ -256,18 +279,22 @@ extern "C" __global__ void __launch_bounds__(kMostThreads)
     tiled(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan,
           const __grid_constant__ Scaling scaling) {
   const Box box = find_box(plan);
-  const u32 tile = shared_base(), src_skew = u64(src) % 16;
-  const Index origin = box.src + src_skew;
-  load(plan, box.size, src - src_skew, origin, tile);
+  const u32 tile = shared_base();
+  const Index origin = box.src + u64(src) % 16;
+  if (box.src - box.size.safe_first < box.size.safe_count) {
+    load<false>(plan, box.size, src, origin, tile);
+  } else {
+    load<true>(plan, box.size, src, origin, tile);
+  }
 
-  constexpr bool kOverlap = kStore != Store::aligned;
-  const u32 number = kOverlap ? threadIdx.x - threadIdx.x / 32 : threadIdx.x;
+  constexpr bool kRagged = kStore != Store::aligned;
+  const u32 lane = threadIdx.x % 32, number = threadIdx.x / 32 * plan.warp_lanes + lane;
   const bool needed = number < plan.store_threads;
   Place<Index> mine = locate(plan.threads, needed ? number : 0);
   const u32 first_column = mine.counters & 0xffff;
   u32 columns[kWidth];
 #pragma unroll
-  for (int j = 0; j < kWidth; j++) columns[j] = kOverlap ? min(first_column + j, plan.last_column) : first_column + j;
+  for (int j = 0; j < kWidth; j++) columns[j] = kRagged ? min(first_column + (j + rotation(plan)) % kWidth, plan.last_column) : first_column + j;
   find_columns(plan, tile + mine.shared, origin, columns);
   mine.global += box.dst;
   mine.counters += box.size.bias + kWidth - 1;
@@ -275,12 +302,12 @@ extern "C" __global__ void __launch_bounds__(kMostThreads)
   finish_copies();
   __syncthreads();
 
-  if constexpr (kOverlap) {
+  if constexpr (kRagged) {
     // These threads only lend their word to the one before.
-    if (!needed || threadIdx.x % 32 == 31 || first_column >= plan.store_columns) mine.counters += kIdle;
+    if (!needed || lane >= plan.warp_lanes || first_column >= plan.store_columns) mine.counters += kIdle;
     store_ragged(plan, dst, mine, columns);
     store_fringes(plan, box, dst, tile, origin);
-  } else if (needed) {
+  } else if (needed && lane < plan.warp_lanes) {
     store_aligned(plan, dst, mine, columns, scaling);
   }
 }

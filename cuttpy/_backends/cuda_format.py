@@ -9,6 +9,8 @@ from .._planner.boxes import ceil_div
 from .._planner.counters import IDLE
 from .._planner.cuda import CudaRecipe
 from .._planner.digits import divider, fold, small_divider
+from .._planner.problem import reach
+from .._planner.staging import WORD_BYTES
 from .._planner.stores import MOST_STEPS, Piece
 from .._planner.tiled import MOST_DIGITS, MOST_OUTER, Tiling
 
@@ -34,7 +36,7 @@ def encode(recipe: CudaRecipe) -> tuple[KernelType, bytes]:
     if recipe.tiling:
         macros |= {"WIDTH": str(recipe.tiling.deal.width), "STORE": recipe.tiling.deal.store}
         writer.indices(src_high - src_low, *origins)
-        _write_tiling(writer, recipe.tiling, recipe.block_order)
+        _write_tiling(writer, recipe.tiling, recipe.block_order, src_high - src_low)
     else:
         capacity = next(size for size in GENERIC_CAPACITIES if size >= len(problem.loops))
         macros["LOOPS"] = str(capacity)
@@ -81,9 +83,9 @@ class _Writer:
         self.data += bytes(16 * (MOST_STEPS - len(steps)))
 
 
-def _write_tiling(writer: _Writer, tiling: Tiling, block_order: str) -> None:
+def _write_tiling(writer: _Writer, tiling: Tiling, block_order: str, src_bytes: int) -> None:
     staging, deal, counters = tiling.staging, tiling.deal, tiling.counters
-    loops, box = staging.problem.loops, staging.box
+    loops, box, size = staging.problem.loops, staging.box, staging.problem.src_size
 
     side = 2 if block_order == "dst" else 1
     cut = sorted(staging.cut, key=lambda i: abs(loops[i][side]))
@@ -96,8 +98,9 @@ def _write_tiling(writer: _Writer, tiling: Tiling, block_order: str) -> None:
     writer.words(len(outer), outer[0][0], outer[1][0], *tiling.padding)
     writer.words(lanes, ceil_div(1 << 31, lanes), tiling.block_threads // lanes)
     last_column = deal.words * deal.width - 1 if deal.periodic else deal.columns - 1
-    writer.words(deal.store_threads, deal.columns, last_column, counters.guard, len(steps))
-    writer.words(ceil_div(deal.walk, deal.width) * deal.width, prod([box[i] for i in row_loops]))
+    writer.words(deal.warp_lanes, deal.store_threads, deal.columns, last_column, counters.guard, len(steps))
+    writer.words(ceil_div(deal.walk, deal.unroll) * deal.unroll, deal.rotation_mask)
+    writer.words(prod([box[i] for i in row_loops]))
     writer.align()
     for ends in range(4):
         extents = list(box)
@@ -106,6 +109,9 @@ def _write_tiling(writer: _Writer, tiling: Tiling, block_order: str) -> None:
                 extents[i] = staging.tail(i)
         rows, columns = (prod([extents[i] for i in each]) for each in (staging.src_rows, deal.column_loops))
         writer.words(rows, staging.src_run_bytes(tuple(extents)), columns, counters.bias(extents, columns))
+        low, high = reach([(extent, loop[1]) for extent, loop in zip(extents, loops, strict=True)], size)
+        writer.indices(WORD_BYTES - low, max(0, src_bytes - (high - low) - 2 * WORD_BYTES))
+        writer.align()
     writer.loops(outer, MOST_OUTER)
 
     def places(pieces: Iterable[Piece]) -> list[tuple[int, ...]]:

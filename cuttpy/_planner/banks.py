@@ -1,11 +1,11 @@
 """Pad a box's rows in shared memory, so that a warp's reads fall in different banks."""
 
 from collections.abc import Iterator
-from math import gcd, prod
+from math import gcd
 from typing import NamedTuple
 
 from .staging import WORD_BYTES, Staging
-from .stores import COLUMNS, WARP, Deal, Piece
+from .stores import COLUMNS, Deal, Piece
 
 BANK_BYTES, WAVEFRONT_BYTES = 4, 128
 # One warp-wide read: for each lane, its source row and its offset from that row's first word.
@@ -55,36 +55,40 @@ def paddings(staging: Staging, deal: Deal) -> Iterator[Padding]:
 
 def sample_reads(staging: Staging, deal: Deal, threads: list[Piece]) -> list[Read]:
     """One read by the first warp and one by a later one, of different columns of a word."""
-    loops, box = staging.problem.loops, staging.box
-    digits, rows_below = [], 1
+    loops, box, width, lanes = staging.problem.loops, staging.box, deal.width, deal.warp_lanes
+    later = deal.warps // 2 * lanes if deal.warps > 2 else 0
+    warps = [range(first, min(first + lanes, deal.store_threads)) for first in (0, later)]
+    numbers = [*warps[0], *warps[1]]
+    zeros = [0] * len(numbers)
+
+    def add_digit(sums: list[int], values: list[int], below: int, length: int, weight: int) -> list[int]:
+        return [total + value // below % length * weight for total, value in zip(sums, values, strict=True)]
+
+    columns = [
+        (j + (lane // 8 & deal.rotation_mask)) % width
+        for j, warp in zip((0, width // 2), warps, strict=True)
+        for lane in range(len(warp))
+    ]
+    offsets, below = zeros, 1
+    for length, _, shared, loop, unit in threads:
+        if loop == COLUMNS:
+            columns = add_digit(columns, numbers, below, length, unit)
+        else:
+            offsets = add_digit(offsets, numbers, below, length, shared)
+        below *= length
+
+    rows, skews, below, rows_below = zeros, zeros, 1, 1
     for i in deal.column_loops:
-        in_row = i in staging.src_run
-        digits.append((box[i], 0 if in_row else rows_below, loops[i].src_stride))
-        rows_below *= 1 if in_row else box[i]
-    count, last_column = deal.store_threads, prod([digit[0] for digit in digits]) - 1
-    reads = []
-    for first, j in (0, 0), (deal.warps // 2 * WARP if deal.warps > 2 else 0, deal.width // 2):
-        read = []
-        for number in range(first, min(first + WARP, count)):
-            column, offset, row, skew = j, 0, 0, 0
-            for length, _, shared, loop, unit in threads:
-                if loop == COLUMNS:
-                    column += number % length * unit
-                else:
-                    offset += number % length * shared
-                number //= length
-            if column > last_column:
-                column = last_column
-            for length, rows, stride in digits:
-                if rows:
-                    row += column % length * rows
-                    skew += column % length * stride
-                else:
-                    offset += column % length * stride
-                column //= length
-            read.append((row, offset + skew % WORD_BYTES))
-        reads.append(read)
-    return reads
+        if i in staging.src_run:
+            offsets = add_digit(offsets, columns, below, box[i], loops[i].src_stride)
+        else:
+            rows = add_digit(rows, columns, below, box[i], rows_below)
+            if loops[i].src_stride % WORD_BYTES:
+                skews = add_digit(skews, columns, below, box[i], loops[i].src_stride)
+            rows_below *= box[i]
+        below *= box[i]
+    places = [(row, offset + skew % WORD_BYTES) for row, offset, skew in zip(rows, offsets, skews, strict=True)]
+    return [places[: len(warps[0])], places[len(warps[0]) :]]
 
 
 def wavefronts(reads: list[Read], padding: Padding, size: int) -> float:

@@ -10,6 +10,7 @@ WORD_BYTES = 16
 SECTOR_BYTES = 32
 # Gaps in the source are loaded with their run while at least this share of it is wanted.
 LEAST_DENSITY = 0.25
+LEAST_ROW_BYTES, MOST_COLUMN_BYTES = 48, 1024
 
 
 class Alignment(NamedTuple):
@@ -42,6 +43,20 @@ def _leading(chain: list[int], problem: Problem, box: Box) -> list[int]:
     return run
 
 
+def _until_columns(src_run: list[int], dst_run: list[int], problem: Problem, box: Box) -> list[int]:
+    """Rows can be padded against bank conflicts, and a run cannot. So where a long run goes on through
+    the loops that lead the destination, they count its rows instead."""
+    rows = len(src_run)
+    for k in reversed(range(1, len(src_run))):
+        i = src_run[k]
+        _, src_stride, dst_stride = problem.loops[i]
+        if i not in dst_run or src_stride < LEAST_ROW_BYTES or box[i] * dst_stride > MOST_COLUMN_BYTES:
+            break
+        if dst_stride < LEAST_ROW_BYTES:
+            rows = k
+    return src_run[:rows]
+
+
 class Staging:
     """Every loop of the box is in `src_run`, in `dst_run` or in both. Those not in `src_run` number the
     source rows."""
@@ -52,8 +67,10 @@ class Staging:
         loops = problem.loops
         self.problem, self.box, self.alignment = problem, box, alignment
         self.src_run, self.dst_run = _leading(src_chain, problem, box), _leading(dst_chain, problem, box)
+        whole_src_run = self.src_run
+        self.src_run = _until_columns(self.src_run, self.dst_run, problem, box)
         self.src_rows = [i for i in self.dst_run if i not in self.src_run]
-        self.cut = [i for i in {*self.src_run[-1:], *self.dst_run[-1:]} if box[i] < loops[i].length]
+        self.cut = [i for i in {*whole_src_run[-1:], *self.dst_run[-1:]} if box[i] < loops[i].length]
         self.row_count = prod([box[i] for i in self.src_rows])
         self.row_bytes = self.src_run_bytes(box)
         self.blocks = count_boxes(loops, box)
@@ -61,11 +78,11 @@ class Staging:
         self.src_align = self.start_alignment(0, self.src_run)
         self.dst_align = self.start_alignment(1, self.dst_run)
 
-        src_bytes = mean_elements(loops, box, self.src_run) * problem.src_size
+        src_bytes = mean_elements(loops, box, whole_src_run) * problem.src_size
         dst_bytes = mean_elements(loops, box, self.dst_run) * problem.dst_size
         self.shorter_run_bytes = min(src_bytes, dst_bytes)
         # Sectors touched over the fewest possible, for each side.
-        self.src_sectors = 1 + (SECTOR_BYTES - self.src_align) / src_bytes
+        self.src_sectors = 1 + (SECTOR_BYTES - self.start_alignment(0, whole_src_run)) / src_bytes
         self.dst_sectors = 1 + (SECTOR_BYTES - self.dst_align) / dst_bytes
         self.edge_waste = 1 - problem.elements / self.blocks / prod(box)
 

@@ -10,12 +10,14 @@ from math import gcd, prod
 from typing import Literal, NamedTuple
 
 from .boxes import ceil_div
-from .staging import WORD_BYTES, Staging
+from .staging import SECTOR_BYTES, WORD_BYTES, Staging
 
-Store = Literal["aligned", "ragged", "walking"]
+Store = Literal["aligned", "ragged", "walking", "sliding"]
 MOST_THREADS, MOST_STEPS, WARP = 512, 64, 32
 # The `loop` of a piece that counts columns.
 COLUMNS = -1
+# Shorter kept runs would waste sectors if each were stored by itself.
+LEAST_SLIDING_BYTES = 96
 
 
 class Piece(NamedTuple):
@@ -39,6 +41,9 @@ class Deal(NamedTuple):
     walk: int  # consecutive steps that are neighbours in the source
     step_count: int  # with padding
     periodic: bool
+    unroll: int
+    rotation_mask: int
+    warp_lanes: int  # of each warp's threads, those that store
 
     @property
     def store_threads(self) -> int:
@@ -46,38 +51,48 @@ class Deal(NamedTuple):
 
     @property
     def warps(self) -> int:
-        return ceil_div(self.store_threads, WARP if self.store == "aligned" else WARP - 1)
+        return ceil_div(self.store_threads, self.warp_lanes)
 
 
-def deals(staging: Staging, thread_counts: tuple[int, ...]) -> Iterator[list[Deal]]:
-    """For each way to store, the deals that come near each of these block sizes."""
+def deals(staging: Staging) -> Iterator[list[Deal]]:
+    """For each way to store, the likeliest first, its deals for a few sizes of block."""
     problem = staging.problem
     size = problem.dst_size
-    ways: list[tuple[Store, int]] = []
     run = [staging.box[i] for i in staging.dst_run]
     run_bytes = size * prod(run[:-1]) * gcd(run[-1], staging.tail(staging.dst_run[-1]))
     word_bytes = gcd(WORD_BYTES, staging.dst_align, run_bytes)
     small = size < 4 and not problem.epilogue
     least_bytes = 4 if small else max(size, word_bytes // 4)
-    ways += [("aligned", each // size) for each in (16, 8, 4, 2) if least_bytes <= each <= word_bytes]
-    if small and word_bytes < WORD_BYTES:
-        ways.append(("walking", 4 // size))
-    if small and word_bytes < 4:
-        ways.append(("ragged", 4 // size))
-    for store, width in ways:
-        if found := [deal for threads in thread_counts if (deal := _deal(staging, store, width, threads))]:
-            yield found
+    usual = min(256, max(64, int(staging.mean_bytes / 128)))
+
+    def sized(store: Store, width: int, *thread_counts: int) -> list[Deal]:
+        return [deal for threads in thread_counts if (deal := _deal(staging, store, width, threads))]
+
+    for each in 16, 8, 4, 2:
+        if least_bytes <= each <= word_bytes:
+            yield sized("aligned", each // size, usual, usual * 5 // 4)
+    if small:
+        # Idle lanes cost these the most, so they try more sizes.
+        counts = usual, usual * 3 // 4, usual * 5 // 8, usual // 2
+        yield (walking := sized("walking", 4 // size, *counts))
+        if word_bytes < 4 and not (walking and walking[0].walk >= 16):
+            slides = not staging.src_rows and problem.kept_run * size >= LEAST_SLIDING_BYTES
+            yield sized("sliding" if slides else "ragged", 4 // size, *counts, 2 * usual)
 
 
 def _deal(staging: Staging, store: Store, width: int, threads: int) -> Deal | None:
     loops, box, run = staging.problem.loops, staging.box, staging.dst_run
     taken = run.index(staging.src_rows[-1]) + 1 if staging.src_rows else 0
     columns, period = prod([box[i] for i in run[:taken]]), []
-    others = prod([box[i] for i in staging.src_run if i not in run])
+    lends = store in ("ragged", "walking")
+    others = prod([box[i] for i in staging.src_run if i not in (run[:1] if store == "sliding" else run)])
     # Threads that other runs can use are not spent on columns.
-    most_columns = width * max(WARP, threads // others if others > 8 else threads)
-    for i in run[taken:]:
+    most_columns = width * max(WARP, threads // others if others > 4 else threads)
+    for i in run[:1] if store == "sliding" else run[taken:]:
         quantum = width // gcd(width, columns)
+        to_sector = SECTOR_BYTES // gcd(SECTOR_BYTES, loops[i].dst_stride)
+        if quantum < to_sector <= most_columns // columns // 2:
+            quantum = to_sector
         count = max(quantum, most_columns // columns // quantum * quantum)
         if count == 1:
             break
@@ -96,24 +111,38 @@ def _deal(staging: Staging, store: Store, width: int, threads: int) -> Deal | No
         if run_columns % width:
             return None
     # A ragged period ends with a thread that only lends its word.
-    words = ceil_div(columns, width) + (bool(period) and store != "aligned")
+    words = ceil_div(columns, width) + (bool(period) and lends)
     pieces = [Piece(box[i], loops[i][2], loops[i][1], i, 1) for i in staging.src_run if i not in column_loops]
 
+    unroll = 2 if store == "aligned" and width * staging.problem.src_size > 4 else 4
     if store == "walking":
         periods = period[0].length if period else 1
         room = min(MOST_STEPS // periods, ceil_div(words * prod([p[0] for p in pieces]), threads))
-        steps, rows = _share(pieces, max(room, 2 * width), width)
+        steps, rows = _share(pieces, max(room, 2 * unroll), unroll)
         walk = _walk(steps, staging.problem.src_size)
         if walk < 2:
             return None
-        unroll = width
     else:
         rows, steps = _share(pieces, threads // words, 1)
-        walk, unroll = 0, 2
+        walk = 0
     steps += period
+    one_skew = loops[run[0]].src_stride * width % WORD_BYTES == 0
+    rotation_mask = width - 1 if store == "walking" and one_skew else 0
     count = prod([piece[0] for piece in steps])
     count = count // (walk or count) * ceil_div(walk or count, unroll) * unroll
-    deal = Deal(store, width, column_loops, columns, words, rows, steps, walk, count, bool(period))
+    deal = Deal(
+        store,
+        width,
+        column_loops,
+        columns,
+        words,
+        rows,
+        steps,
+        walk,
+        count,
+        bool(period),
+        unroll, rotation_mask, WARP - lends,
+    )
     return deal if count <= MOST_STEPS and deal.warps * WARP <= MOST_THREADS else None
 
 

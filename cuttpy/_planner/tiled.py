@@ -7,7 +7,7 @@ The last two cost little until they pass their budgets. The instruction counts a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import gcd, prod
+from math import gcd, isqrt, prod
 from typing import NamedTuple
 
 from .banks import WAVEFRONT_BYTES, Padding, paddings, sample_reads, wavefronts
@@ -15,16 +15,18 @@ from .boxes import Grower, ceil_div, chain
 from .counters import Counters, make_counters
 from .problem import Problem
 from .staging import SECTOR_BYTES, WORD_BYTES, Alignment, Staging, source_chain
-from .stores import WARP, Deal, Piece, deals, thread_pieces
+from .stores import MOST_THREADS, WARP, Deal, Piece, deals, thread_pieces
 from .tuning import CudaTuning
 
 UNIT_BYTES = 512
+LEAST_BOX_BYTES = 256
 MOST_DIGITS, MOST_OUTER = 12, 32
-MOST_BOXES_LAID_OUT = 4
+# Bounds the time of a cold plan. The unit is one count of bank conflicts, about 20 microseconds.
+EFFORT = 150
 # The steady cost of a resource that is exactly at its budget, and the cost of each budget beyond.
 AT_BUDGET, PAST_BUDGET = 0.08, 1.0
 # Stop looking once both resources are under this share of their budgets.
-COMFORTABLE = 0.9
+COMFORTABLE = 0.94
 
 
 class Estimate(NamedTuple):
@@ -62,19 +64,17 @@ class Tiling:
 
 def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Tiling | None:
     """None if either side has no run to speak of."""
-    ranked = sorted(
-        ((_box_cost(staging, tuning), staging) for staging in _stagings(problem, alignment, tuning)),
-        key=lambda pair: pair[0],
-    )
-    best, laid_out = None, 0
-    for box_cost, staging in ranked:
-        if best and (best.estimate.load <= COMFORTABLE or laid_out == MOST_BOXES_LAID_OUT):
+    search = _Search(problem, tuning)
+    # Smaller boxes are the way out when the usual ones need too many threads, steps or bytes.
+    for shrink in 1, 2, 4, 16:
+        stagings = _stagings(problem, alignment, tuning, _box_bytes(problem, tuning) // shrink)
+        for staging in sorted(stagings, key=lambda staging: _box_cost(staging, tuning)):
+            search.lay_out(staging)
+            if search.best and (search.best.estimate.load <= COMFORTABLE or search.effort_left <= 0):
+                return search.best
+        if search.best and shrink > 1:
             break
-        if tiling := _lay_out(staging, box_cost, tuning):
-            laid_out += 1
-            if not best or tiling.estimate.cost < best.estimate.cost:
-                best = tiling
-    return best
+    return search.best
 
 
 def _box_bytes(problem: Problem, tuning: CudaTuning) -> int:
@@ -82,33 +82,38 @@ def _box_bytes(problem: Problem, tuning: CudaTuning) -> int:
     return min(tuning.box_bytes, max(tuning.least_box_bytes, share))
 
 
-def _stagings(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Iterator[Staging]:
+def _stagings(problem: Problem, alignment: Alignment, tuning: CudaTuning, box_bytes: int) -> Iterator[Staging]:
     loops, size = problem.loops, problem.src_size
     src_chain, density = source_chain(problem)
     lengths, _, dst_strides = zip(*loops, strict=True)
     dst_chain = chain(range(len(loops)), lengths, dst_strides, problem.dst_size)
     if not src_chain or not dst_chain:
         return
+    elements = max(1, int(box_bytes * density * 2 / (size + problem.dst_size)))
+    run = tuning.run_bytes // size
     grower = Grower(loops, src_chain, dst_chain, SECTOR_BYTES)
-    elements = int(_box_bytes(problem, tuning) * density * 2 / (size + problem.dst_size))
-    run = min(
-        tuning.run_bytes // size, tuning.run_bytes // 2 * problem.elements // tuning.least_tiled_bytes + 1
-    )
-    # Runs that start anywhere waste a sector each, which takes larger boxes to make up for.
-    sizes = (
-        [(run, elements), (2 * run, elements)]
-        if size > 2
-        else [(run // 2, elements), (run * 3 // 4, elements * 3 // 2), (run, 2 * elements)]
-    )
+    # Each try is a run and a box, in elements. Runs that start anywhere waste a sector each, which takes
+    # longer runs and larger boxes to make up for.
     if size > 2:
-        sizes.append((run * 3 // 2, elements * 3 // 2))
-    if elements * size < tuning.box_bytes // 2:
-        sizes.append((round(elements**0.5), elements))
-    for box in dict.fromkeys(grower.grow(side, max(1, run), most) for run, most in sizes for side in (1, 0)):
+        tries = [(run, elements), (2 * run, elements), (run * 3 // 2, elements * 3 // 2)]
+    elif _is_ragged(problem, alignment, run):
+        # These runs fill whole warps of 31 lanes, in threes and in pairs.
+        grower = Grower(loops, src_chain, dst_chain, 4)
+        tries = [(run * 41 // 64, elements * 15 // 8), (run * 31 // 32, elements * 15 // 8), (run * 3 // 4, elements * 3 // 2)]
+    else:
+        tries = [(run // 2, elements), (run * 3 // 4, elements * 3 // 2), (run, 2 * elements)]
+    if box_bytes <= tuning.box_bytes // 2:
+        tries.append((isqrt(elements), elements))
+    for box in dict.fromkeys(grower.grow(side, run, most) for run, most in tries for side in (1, 0)):
         staging = Staging(problem, box, src_chain, dst_chain, alignment)
         fits = staging.row_count * staging.row_words * WORD_BYTES <= tuning.most_shared_bytes
-        if fits and staging.src_run and staging.dst_run and 8 * prod(box) >= elements:
+        if fits and staging.src_run and staging.dst_run and prod(box) * size >= LEAST_BOX_BYTES:
             yield staging
+
+
+def _is_ragged(problem: Problem, alignment: Alignment, run: int) -> bool:
+    strides = [stride for _, _, stride in problem.loops if stride >= run * problem.dst_size // 2]
+    return gcd(alignment.dst, *strides) % 4 > 0
 
 
 def _box_cost(staging: Staging, tuning: CudaTuning) -> float:
@@ -117,7 +122,8 @@ def _box_cost(staging: Staging, tuning: CudaTuning) -> float:
     misfit = max(staging.mean_bytes / wanted, wanted / staging.mean_bytes) - 1
     # The L2 cache gives a shared sector to the neighbouring block for nothing, most of the time.
     waste = max(staging.src_sectors, staging.dst_sectors) - 1
-    return waste + 24 / staging.shorter_run_bytes + 0.3 * staging.edge_waste + 0.05 * misfit
+    bursts = 24 / staging.shorter_run_bytes + max(0, WAVEFRONT_BYTES / staging.shorter_run_bytes - 1)
+    return waste + bursts + 0.3 * staging.edge_waste + 0.05 * misfit
 
 
 def _block_threads(deal: Deal) -> int:
@@ -136,14 +142,16 @@ def _instructions(staging: Staging, deal: Deal) -> float:
     lanes = _row_lanes(staging, threads)
     outer = sum([extent < loop[0] for extent, loop in zip(staging.box, staging.problem.loops, strict=True)])
     column_digits = len(deal.column_loops) - 1
-    setup = 125 + 9 * max(0, outer - 3) + 11 * len(deal.rows) + 8 * width + (7 + 2 * width) * column_digits
-    per_row = 16 + 8 * len(staging.src_rows) + 7 * ceil_div(staging.row_words, lanes)
+    setup = 120 + 9 * max(0, outer - 3) + 11 * len(deal.rows) + 8 * width + (7 + 2 * width) * column_digits
+    per_row = 18 + 9 * max(0, len(staging.src_rows) - 1) + 7 * ceil_div(staging.row_words, lanes)
     total = threads // WARP * (setup + ceil_div(staging.row_count, threads // lanes) * per_row)
-    gather = 4.5 if deal.store == "walking" else width * {1: 2.75, 2: 2.5}.get(size, 2)
-    total += deal.warps * deal.step_count * (gather + (10 if deal.store == "aligned" else 16))
+    gather = 5 if deal.store in ("walking", "sliding") else width * {1: 2.75, 2: 2.5}.get(size, 2)
+    total += deal.warps * deal.step_count * (gather + (9.5 if deal.store == "aligned" else 16 + size // 2))
     if deal.store != "aligned":
         fringe_threads = _dst_rows(staging, deal) * (3 if size == 1 else 1)
-        total += threads // WARP * (50 + 11 * column_digits) + ceil_div(fringe_threads, WARP) * 50
+        total += threads // WARP * (60 + 11 * column_digits) + ceil_div(fringe_threads, WARP) * (
+            25 + 9 * len(staging.src_run)
+        )
     return total * UNIT_BYTES / staging.mean_bytes
 
 
@@ -163,11 +171,14 @@ def _l1_cycles(staging: Staging, deal: Deal, lanes_across: int) -> tuple[float, 
     row_strides = [piece.dst_stride for piece in deal.rows + deal.steps]
     align = gcd(staging.dst_align, lanes_across * word_bytes, *row_strides)
     stores = 1 + (SECTOR_BYTES - align) / segment_bytes
-    stepped = deal.warps * deal.step_count * per_unit
+    # Ragged steps read even where an edge keeps them from storing.
+    stepped = deal.warps * deal.step_count * (per_unit if deal.store == "aligned" else UNIT_BYTES / staging.mean_bytes)
     reads, others = stepped * deal.width, 0.0
     if deal.store != "aligned":
         stores += 1.5 * _dst_rows(staging, deal) * per_unit * SECTOR_BYTES / UNIT_BYTES
-        others = stepped * UNIT_BYTES / staging.mean_bytes / per_unit + 1
+        others = 1 + stepped * (deal.store != "sliding")
+    if deal.store == "sliding":
+        reads = 2 * stepped
     if deal.store == "walking":
         reads = stepped * (1 + deal.width / deal.walk)
     return loads + 4 * stores + others, reads, stores
@@ -177,57 +188,87 @@ def _strain(share_of_budget: float) -> float:
     return AT_BUDGET * share_of_budget + PAST_BUDGET * max(0, share_of_budget - 0.95)
 
 
-def _lay_out(staging: Staging, box_cost: float, tuning: CudaTuning) -> Tiling | None:
-    problem = staging.problem
-    size = problem.src_size
-    if len(staging.src_rows) > MOST_DIGITS or len(problem.loops) - len(staging.dst_run) > MOST_OUTER - 2:
-        return None
-    l1_budget = tuning.cycles * (tuning.l1_budget if size >= 4 else tuning.small_element_l1_budget)
-    issue_budget = 4 * tuning.cycles * tuning.issue_budget
-    fewest_wavefronts = max(1, size // 4)
-    usual = min(256, max(64, int(staging.mean_bytes / 128)))
-    best: Tiling | None = None
-    for found in deals(staging, (usual, usual * 5 // 4, usual * 8 // 5)):
-        instructions, deal = min(((_instructions(staging, deal), deal) for deal in found), key=lambda p: p[0])
-        counters = make_counters(staging, deal)
-        if not counters or max(len(deal.column_loops), len(deal.rows) + 2, len(deal.steps)) > MOST_DIGITS:
-            continue
-        for lanes_across in _warp_shapes(deal):
-            fixed_cycles, reads_per_unit, stores = _l1_cycles(staging, deal, lanes_across)
-            base = box_cost + _strain(instructions / issue_budget) + _strain(stores / 2)
-            fewest_cycles = fixed_cycles + reads_per_unit * fewest_wavefronts
-            if best and base + _strain(fewest_cycles / l1_budget) >= best.estimate.cost:
+class _Search:
+    """Tries layouts, likeliest first, until one is comfortable or the effort is spent."""
+
+    def __init__(self, problem: Problem, tuning: CudaTuning) -> None:
+        self.best: Tiling | None = None
+        self.effort_left = EFFORT
+        self._tuning, self._size = tuning, problem.src_size
+        self._l1_budget = tuning.cycles * (tuning.l1_budget if self._size >= 4 else tuning.small_element_l1_budget)
+        self._issue_budget = 4 * tuning.cycles * tuning.issue_budget
+
+    def lay_out(self, staging: Staging) -> None:
+        outer = len(staging.problem.loops) - len({*staging.src_run, *staging.dst_run})
+        if len(staging.src_rows) > MOST_DIGITS or outer > MOST_OUTER - 2:
+            return
+        for deal, lanes_across, counters in self._layouts(staging):
+            self._pad(staging, deal, lanes_across, counters)
+            estimate = self.best and self.best.estimate
+            if estimate and (self.effort_left <= 0 or (estimate.load <= COMFORTABLE and estimate.conflicts < 2)):
+                return
+
+    def _layouts(self, staging: Staging) -> Iterator[tuple[Deal, int, Counters]]:
+        """Every way to store gets its likeliest shape of warp before any gets a second."""
+        later = []
+        for found in filter(None, deals(staging)):
+            self.effort_left -= 2 * len(found)
+            deal = min(found, key=lambda deal: _instructions(staging, deal))
+            counters = make_counters(staging, deal)
+            digits = len(deal.column_loops), len(deal.rows) + 2, len(staging.src_run) * (deal.store != "aligned")
+            if counters and max(digits) <= MOST_DIGITS:
+                first, *others = [(*shape, counters) for shape in _warp_shapes(deal)]
+                yield first
+                later += others
+        yield from later
+
+    def _pad(self, staging: Staging, deal: Deal, lanes_across: int, counters: Counters) -> None:
+        instructions = _instructions(staging, deal)
+        fixed_cycles, reads_per_unit, stores = _l1_cycles(staging, deal, lanes_across)
+        shares = instructions / self._issue_budget, stores / 2
+        base = _box_cost(staging, self._tuning) + sum(map(_strain, shares))
+        fewest = max(1, self._size // 4)
+        self.effort_left -= 1
+        if self.best and base + _strain((fixed_cycles + reads_per_unit * fewest) / self._l1_budget) >= self.best.estimate.cost:
+            return
+        threads = thread_pieces(deal, lanes_across, staging.problem.dst_size)
+        reads, last_row_bytes = sample_reads(staging, deal, threads), _last_row_bytes(staging, deal)
+        self.effort_left -= len(threads) + len(deal.column_loops)
+        for padding in paddings(staging, deal):
+            shared_bytes = padding.start(staging.row_count - 1) + last_row_bytes
+            if shared_bytes > self._tuning.most_shared_bytes:
                 continue
-            threads = thread_pieces(deal, lanes_across, problem.dst_size)
-            reads = sample_reads(staging, deal, threads)
-            for padding in paddings(staging, deal):
-                shared_bytes = _shared_bytes(staging, deal, padding)
-                if shared_bytes > tuning.most_shared_bytes:
-                    continue
-                conflicts = max(1, wavefronts(reads, padding, size) / fewest_wavefronts)
-                cycles = fixed_cycles + reads_per_unit * fewest_wavefronts * conflicts
-                cost = base + _strain(cycles / l1_budget) + 0.01 * shared_bytes / staging.mean_bytes
-                if not best or cost < best.estimate.cost:
-                    load = max(cycles / l1_budget, instructions / issue_budget, stores / 2)
-                    estimate = Estimate(cost, cycles, instructions, conflicts, load)
-                    best = Tiling(staging, deal, threads, padding, counters, shared_bytes, estimate)
-                if conflicts == 1:
-                    break
-            if best and best.estimate.load <= COMFORTABLE and best.estimate.conflicts < 2:
-                return best
-    return best
+            self.effort_left -= 1
+            conflicts = max(1, wavefronts(reads, padding, self._size) / fewest)
+            cycles = fixed_cycles + reads_per_unit * fewest * conflicts
+            cost = base + _strain(cycles / self._l1_budget) + 0.01 * shared_bytes / staging.mean_bytes
+            if not self.best or cost < self.best.estimate.cost:
+                estimate = Estimate(cost, cycles, instructions, conflicts, max(cycles / self._l1_budget, *shares))
+                self.best = Tiling(staging, deal, threads, padding, counters, shared_bytes, estimate)
+            if conflicts == 1:
+                return
 
 
-def _warp_shapes(deal: Deal) -> list[int]:
-    """How many of a warp's lanes may lie along a run. With fewer, it takes neighbours in the source too."""
-    if deal.store != "aligned" or not deal.rows:
-        return [deal.words]
-    divisors = [lanes for lanes in (8, 7, 6, 5, 4) if deal.words % lanes == 0][:2]
-    wider = [lanes for lanes in (16, 12, 14, 10) if deal.words % lanes == 0][:1]
-    return list(dict.fromkeys([*divisors[:1], deal.words, *wider, *divisors[1:]]))
+def _warp_shapes(deal: Deal) -> Iterator[tuple[Deal, int]]:
+    """Ways to fill a warp, each with the lanes that lie along one run. With fewer of those, a warp takes
+    neighbours in the source too. Some patterns, of three channels for one, fit the banks only with lanes
+    left idle."""
+    if deal.store != "aligned":
+        yield deal, deal.words
+        return
+    narrow = [lanes for lanes in (8, 7, 6, 5, 4) if deal.rows and deal.words % lanes == 0][:2]
+    wide = [lanes for lanes in (16, 12, 14, 10) if deal.rows and deal.words % lanes == 0][:1]
+    shapes = list(dict.fromkeys([*narrow[:1], deal.words, *wide, *narrow[1:]]))
+    for lanes in shapes:
+        yield deal, lanes
+    sparse = deal._replace(warp_lanes=24)
+    if deal.width >= 8 and sparse.warps * WARP <= MOST_THREADS:
+        for lanes in shapes:
+            if 24 % lanes == 0 or lanes == deal.words:
+                yield sparse, lanes
 
 
-def _shared_bytes(staging: Staging, deal: Deal, padding: Padding) -> int:
+def _last_row_bytes(staging: Staging, deal: Deal) -> int:
     row_bytes = staging.row_words * WORD_BYTES
     if deal.store != "aligned":
         # Ragged threads read before they know whether they will store, so even past the box's edges.
@@ -238,4 +279,4 @@ def _shared_bytes(staging: Staging, deal: Deal, padding: Padding) -> int:
             period = deal.steps[-1]
             reach += period.shared_stride + (deal.width - staging.box[last]) * loops[last][1]
         row_bytes = max(row_bytes, reach + 2 * WORD_BYTES)
-    return padding.start(staging.row_count - 1) + row_bytes
+    return row_bytes
