@@ -23,7 +23,7 @@ def encode(recipe: CpuRecipe) -> list[int]:
         words += [1, formats.index(epilogue.src), formats.index(epilogue.dst), int(epilogue.conj)]
     else:
         words += [0, 0, 0, 0]
-    words.append(len(recipe.outer))
+    words += [recipe.swept, recipe.sweep, len(recipe.outer)]
     for loop, edge in recipe.outer:
         words += [*loop, edge]
     words.append(len(recipe.shapes))

@@ -59,6 +59,8 @@ class CpuRecipe:
     shapes: tuple[BoxShape, ...]  # by the sum of a box's edges
     prefetch: bool
     stream: bool
+    swept: int  # the outer loop that continues the source's runs
+    sweep: int  # how many boxes are taken along it at a time
 
     @property
     def kernel(self) -> str:
@@ -78,7 +80,7 @@ class CpuRecipe:
             "kernel": f"{self.kernel}: {shape.move}, {stores} stores",
             "box": f"{' x '.join(map(str, self.box)) or 1} ({shape.src_bytes} bytes), "
             f"read in runs of {shape.src_runs.run_bytes} bytes",
-            "grid": f"{count_boxes(self.problem.loops, self.box)} boxes",
+            "grid": f"{count_boxes(self.problem.loops, self.box)} boxes, in sweeps of {self.sweep}",
             "why": REASONS[self.route],
         }
 
@@ -86,15 +88,16 @@ class CpuRecipe:
 def candidates(problem: Problem, host: Host) -> Iterator[CpuRecipe]:
     """Every recipe worth trying, the likeliest first. They are built only as they are asked for."""
     moved_bytes = problem.elements * (problem.src_size + problem.dst_size)
-    choices = _routes(problem, host, moved_bytes)
+    in_cache = moved_bytes <= min(CPU.cached_l2s * host.l2_bytes, CPU.stream_l3s * host.l3_bytes)
+    choices = _routes(problem, host, moved_bytes, in_cache)
     boxes = sorted(_boxes(problem, host), key=lambda box: _cost(problem, box, host))
     for box in boxes:
         for route, stream in choices:
-            if recipe := _build(problem, host, box, route, stream, moved_bytes > host.l2_bytes):
+            if recipe := _build(problem, host, box, route, stream, stream or not in_cache):
                 yield recipe
 
 
-def _routes(problem: Problem, host: Host, moved_bytes: int) -> list[tuple[Route, bool]]:
+def _routes(problem: Problem, host: Host, moved_bytes: int, in_cache: bool) -> list[tuple[Route, bool]]:
     """The routes that apply, each with whether it streams, the likeliest first."""
     dst_run_bytes = problem.dst_size * prod(problem.loops[i].length for i in _dst_run(problem, None))
     routes: list[Route]
@@ -106,11 +109,12 @@ def _routes(problem: Problem, host: Host, moved_bytes: int) -> list[tuple[Route,
         routes = ["direct"]
     else:
         routes = (
-            ["direct", "staged"] if moved_bytes <= CPU.direct_l2s * host.l2_bytes else ["staged", "direct"]
+            ["direct", "staged"] if in_cache else ["staged", "direct"]
         )
     choices = [(route, False) for route in routes]
     if routes[0] != "direct" and dst_run_bytes >= CPU.long_run_bytes and moved_bytes > host.l2_bytes:
-        choices.insert(0 if moved_bytes > CPU.stream_l3s * host.l3_bytes else 1, (routes[0], True))
+        large = moved_bytes > min(CPU.stream_l3s * host.l3_bytes, CPU.most_unstreamed_bytes)
+        choices.insert(0 if large else 1, (routes[0], True))
     return choices
 
 
@@ -122,7 +126,7 @@ def _boxes(problem: Problem, host: Host) -> list[Box]:
     most_bytes = min(int(host.l2_bytes * CPU.box_l2s), CPU.most_box_bytes)
     boxes = [
         grower.grow(side, run_bytes // size, box_bytes // size)
-        for box_bytes in (most_bytes, most_bytes // 2, most_bytes // 4, most_bytes // 16)
+        for box_bytes in (most_bytes, most_bytes // 2, most_bytes // 4, most_bytes // 8)
         for side in (0, 1)
         for run_bytes in CPU.run_bytes
         if run_bytes * run_bytes <= 4 * box_bytes * size or run_bytes == CPU.run_bytes[0]
@@ -178,7 +182,21 @@ def _build(
         for table in (*tables, shape.src_runs.starts, shape.flushed.starts):
             if prod(loop.length for loop in table) > CPU.table_entries:
                 return None
-    return CpuRecipe(problem, route, box, tuple(outer), shapes, prefetch, stream)
+    return CpuRecipe(problem, route, box, tuple(outer), shapes, prefetch, stream, *_sweep(outer, shapes[0]))
+
+
+def _sweep(outer: list[Outer], shape: BoxShape) -> tuple[int, int]:
+    """A box uses only part of each source page that it touches. Its neighbours use the rest, and go next,
+    while the TLB still knows those pages."""
+    loops = [loop for loop, _ in outer]
+    if not loops:
+        return 0, 1
+    swept = source_order(loops)[0]
+    length, stride, _ = loops[swept]
+    chains = prod(loop.length for loop in shape.flushed.starts) // shape.runs_per_chain
+    boxes = prod(loop.length for loop in loops)
+    most = CPU.sweep_bytes // max(1, abs(stride)), CPU.table_entries // chains, boxes // CPU.least_sweeps
+    return swept, ceil_div(length, ceil_div(length, max(1, min(most))))
 
 
 def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool) -> BoxShape:

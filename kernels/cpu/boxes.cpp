@@ -8,56 +8,70 @@ namespace cuttpy {
 namespace {
 
 struct Place {
-  Offset src = 0, dst = 0;
+  Offset src = 0, dst = 0, in_sweep = 0;
   int edges = 0;
 };
 
-// Counts through the boxes, the first outer loop fastest.
+// Counts through the boxes.
 class Odometer {
  public:
-  Odometer(const Recipe& recipe, Offset first) : loops_(recipe.outer), count_(recipe.outer_count) {
-    for (int i = 0; i < count_; i++) {
-      index_[i] = first % loops_[i].count;
-      first /= loops_[i].count;
-      place.src += index_[i] * loops_[i].src;
-      place.dst += index_[i] * loops_[i].dst;
-      if (index_[i] == loops_[i].count - 1) place.edges |= loops_[i].edge;
+  Odometer(const Recipe& recipe, Offset sweep_number) : recipe_(recipe) {
+    for (int i = 0; i < recipe.outer_count; i++) {
+      const Offset count = (recipe.outer[i].count - 1) / step(i) + 1;
+      index_[i] = 0;
+      move(i, sweep_number % count * step(i));
+      sweep_number /= count;
     }
   }
 
-  void advance() {
-    for (int i = 0; i < count_; i++) {
-      const Outer& loop = loops_[i];
-      const Offset last = loop.count - 1, by = index_[i] < last ? 1 : -last;
-      index_[i] += by;
-      place.src += by * loop.src;
-      place.dst += by * loop.dst;
-      place.edges = index_[i] == last ? place.edges | loop.edge : place.edges & ~loop.edge;
-      if (by == 1) return;
+  // True if that ends a sweep.
+  bool advance() {
+    const int swept = recipe_.swept;
+    if (place.in_sweep + 1 < recipe_.sweep && index_[swept] + 1 < recipe_.outer[swept].count) {
+      move(swept, 1);
+      place.in_sweep++;
+      return false;
     }
+    if (place.in_sweep) move(swept, -place.in_sweep);
+    place.in_sweep = 0;
+    for (int i = 0; i < recipe_.outer_count; i++) {
+      const bool wraps = index_[i] + step(i) >= recipe_.outer[i].count;
+      move(i, wraps ? -index_[i] : step(i));
+      if (!wraps) break;
+    }
+    return true;
   }
 
   Place place;
 
  private:
-  const Outer* loops_;
-  int count_;
+  Offset step(int i) const { return i == recipe_.swept ? recipe_.sweep : 1; }
+
+  void move(int i, Offset by) {
+    const Outer& loop = recipe_.outer[i];
+    index_[i] += by;
+    place.src += by * loop.src;
+    place.dst += by * loop.dst;
+    place.edges = index_[i] == loop.count - 1 ? place.edges | loop.edge : place.edges & ~loop.edge;
+  }
+
+  const Recipe& recipe_;
   Offset index_[kMaxLoops];
 };
 
 }  // namespace
 
-void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first, Offset count) {
+void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first_sweep, Offset sweeps) {
   const bool accumulate = recipe.epilogue.present && call.scaling->beta_kind != kZero;
   const Flusher flush = {recipe.stream && !accumulate,
                          recipe.epilogue.present ? converter_for(recipe.epilogue) : Converter{}, call.scaling};
-  if (flush.stream)
-    for (Offset i = 0; i < recipe.chains; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
+  const Offset carries = flush.stream ? recipe.sweep * recipe.chains : 0;
+  for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
-  Odometer next(recipe, first);
-  for (; count > 0; count--) {
+  Odometer next(recipe, first_sweep);
+  while (sweeps > 0) {
     const Place place = next.place;
-    next.advance();
+    sweeps -= next.advance();
     const Box& box = recipe.boxes[place.edges];
     const bool moves = box.move != Move::none;
     const Offset flushed_bytes = box.flushed.starts.count * box.flushed.bytes;
@@ -65,7 +79,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !flush.stream;
 
     Prefetcher next_src, this_dst;
-    if (recipe.prefetch && count > 1) {
+    if (recipe.prefetch && sweeps > 0) {
       const Offset work_bytes = flushed_bytes + (moves && !fetch_dst ? box.bytes : 0);
       next_src = {call.src + next.place.src, recipe.boxes[next.place.edges].src_runs, &Step::from, work_bytes};
     }
@@ -76,13 +90,11 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
       mover_for(box)(box, from, flushed_bytes ? scratch.stage : to, fetch_dst ? this_dst : next_src);
       from = scratch.stage;
     }
-    if (flushed_bytes) flush(box, from, to, scratch.carries, next_src);
+    if (flushed_bytes) flush(box, from, to, scratch.carries + place.in_sweep * recipe.chains, next_src);
   }
 
-  if (flush.stream) {
-    for (Offset i = 0; i < recipe.chains; i++) release(scratch.carries[i]);
-    finish_streaming();
-  }
+  for (Offset i = 0; i < carries; i++) release(scratch.carries[i]);
+  if (flush.stream) finish_streaming();
 }
 
 }  // namespace cuttpy

@@ -15,8 +15,15 @@ namespace cuttpy {
 namespace {
 
 CUTTPY_INLINE void release(Carry& carry) {
-  if (carry.bytes) std::memcpy(carry.end - carry.bytes, carry.window + kLineBytes - carry.bytes, carry.bytes);
+  if (carry.bytes) std::memcpy(carry.end - carry.bytes, carry.last_bytes + kLineBytes - carry.bytes, carry.bytes);
   carry.bytes = 0;
+}
+
+CUTTPY_INLINE void stream_joined(char* line, const Carry& carry, const char* from) {
+  alignas(kLineBytes) char window[2 * kLineBytes];
+  copy_line(window, carry.last_bytes);
+  copy_line(window + kLineBytes, from);
+  stream_line(line, window + kLineBytes - carry.bytes);
 }
 
 CUTTPY_INLINE void stream_run(const char* from, char* to, Offset bytes, Carry& carry, Prefetcher& ahead) {
@@ -27,8 +34,7 @@ CUTTPY_INLINE void stream_run(const char* from, char* to, Offset bytes, Carry& c
   }
   Offset at = -std::uintptr_t(to) % kLineBytes;
   if (carry.bytes) {
-    std::memcpy(carry.window + kLineBytes, from, kLineBytes);
-    stream_line(to - carry.bytes, carry.window + kLineBytes - carry.bytes);
+    stream_joined(to - carry.bytes, carry, from);
   } else if (at) {
     std::memcpy(to, from, at);
   }
@@ -42,19 +48,19 @@ CUTTPY_INLINE void stream_run(const char* from, char* to, Offset bytes, Carry& c
     stream_line(to + at, from + at);
     at += kLineBytes;
   }
-  std::memcpy(carry.window, from + bytes - kLineBytes, kLineBytes);
+  copy_line(carry.last_bytes, from + bytes - kLineBytes);
   carry.end = to + bytes;
   carry.bytes = bytes - at;
 }
 
 // Calls write(from, to, carry, prefetcher) for each run of the box.
 template <class Write>
-CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carry* carry, Prefetcher& prefetcher,
+CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carry* carry, int carries_apart, Prefetcher& prefetcher,
                                 Write write) {
   const Table runs = box.flushed.starts;
   const Offset per_chain = box.runs_per_chain;
   Prefetcher ahead = prefetcher;
-  for (const Step* run = runs.steps; run != runs.steps + runs.count; carry++)
+  for (const Step* run = runs.steps; run != runs.steps + runs.count; carry += carries_apart)
     for (const Step* end = run + per_chain; run != end; run++) write(from + run->from, to + run->to, *carry, ahead);
   prefetcher = ahead;
 }
@@ -69,7 +75,8 @@ struct Flusher {
 
   void operator()(const Box& box, const char* origin, char* target, Carry* carries, Prefetcher& prefetcher) const {
     const Offset bytes = box.flushed.bytes;
-    auto each = [&](auto write) CUTTPY_LAMBDA { for_each_run(box, origin, target, carries, prefetcher, write); };
+    Carry unused;
+    auto each = [&](auto write) CUTTPY_LAMBDA { for_each_run(box, origin, target, stream ? carries : &unused, stream, prefetcher, write); };
     if (converter.run) {
       const Offset count = bytes / converter.to_bytes, most = kChunkBytes / converter.to_bytes;
       each([&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {

@@ -30,52 +30,72 @@ CUTTPY_INLINE Vector<Lanes> respace(Vector<Lanes> vector) {
   return respace<From, To, Lanes>(vector, std::make_integer_sequence<int, 16 * Lanes>{});
 }
 
-// Transposes TJ source rows of TI units in each lane. log2(TJ) perfect shuffles leave the rows'
-// elements in the order [i][j]; the compiler drops the shuffles of any that were never loaded.
+// Row j of a tile, with row j + TJ in its second lane.
 template <int Unit, int TI, int TJ, int Lanes>
-CUTTPY_INLINE void transpose_tile(const char* const* rows, Offset column, char* to, const Step* along_src) {
+CUTTPY_INLINE Vector<Lanes> load_tile_row(const char* const* rows, int j, Offset column) {
+  const char *first = rows[j] + column, *second = rows[(Lanes - 1) * TJ + j] + column;
+  return respace<Unit, padded(Unit), Lanes>(load_lanes<TI * Unit, Lanes>(first, second));
+}
+
+// Transposes TJ rows of TI units in each lane. log2(TJ) perfect shuffles leave the elements in the order
+// [i][j]; the compiler drops the shuffles of any that were never loaded.
+template <int Unit, int TI, int TJ, int Lanes>
+CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Step* along_src) {
   constexpr int kPadded = padded(Unit), kPerLane = 16 / kPadded / TJ;
-  Vector<Lanes> v[TJ];
-  unroll<TJ>([&](auto j) CUTTPY_LAMBDA {
-    auto lane_at = [&](int lane) CUTTPY_LAMBDA { return load_low<TI * Unit>(rows[lane * TJ + j] + column); };
-    v[j] = respace<Unit, kPadded, Lanes>(join<Lanes>(lane_at));
-  });
-  if constexpr (TJ > 1) {
-    unroll<__builtin_ctz(TJ)>([&](auto) CUTTPY_LAMBDA {
-      Vector<Lanes> next[TJ];
-      unroll<TJ>([&](auto j) CUTTPY_LAMBDA { next[j] = zip<kPadded, j % 2>(v[j / 2], v[j / 2 + TJ / 2]); });
-      unroll<TJ>([&](auto j) CUTTPY_LAMBDA { v[j] = next[j]; });
-    });
+  Vector<Lanes> v[TJ], next[TJ];
+  CUTTPY_UNROLL for (int j = 0; j < TJ; j++) v[j] = rows[j];
+  CUTTPY_UNROLL for (int round = 0; round < __builtin_ctz(TJ); round++) {
+    CUTTPY_UNROLL for (int j = 0; j < TJ / 2; j++) {
+      next[2 * j] = zip<kPadded, 0>(v[j], v[j + TJ / 2]);
+      next[2 * j + 1] = zip<kPadded, 1>(v[j], v[j + TJ / 2]);
+    }
+    CUTTPY_UNROLL for (int j = 0; j < TJ; j++) v[j] = next[j];
   }
-  unroll<TI>([&](auto i) CUTTPY_LAMBDA {
+  CUTTPY_UNROLL for (int i = 0; i < TI; i++) {
     char* row = to + along_src[i].to;
     const Vector<Lanes> packed = respace<kPadded, Unit, Lanes>(v[i / kPerLane]);
     if constexpr (TJ * Unit == 16) {
       store(row, packed);
     } else {
-      constexpr int kPiece = i % kPerLane;
-      unroll<Lanes>([&](auto lane) CUTTPY_LAMBDA {
-        store_piece<TJ * Unit, kPiece>(row + lane * TJ * Unit, lane_of<lane>(packed));
-      });
+      CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++)
+        store_piece<TJ * Unit>(row + lane * TJ * Unit, lane_of(packed, lane), i % kPerLane);
     }
-  });
+  }
 }
 
 template <int Unit, int TI, int TJ, int Lanes>
 void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetcher) {
-  constexpr int kRows = TJ * Lanes;
+  constexpr int kRows = TJ * Lanes, kCacheWays = 8, kGroup = 4;
   const Table is = box.along_src, js = box.along_dst, repeats = box.repeats;
   Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
     for (Offset next_j = 0; next_j < js.count; next_j += kRows) {
       const Offset j = least(next_j, js.count - kRows);
       const char* rows[kRows];
-      unroll<kRows>([&](auto r) CUTTPY_LAMBDA { rows[r] = from + repeat->from + js.steps[j + r].from; });
+      CUTTPY_UNROLL for (int r = 0; r < kRows; r++) rows[r] = from + repeat->from + js.steps[j + r].from;
       char* const band = to + repeat->to + j * Unit;
-      for (Offset next_i = 0; next_i < is.count; next_i += TI) {
+      Offset next_i = 0;
+      if constexpr (kRows > kCacheWays && TI * Unit == 16) {
+        // Rows a power of two apart share a set of the L1 cache, and would evict one another between
+        // tiles. So read each row's share of several tiles while its line is there.
+        for (; next_i + kGroup * TI <= is.count; next_i += kGroup * TI) {
+          Vector<Lanes> group[kGroup][TJ];
+          for (int r = 0; r < TJ; r++) {
+            CUTTPY_UNROLL for (int t = 0; t < kGroup; t++)
+              group[t][r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, next_i * Unit + 16 * t);
+          }
+          CUTTPY_ROLLED for (int t = 0; t < kGroup; t++) {
+            ahead.worked(TI * kRows * Unit);
+            transpose_tile<Unit, TI, TJ, Lanes>(group[t], band, is.steps + next_i + t * TI);
+          }
+        }
+      }
+      for (; next_i < is.count; next_i += TI) {
         const Offset i = least(next_i, is.count - TI);
         ahead.worked(TI * kRows * Unit);
-        transpose_tile<Unit, TI, TJ, Lanes>(rows, i * Unit, band, is.steps + i);
+        Vector<Lanes> tile[TJ];
+        CUTTPY_UNROLL for (int r = 0; r < TJ; r++) tile[r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, i * Unit);
+        transpose_tile<Unit, TI, TJ, Lanes>(tile, band, is.steps + i);
       }
     }
   }
@@ -92,7 +112,7 @@ void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefe
   Vector<Lanes> masks[Channels * Channels];
   for (int c = 0; c < Channels; c++) planes[c] = Split ? box.along_src.steps[c].to : box.along_dst.steps[c].from;
   for (int m = 0; m < Channels * Channels; m++)
-    masks[m] = join<Lanes>([&](int) { return load<Lane>(box.masks + 16 * m); });
+    masks[m] = load_lanes<16, Lanes>(box.masks + 16 * m, box.masks + 16 * m);
 
   Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
@@ -103,19 +123,19 @@ void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefe
       auto pixels = [&](int lane, int c) CUTTPY_LAMBDA { return (at + 16 * lane) * Channels + 16 * c; };
       ahead.worked(16 * Lanes * Channels);
       Vector<Lanes> in[Channels];
-      unroll<Channels>([&](auto c) CUTTPY_LAMBDA {
-        in[c] = Split ? join<Lanes>([&](int lane) CUTTPY_LAMBDA { return load<Lane>(src + pixels(lane, c)); })
+      CUTTPY_UNROLL for (int c = 0; c < Channels; c++) {
+        in[c] = Split ? load_lanes<16, Lanes>(src + pixels(0, c), src + pixels(Lanes - 1, c))
                       : load<Vector<Lanes>>(src + planes[c] + at);
-      });
-      unroll<Channels>([&](auto c) CUTTPY_LAMBDA {
+      }
+      CUTTPY_UNROLL for (int c = 0; c < Channels; c++) {
         Vector<Lanes> out = {};
-        unroll<Channels>([&](auto k) CUTTPY_LAMBDA { out |= lookup(in[k], masks[c * Channels + k]); });
+        CUTTPY_UNROLL for (int k = 0; k < Channels; k++) out |= lookup(in[k], masks[c * Channels + k]);
         if constexpr (Split) {
           store(dst + planes[c] + at, out);
         } else {
-          unroll<Lanes>([&](auto lane) CUTTPY_LAMBDA { store(dst + pixels(lane, c), lane_of<lane>(out)); });
+          CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++) store(dst + pixels(lane, c), lane_of(out, lane));
         }
-      });
+      }
     }
   }
   prefetcher = ahead;

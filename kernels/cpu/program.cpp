@@ -23,7 +23,7 @@ bool find_scratch(const Recipe& recipe, Scratch& scratch) {
   thread_local Offset capacity = 0;
   auto whole_lines = [](Offset bytes) { return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes; };
   const Offset stage_bytes = whole_lines(recipe.stage_bytes);
-  const Offset bytes = stage_bytes + whole_lines(recipe.chains * sizeof(Carry));
+  const Offset bytes = stage_bytes + whole_lines(recipe.sweep * recipe.chains * sizeof(Carry));
   if (bytes > capacity) {
     memory.reset(static_cast<char*>(std::aligned_alloc(kLineBytes, bytes)));
     capacity = memory ? bytes : 0;
@@ -56,14 +56,16 @@ Program::Program(const std::vector<Offset>& words, RunBoxes* run_boxes) : run_bo
   recipe_.prefetch = read();
   recipe_.stream = read();
   recipe_.epilogue = {bool(read()), Format(read()), Format(read()), bool(read())};
+  recipe_.swept = int(read());
+  recipe_.sweep = read();
   recipe_.outer_count = int(read());
   for (int i = 0; i < recipe_.outer_count; i++) {
     recipe_.outer[i] = {read(), read(), read(), int(read())};
-    box_count_ *= recipe_.outer[i].count;
+    sweeps_ *= i == recipe_.swept ? (recipe_.outer[i].count - 1) / recipe_.sweep + 1 : recipe_.outer[i].count;
   }
   for (Offset i = 0, count = read(); i < count; i++) {
     const Box& box = recipe_.boxes[i] = read_box(read);
-    recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
+    if (recipe_.stream) recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
   }
 }
 
@@ -100,15 +102,15 @@ Table Program::read_table(Reader& read) {
   return {kept.data(), Offset(kept.size())};
 }
 
-const u8* Program::channel_masks(const Box& box) {
+const char* Program::channel_masks(const Box& box) {
   const bool split = box.move == Move::split;
   const Offset channels = (split ? box.along_src : box.along_dst).count, unit = box.unit_bytes;
-  auto& masks = masks_.emplace_back(channels * channels * 16, 0x80);
+  auto& masks = masks_.emplace_back(channels * channels * 16, char(0x80));
   for (Offset in_planes = 0; in_planes < channels * 16; in_planes++) {
     const Offset channel = in_planes / 16, byte = in_planes % 16;
     const Offset in_pixels = (byte / unit * channels + channel) * unit + byte % unit;
     const Offset from = split ? in_pixels : in_planes, to = split ? in_planes : in_pixels;
-    masks[(to / 16 * channels + from / 16) * 16 + to % 16] = u8(from % 16);
+    masks[(to / 16 * channels + from / 16) * 16 + to % 16] = char(from % 16);
   }
   return masks.data();
 }
@@ -118,18 +120,18 @@ void Program::run(Call call, int threads) const {
   call.dst += dst_start_;
   Scratch own{};
   if (!find_scratch(recipe_, own)) throw std::bad_alloc();
-  if (bytes_ < 2 * bytes_per_thread_ || threads == 1) return run_boxes_(recipe_, call, own, 0, box_count_);
+  if (bytes_ < 2 * bytes_per_thread_ || threads == 1) return run_boxes_(recipe_, call, own, 0, sweeps_);
 
   // Shares shrink as the work runs out. Long ones keep the threads on separate pages of a fresh
   // result, and short ones let them finish together.
-  const Offset team = std::min({Offset(threads), bytes_ / bytes_per_thread_, box_count_});
-  const Offset least = 1 + kLeastShareBytes / (1 + bytes_ / box_count_);
+  const Offset team = std::min({Offset(threads), bytes_ / bytes_per_thread_, sweeps_});
+  const Offset least = 1 + kLeastShareBytes / (1 + bytes_ / sweeps_);
   std::atomic<Offset> next{0};
   share_work(int(team) - 1, [&] {
     Scratch scratch{};
     if (!find_scratch(recipe_, scratch)) return;
-    for (Offset first = next; first < box_count_;) {
-      const Offset left = box_count_ - first, count = std::min(left, std::max(least, left / (2 * team)));
+    for (Offset first = next; first < sweeps_;) {
+      const Offset left = sweeps_ - first, count = std::min(left, std::max(least, left / (2 * team)));
       if (!next.compare_exchange_weak(first, first + count)) continue;
       run_boxes_(recipe_, call, scratch, first, count);
       first = next;

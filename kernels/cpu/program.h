@@ -23,13 +23,13 @@ class Program {
   class Reader;
   Box read_box(Reader&);
   Table read_table(Reader&);
-  const u8* channel_masks(const Box&);
+  const char* channel_masks(const Box&);
 
   RunBoxes* run_boxes_;
   Recipe recipe_{};
-  Offset src_start_, dst_start_, bytes_, bytes_per_thread_, box_count_ = 1;
+  Offset src_start_, dst_start_, bytes_, bytes_per_thread_, sweeps_ = 1;
   std::vector<std::vector<Step>> tables_;
-  std::vector<std::vector<u8>> masks_;
+  std::vector<std::vector<char>> masks_;
 };
 
 }  // namespace cuttpy

@@ -52,7 +52,7 @@ struct Box {
   Table along_dst;       // j: contiguous in the destination
   Loop inner;            // the one loop that `units`, `split` and `merge` run by its strides
   Table repeats;         // the box's other loops
-  const u8* masks;       // for `split` and `merge`: [output][input][16]
+  const char* masks;       // for `split` and `merge`: [output][input][16]
   Offset bytes;          // of the source
   Runs src_runs;         // what to prefetch
   Runs flushed;          // in the destination's order
@@ -79,6 +79,10 @@ struct Recipe {
   Box boxes[4];
   Outer outer[kMaxLoops];
   int outer_count;
+  // Boxes go in sweeps: up to `sweep` neighbours along outer[swept], which continues the source's runs.
+  // Then the sweep moves on by the outer loops, the first fastest.
+  int swept;
+  Offset sweep;
   Offset stage_bytes;  // 0 for no stage
   Offset chains;       // the most that any box has
   bool prefetch, stream;
@@ -87,7 +91,7 @@ struct Recipe {
 
 // The end of a streamed run, held back until the run that continues it completes the cache line.
 struct Carry {
-  char window[2 * kLineBytes];
+  char last_bytes[kLineBytes];
   char* end;
   Offset bytes;
 };
@@ -103,6 +107,6 @@ struct Scratch {
   Carry* carries;
 };
 
-using RunBoxes = void(const Recipe&, const Call&, const Scratch&, Offset first, Offset count);
+using RunBoxes = void(const Recipe&, const Call&, const Scratch&, Offset first_sweep, Offset sweeps);
 
 }  // namespace cuttpy

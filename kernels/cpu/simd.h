@@ -36,18 +36,10 @@ using Unsigned =
 
 CUTTPY_INLINE Offset least(Offset a, Offset b) { return a < b ? a : b; }
 
-// Calls body(integral_constant<int, i>) for each i below N, so that arrays of vectors stay in registers.
-template <class Body, int... I>
-CUTTPY_INLINE void unroll(Body body, std::integer_sequence<int, I...>) {
-  (body(std::integral_constant<int, I>{}), ...);
-}
-
-template <int N, class Body>
-CUTTPY_INLINE void unroll(Body body) {
-  unroll(body, std::make_integer_sequence<int, N>{});
-}
-
 #define CUTTPY_LAMBDA __attribute__((always_inline))
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define CUTTPY_UNROLL _Pragma("GCC unroll 32")
+#define CUTTPY_ROLLED _Pragma("GCC unroll 1")
 
 // Reads exactly Bytes bytes into the low end of a lane.
 template <int Bytes>
@@ -63,34 +55,31 @@ CUTTPY_INLINE Lane load_low(const char* from) {
   }
 }
 
-// Writes exactly the Index-th piece of Bytes bytes of a lane.
-template <int Bytes, int Index = 0>
-CUTTPY_INLINE void store_piece(char* to, Lane lane) {
+// Writes exactly one piece of Bytes bytes of a lane.
+template <int Bytes>
+CUTTPY_INLINE void store_piece(char* to, Lane lane, int index) {
   if constexpr (Bytes == 16) {
     store(to, lane);
   } else if constexpr (Bytes == 12) {
-    store_piece<8>(to, lane);
-    store_piece<4, 2>(to + 8, lane);
+    store_piece<8>(to, lane, 0);
+    store_piece<4>(to + 8, lane, 2);
   } else {
-    store(to, ((typename VectorOf<Unsigned<Bytes>, 1>::Type)lane)[Index]);
+    store(to, ((typename VectorOf<Unsigned<Bytes>, 1>::Type)lane)[index]);
   }
 }
 
-// A vector whose lane l is lane_at(l).
-template <int Lanes, class LaneAt>
-CUTTPY_INLINE Vector<Lanes> join(LaneAt lane_at) {
+// Reads Bytes bytes into the low end of each lane. A single lane ignores `second`.
+template <int Bytes, int Lanes>
+CUTTPY_INLINE Vector<Lanes> load_lanes(const char* first, [[maybe_unused]] const char* second) {
 #ifdef __AVX2__
   if constexpr (Lanes == 2)
-    return (Vector<2>)_mm256_set_m128i((__m128i)lane_at(1), (__m128i)lane_at(0));
+    return (Vector<2>)_mm256_set_m128i((__m128i)load_low<Bytes>(second), (__m128i)load_low<Bytes>(first));
   else
 #endif
-    return lane_at(0);
+    return load_low<Bytes>(first);
 }
 
-template <int Index>
-CUTTPY_INLINE Lane lane_of(Lane lane) {
-  return lane;
-}
+CUTTPY_INLINE Lane lane_of(Lane lane, int) { return lane; }
 
 // In each lane, byte i of the result is byte mask[i] of the table, or 0 where mask[i] is 0x80.
 CUTTPY_INLINE Lane lookup(Lane table, Lane mask) {
@@ -106,9 +95,8 @@ CUTTPY_INLINE Lane lookup(Lane table, Lane mask) {
 }
 
 #ifdef __AVX2__
-template <int Index>
-CUTTPY_INLINE Lane lane_of(Vector<2> vector) {
-  return (Lane)_mm256_extracti128_si256((__m256i)vector, Index);
+CUTTPY_INLINE Lane lane_of(Vector<2> vector, int index) {
+  return (Lane)(index ? _mm256_extracti128_si256((__m256i)vector, 1) : _mm256_castsi256_si128((__m256i)vector));
 }
 
 CUTTPY_INLINE Vector<2> lookup(Vector<2> table, Vector<2> mask) {
@@ -128,6 +116,10 @@ CUTTPY_INLINE V zip(V a, V b, std::integer_sequence<int, I...>) {
 template <int Bytes, int Half, class V>
 CUTTPY_INLINE V zip(V a, V b) {
   return zip<Bytes, Half>(a, b, std::make_integer_sequence<int, sizeof(V) / Bytes>{});
+}
+
+CUTTPY_INLINE void copy_line(char* to, const char* from) {
+  for (int i = 0; i < kLineBytes; i += 16 * kLanes) store(to + i, load<Vector<kLanes>>(from + i));
 }
 
 // Writes one aligned cache line without reading it first.
