@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .._planner.key import PlanKey
 from .._planner.problem import from_key, reach
 
-LEAST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 50, 0.02
+LEAST_ROUNDS, ENOUGH_SECONDS = 3, 0.02
 
 
 def scratch_reach(key: PlanKey) -> list[tuple[int, int]]:
@@ -16,10 +16,10 @@ def scratch_reach(key: PlanKey) -> list[tuple[int, int]]:
     return [(low // 256 * 256, high) for low, high in spans]
 
 
-def fastest(timers: list[Callable[[], float]]) -> list[float]:
+def fastest(timers: list[Callable[[], float]], most_rounds: int = 50) -> list[float]:
     """Each timer's least. They take turns, so that a slow spell of the machine hits them all."""
     best, spent = [timer() for timer in timers], 0.0
-    for done in range(MOST_ROUNDS):
+    for done in range(most_rounds):
         if done >= LEAST_ROUNDS and spent >= ENOUGH_SECONDS:
             break
         times = [timer() for timer in timers]

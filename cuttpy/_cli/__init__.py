@@ -1,0 +1,112 @@
+"""The `cuttpy` command."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import progress
+from rich.console import Console
+from rich.table import Table
+
+from .._errors import BackendError
+from .._npy import transpose_file
+from .._plan import plan
+from .._spec import ArraySpec
+from . import arguments
+from .bench import measure
+from .doctor import examine
+
+# What Python and NumPy take of --memory.
+_INTERPRETER_BYTES = 64 << 20
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Tensor transposes at the speed of a copy.")
+
+Axes = Annotated[str | None, typer.Option(help="Such as 2,0,1 or 'HWC->CHW'. The default reverses them.")]
+Shape = Annotated[str, typer.Option(help="Such as 64,224,224,3.")]
+Dtype = Annotated[str, typer.Option(help="A NumPy dtype, bfloat16 or a float8 name.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def transpose(
+    source: Path,
+    target: Path,
+    axes: Axes = None,
+    memory: Annotated[str, typer.Option(help="The most memory to use, such as 2GiB.")] = "512MiB",
+    force: Annotated[bool, typer.Option("--force", help="Replace the target if it exists.")] = False,
+) -> None:
+    """Transpose a .npy file, which may be larger than memory."""
+    budget, console = arguments.memory(memory), Console(stderr=True)
+    columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeRemainingColumn()
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+        transpose_file(
+            source,
+            target,
+            arguments.axes(axes),
+            max(budget // 2, budget - _INTERPRETER_BYTES),
+            force,
+            lambda done, total: bar.update(task, completed=done, total=total),
+        )
+
+
+@app.command()
+def explain(
+    shape: Shape,
+    axes: Axes = None,
+    dtype: Dtype = "float32",
+    device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, or an architecture such as sm_90.")] = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Print the plan for a transpose. It needs no data, and for an architecture no GPU."""
+    planned = plan(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
+    facts = {"key": str(planned.key), "kernel": planned.kernel, "out_shape": planned.out_shape}
+    print(json.dumps(facts | {"details": planned._executable.describe()}, indent=2) if as_json else planned.explain())
+
+
+@app.command()
+def bench(
+    shape: Shape,
+    axes: Axes = None,
+    dtype: Dtype = "float32",
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:1.")] = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Time a transpose beside a plain copy and the installed libraries."""
+    report = measure(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
+    if as_json:
+        print(json.dumps(report, indent=2))
+        return
+    table = Table("", "microseconds", "GB/s", "share of a copy", box=None)
+    for name, row in report["results"].items():
+        table.add_row(name, f"{row['seconds'] * 1e6:,.1f}", f"{row['gb_per_second']:.2f}", f"{row['share_of_copy']:.2f}")
+    print(report["device"])
+    Console().print(table)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Report the devices and libraries found, check each kernel family on each device, and say what to fix."""
+    findings = examine()
+    if as_json:
+        print(json.dumps([finding._asdict() for finding in findings], indent=2))
+    else:
+        for subject, status, detail in findings:
+            print(f"{status:8}{subject:24}{detail}")
+    raise typer.Exit(any(finding.status == "failed" for finding in findings))
+
+
+def main() -> None:
+    # Being told to stop unwinds like Ctrl-C does, so that a partial file is removed.
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        app(arguments.rejoin(sys.argv[1:]), prog_name="cuttpy")
+    except OSError as error:
+        sys.exit(f"cuttpy: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+    except (ValueError, TypeError, MemoryError, BackendError) as error:
+        sys.exit(f"cuttpy: {error}")

@@ -1,0 +1,57 @@
+"""Shapes, axes and sizes as people type them."""
+
+import re
+import unicodedata
+
+from .._planner.key import Ints
+
+_LEAST_MEMORY_BYTES = 64 << 10
+
+
+def rejoin(words: list[str]) -> list[str]:
+    """The shell splits `--axes 2 0 1` and `--axes 2, 0, 1` into several words."""
+    joined: list[str] = []
+    for word in words:
+        last = joined[-1] if joined else ""
+        if last in ("--axes", "--shape", "--memory") and not word.startswith("--"):
+            joined[-1] += f"={word}"
+        elif (last.startswith(("--axes=", "--shape=")) and re.fullmatch(r"(-?\d+|[\s,x()\[\]])+", word)) or (
+            last.startswith("--memory=") and re.fullmatch(r"(?i)[kmgt]?i?b|[kmgt]", word)
+        ):
+            joined[-1] += f" {word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _integers(text: str, option: str, separators: str, example: str) -> Ints:
+    inner = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip("()[]'\" \t\r\n")
+    words = re.split(rf"\s*[{separators}]\s*|\s+", inner.removesuffix(",").strip()) if inner else []
+    if not all(re.fullmatch(r"[+-]?\d[\d_]*", word) for word in words):
+        raise ValueError(f"{option} {text!r} is not a list of whole numbers; write it like {example}")
+    if any(re.match(r"0\d", word) for word in words):
+        raise ValueError(f"{option} {text!r} has a number with a leading zero, so it is ambiguous; write it like {example}")
+    return tuple(map(int, words))
+
+
+def shape(text: str) -> Ints:
+    return _integers(text, "--shape", ",xX\N{MULTIPLICATION SIGN}", "64,224,224,3")
+
+
+def axes(text: str | None) -> Ints | str | None:
+    if text is None or "->" in text or "\N{RIGHTWARDS ARROW}" in text:
+        return text
+    if not text.strip():
+        raise ValueError("--axes is empty; leave it out to reverse the axes")
+    return _integers(text, "--axes", ",;", "2,0,1, or in quotes like 'HWC->CHW'")
+
+
+def memory(text: str) -> int:
+    """KB, MB and GB are decimal. K, M and G are binary, as in GNU's tools."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?b?)|b)?", text.strip().lower())
+    if not match:
+        raise ValueError(f"--memory {text!r} is not a size; write it like 512MiB or 1.5GB")
+    unit = (1000 if match[3] == "b" else 1024) ** (" kmgt".index(match[2] or " "))
+    if (size := int(float(match[1]) * unit)) < _LEAST_MEMORY_BYTES:
+        raise ValueError(f"--memory {text!r} is {size} bytes, and the least is 64KiB; give a unit, as in 512MiB")
+    return size

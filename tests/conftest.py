@@ -1,0 +1,108 @@
+import dataclasses
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+
+import devices
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cuttpy
+from cuttpy._backends import cuda
+from cuttpy._planner import cuda as cuda_planner
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run everything where the tests would sample")
+    parser.addoption("--require", default="", help="comma-separated modules whose tests must not skip")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(module): skips unless that module is installed")
+    for module in filter(None, config.getoption("--require").split(",")):
+        if not importlib.util.find_spec(module):
+            raise pytest.UsageError(f"{module} is required, but is not installed")
+
+
+@functools.cache
+def _gpu_count():
+    try:
+        return len(cuda.devices())
+    except cuttpy.BackendError:
+        return 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _gpu_count():
+        pytest.skip("needs a GPU")
+    for marker in item.iter_markers("needs"):
+        if not importlib.util.find_spec(marker.args[0]):
+            pytest.skip(f"needs {marker.args[0]}")
+
+
+def pytest_sessionfinish(session):
+    required = list(filter(None, session.config.getoption("--require").split(",")))
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    reasons = [report.longrepr[2] for report in reporter.stats.get("skipped", [])] if reporter else []
+    if any(module in reason for module in required for reason in reasons):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])]
+    for reason in sorted(set(reasons)):
+        terminalreporter.line(f"{reasons.count(reason)} skipped: {reason}")
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    size = cuttpy.plan_cache.info().maxsize
+    cuttpy.plan_cache.clear()
+    yield
+    cuttpy.plan_cache.resize(size)
+    cuttpy._measured.choices.clear()
+    cuttpy.wisdom._unapplied.clear()
+
+
+@pytest.fixture
+def always_tiled(monkeypatch):
+    """Small arrays would go to the generic kernel."""
+    monkeypatch.setattr(cuda_planner, "CUDA", dataclasses.replace(cuda_planner.CUDA, least_tiled_bytes=0))
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    return devices.Emulated(monkeypatch)
+
+
+@pytest.fixture(params=["cpu", "emulated", "emulated-tiled", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "emulated-tiled":
+        request.getfixturevalue("always_tiled")
+    if request.param.startswith("emulated"):
+        return request.getfixturevalue("emulated")
+    return devices.Host() if request.param == "cpu" else devices.Gpu()
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a new process, and gives what it printed."""
+
+    def run(script, *, check=True, **environment):
+        command = [sys.executable, "-P", "-c", textwrap.dedent(script)]
+        done = subprocess.run(command, env=os.environ | environment, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    return run

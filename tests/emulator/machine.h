@@ -1,0 +1,16 @@
+// What machine.cpp gives to a kernel.
+#pragma once
+
+struct Dim {
+  unsigned x;
+};
+
+extern Dim threadIdx, blockIdx, blockDim;
+
+constexpr unsigned kSharedBase = 1024;
+
+char* find_shared(unsigned address, unsigned bytes);
+void start_copy(unsigned to, const char* from);
+void finish_copies();
+void wait_for_block();
+unsigned from_next_lane(unsigned value);

@@ -1,0 +1,42 @@
+// Stands in for kernels/ptx.cuh, so that the host compiler can build the kernels unchanged.
+#pragma once
+
+#include "cpu/arithmetic.h"
+#include "machine.h"
+
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(threads)
+
+inline void __syncthreads() { wait_for_block(); }
+inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
+inline u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+inline u32 min(u32 a, u32 b) { return a < b ? a : b; }
+
+inline u32 __byte_perm(u32 low, u32 high, u32 selector) {
+  u32 picked = 0;
+  for (int i = 0; i < 4; i++) picked |= u32(u8((u64(high) << 32 | low) >> 8 * (selector >> 4 * i & 7))) << 8 * i;
+  return picked;
+}
+
+template <u32 Selector>
+u32 pick_bytes(u32 low, u32 high) {
+  return __byte_perm(low, high, Selector);
+}
+
+inline u32 funnel(u32 low, u32 high, u32 bits) { return u32((u64(high) << 32 | low) >> bits % 32); }
+inline u32 shared_base() { return kSharedBase; }
+
+template <class T>
+T& shared_at(u32 address) {
+  return *reinterpret_cast<T*>(find_shared(address, sizeof(T)));
+}
+
+template <int Bytes>
+u32 load_shared(u32 address) {
+  return Bytes == 1 ? shared_at<u8>(address) : Bytes == 2 ? shared_at<u16>(address) : shared_at<u32>(address);
+}
+
+inline void store_unless(u32 skip, char* base, u64 offset, u32 value) {
+  if (!skip) *reinterpret_cast<u32*>(base + offset) = value;
+}
