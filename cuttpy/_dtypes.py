@@ -49,4 +49,5 @@ def for_numpy(dtype: DType) -> np.dtype[Any]:
         import ml_dtypes
     except ImportError:
         raise TypeError(f"a NumPy or CuPy array of {dtype} needs ml_dtypes: pip install ml_dtypes") from None
-    return np.dtype(getattr(ml_dtypes, dtype))
+    scalar: type[np.generic] = getattr(ml_dtypes, dtype)
+    return np.dtype(scalar)

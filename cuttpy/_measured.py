@@ -1,6 +1,6 @@
 """Measured planning, and the choices that it has made. They are kept apart from the LRU, and outlive it."""
 
-from ._backends import Executable, backend_for, is_empty, prepare
+from ._backends import Executable, backend_for, is_empty
 from ._planner.key import PlanKey
 
 MOST_TIMED = 8

@@ -27,7 +27,12 @@ MOST_HEADER_BYTES = 1 << 20
 
 
 def transpose_file(
-    source: Path, target: Path, axes: Any, buffer_bytes: int, force: bool, report: Callable[[int, int], object]
+    source: Path,
+    target: Path,
+    axes: Any,
+    buffer_bytes: int,
+    force: bool,
+    report: Callable[[int, int], object],
 ) -> None:
     """`report` gets the bytes done so far and the total."""
     x = _open(source)
@@ -35,7 +40,7 @@ def transpose_file(
     _check_target(source, target, force)
     with replacing(target) as writer, source.open("rb", buffering=0) as reader:
         shape = tuple(x.shape[axis] for axis in order)
-        start = np.lib.format.open_memmap(writer.name, "w+", x.dtype, shape).offset  # type: ignore[no-untyped-call]
+        start = np.lib.format.open_memmap(writer.name, "w+", x.dtype, shape).offset
         if x.nbytes:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(writer.fileno(), start, x.nbytes)  # a full disk shows now, not in an hour
@@ -51,16 +56,24 @@ def _open(path: Path) -> Any:
     with path.open("rb") as file:
         magic = file.read(len(np.lib.format.MAGIC_PREFIX))
     if magic != np.lib.format.MAGIC_PREFIX:
-        cause = "it is empty" if not magic else "it is a zip archive, as .npz files are" if magic[:2] == b"PK" else "it does not start like one"
+        cause = (
+            "it is empty"
+            if not magic
+            else "it is a zip archive, as .npz files are"
+            if magic[:2] == b"PK"
+            else "it does not start like one"
+        )
         raise ValueError(f"{path} is not a .npy file: {cause}")
     try:
-        return np.lib.format.open_memmap(path, "r", max_header_size=MOST_HEADER_BYTES)  # type: ignore[no-untyped-call]
+        return np.lib.format.open_memmap(path, "r", max_header_size=MOST_HEADER_BYTES)
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError, RecursionError) as error:
         cause = str(error).splitlines()[0][:200]
         if "Python objects" in cause:
             raise ValueError(f"{path} holds pickled Python objects, which cuttpy never loads") from None
         if "file size" in cause or "EOF: reading" in cause:
-            raise ValueError(f"{path} is truncated: its header needs more than its {path.stat().st_size} bytes") from None
+            raise ValueError(
+                f"{path} is truncated: its header needs more than its {path.stat().st_size} bytes"
+            ) from None
         raise ValueError(f"{path} has a damaged .npy header: {cause}") from None
 
 

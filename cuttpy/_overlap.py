@@ -11,7 +11,7 @@ from ._planner.problem import reach
 from ._request import MEMO_SIZE
 
 # The exact question is NP-hard. This much search takes a few milliseconds.
-_MAX_WORK = 100_000
+_MAX_WORK: Any = 100_000
 
 # An address, a shape, strides and an item size.
 Extent = tuple[int, Ints, Ints, int]

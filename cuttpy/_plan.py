@@ -109,7 +109,8 @@ class Plan:
 
     def __repr__(self) -> str:
         x, out = self._x, self._out
-        return f"<Plan {x.shape} {x.dtype} by {self._axes} -> {out.shape} {'conj ' * self._conj}{out.dtype} on {x.device}>"
+        result = f"{out.shape} {'conj ' * self._conj}{out.dtype}"
+        return f"<Plan {x.shape} {x.dtype} by {self._axes} -> {result} on {x.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         x, out = self._x, self._out

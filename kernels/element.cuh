@@ -38,7 +38,8 @@ CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const S
     if (scaling.beta_kind != kZero) out.word = *reinterpret_cast<const Word*>(to);
 #pragma unroll
     for (int i = 0; i < Count; i++)
-      out.pack.item[i] = Op::apply(in.item[i], out.pack.item[i], scaling, scaling.alpha_kind, scaling.beta_kind);
+      out.pack.item[i] =
+          Op::apply(in.item[i], out.pack.item[i], scaling, scaling.alpha_kind, scaling.beta_kind);
     *reinterpret_cast<Word*>(to) = out.word;
   }
 }

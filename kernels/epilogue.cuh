@@ -83,7 +83,8 @@ struct Convert {
   using Wide = typename Choose<in_double, double, float>::Type;
 
   // `old` is looked at only if beta_kind is not kZero.
-  static CUTTPY_INLINE Out apply(In in, Out old, const Scaling& scaling, Factor alpha_kind, Factor beta_kind) {
+  static CUTTPY_INLINE Out apply(In in, Out old, const Scaling& scaling, Factor alpha_kind,
+                                 Factor beta_kind) {
     Wide value[parts], kept[parts];
     for (int i = 0; i < parts; i++) value[i] = decode<From>(in.part[i]);
     if constexpr (Conjugate) value[1] = negate(value[1]);

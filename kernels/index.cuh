@@ -65,7 +65,8 @@ CUTTPY_INLINE Place<Index> locate(const Digits<Place<Index>>& digits, u32 n) {
   Place<Index> sum = {};
   digits.for_each([&](const Place<Index>& weight, auto quotient_of) {
     const u32 q = quotient_of(n);
-    sum = {sum.global + q * weight.global, sum.shared + q * weight.shared, sum.counters + q * weight.counters};
+    sum = {sum.global + q * weight.global, sum.shared + q * weight.shared,
+           sum.counters + q * weight.counters};
   });
   return sum;
 }

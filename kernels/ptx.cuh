@@ -46,8 +46,8 @@ CUTTPY_INLINE void finish_copies() {
 
 // A predicated store: a branch would keep the steps of a loop from overlapping.
 CUTTPY_INLINE void store_unless(u32 skip, char* base, u64 offset, u32 value) {
-  asm volatile(
-      "{ .reg .pred p; setp.eq.u32 p, %0, 0; @p st.global.u32 [%1], %2; }" ::"r"(skip), "l"(base + offset), "r"(value));
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p st.global.u32 [%1], %2; }" ::"r"(skip),
+               "l"(base + offset), "r"(value));
 }
 
 CUTTPY_INLINE void store_unless(u32 skip, char* base, u32 offset, u32 value) {
@@ -89,7 +89,9 @@ CUTTPY_INLINE double magnitude(double value) { return fabs(value); }
   asm(ptx : result(value) : __VA_ARGS__);        \
   return value
 
-CUTTPY_INLINE float add(float a, float b) { CUTTPY_ROUNDED(float, "=f", "add.rn.f32 %0, %1, %2;", "f"(a), "f"(b)); }
+CUTTPY_INLINE float add(float a, float b) {
+  CUTTPY_ROUNDED(float, "=f", "add.rn.f32 %0, %1, %2;", "f"(a), "f"(b));
+}
 CUTTPY_INLINE float multiply(float a, float b) {
   CUTTPY_ROUNDED(float, "=f", "mul.rn.f32 %0, %1, %2;", "f"(a), "f"(b));
 }

@@ -57,9 +57,9 @@ struct Plan {
   Size sizes[4];
   Loop<Index> outer[kMostOuter];
   Digits<Index> src_rows;
-  Digits<Place<Index>> threads;   // the low half of `counters` is the thread's first column
-  Digits<u32> columns;            // skew << 28 | row << 16 | row * pitch + offset in the row
-  Digits<Place<Index>> fringes;   // every destination run
+  Digits<Place<Index>> threads;  // the low half of `counters` is the thread's first column
+  Digits<u32> columns;           // skew << 28 | row << 16 | row * pitch + offset in the row
+  Digits<Place<Index>> fringes;  // every destination run
   Step steps[kMostSteps];
 };
 
@@ -81,7 +81,8 @@ CUTTPY_INLINE Box find_box(const Plan& plan) {
     box.src += q * loop.src;
     box.dst += q * loop.dst;
   }
-  const bool first_ends = n + 1 == (q1 + 1) * plan.first_count, second_ends = q1 + 1 == (q2 + 1) * plan.second_count;
+  const bool first_ends = n + 1 == (q1 + 1) * plan.first_count,
+             second_ends = q1 + 1 == (q2 + 1) * plan.second_count;
   box.size = plan.sizes[first_ends + 2 * second_ends];
   return box;
 }
@@ -161,7 +162,8 @@ CUTTPY_INLINE void store_aligned(const Plan& plan, char* dst, Place<Index> mine,
       if constexpr (kOnlyMoves<Op> && kBytes < 4 && Width * kBytes >= 4) {
         Pack<u32, Width * kBytes / 4> words;
 #pragma unroll
-        for (int w = 0; w < Width * kBytes / 4; w++) words.item[w] = gather_word(columns + w * 4 / kBytes, step.shared);
+        for (int w = 0; w < Width * kBytes / 4; w++)
+          words.item[w] = gather_word(columns + w * 4 / kBytes, step.shared);
         *reinterpret_cast<decltype(words)*>(to) = words;
       } else {
         Pack<Element, Width> elements;
@@ -294,7 +296,9 @@ extern "C" __global__ void __launch_bounds__(kMostThreads)
   const u32 first_column = mine.counters & 0xffff;
   u32 columns[kWidth];
 #pragma unroll
-  for (int j = 0; j < kWidth; j++) columns[j] = kRagged ? min(first_column + (j + rotation(plan)) % kWidth, plan.last_column) : first_column + j;
+  for (int j = 0; j < kWidth; j++)
+    columns[j] =
+        kRagged ? min(first_column + (j + rotation(plan)) % kWidth, plan.last_column) : first_column + j;
   find_columns(plan, tile + mine.shared, origin, columns);
   mine.global += box.dst;
   mine.counters += box.size.bias + kWidth - 1;

@@ -9,7 +9,9 @@ import numpy as np
 def random_bytes(shape, dtype, seed=0, skew=0):
     """Any bit pattern may occur. The first item is `skew` bytes past a multiple of 64."""
     dtype = np.dtype(dtype)
-    data = np.frombuffer(np.random.default_rng(seed).bytes(math.prod(shape) * dtype.itemsize + 64), np.uint8).copy()
+    data = np.frombuffer(
+        np.random.default_rng(seed).bytes(math.prod(shape) * dtype.itemsize + 64), np.uint8
+    ).copy()
     return np.ndarray(shape, dtype, data, (skew - data.ctypes.data) % 64)
 
 
@@ -60,7 +62,13 @@ def scaled(x, old, dtype, alpha=1, beta=0, conj=False):
         a, b = values.real.astype(wide), values.imag.astype(wide)
         b = -b if conj else b
         real, imag = wide(complex(factor).real), wide(complex(factor).imag)
-        return [a, b] if factor == 1 else [real * a - imag * b, real * b + imag * a] if imag else [real * a, real * b]
+        return (
+            [a, b]
+            if factor == 1
+            else [real * a - imag * b, real * b + imag * a]
+            if imag
+            else [real * a, real * b]
+        )
 
     with np.errstate(all="ignore"):
         parts = times(x, alpha, conj)

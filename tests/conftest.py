@@ -14,7 +14,9 @@ import cuttpy
 from cuttpy._backends import cuda
 from cuttpy._planner import cuda as cuda_planner
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -55,7 +57,9 @@ def pytest_sessionfinish(session):
 
 
 def pytest_terminal_summary(terminalreporter):
-    reasons = [report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])]
+    reasons = [
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+    ]
     for reason in sorted(set(reasons)):
         terminalreporter.line(f"{reasons.count(reason)} skipped: {reason}")
 
@@ -101,7 +105,9 @@ def python(tmp_path):
 
     def run(script, *, check=True, **environment):
         command = [sys.executable, "-P", "-c", textwrap.dedent(script)]
-        done = subprocess.run(command, env=os.environ | environment, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            command, env=os.environ | environment, cwd=tmp_path, capture_output=True, text=True, timeout=300
+        )
         assert not check or done.returncode == 0, done.stderr
         return done.stdout + done.stderr
 

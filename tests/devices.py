@@ -52,7 +52,9 @@ class Emulated:
     def __init__(self, monkeypatch):
         adapter, otherwise = _EmulatedAdapter(), cuttpy._arrays._adapter_for_foreign
         monkeypatch.setattr(
-            cuttpy._arrays, "_adapter_for_foreign", lambda x: (adapter, x) if isinstance(x, EmulatedArray) else otherwise(x)
+            cuttpy._arrays,
+            "_adapter_for_foreign",
+            lambda x: (adapter, x) if isinstance(x, EmulatedArray) else otherwise(x),
         )
 
     def put(self, x):

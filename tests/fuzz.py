@@ -1,7 +1,7 @@
 """A differential fuzzer against NumPy. A case is a seed, so any failure can be run again alone:
 
-    python3 dev.py fuzz --cpu 1000000 --emulated 20000
-    python3 dev.py fuzz --cpu 1 --start SEED
+python3 dev.py fuzz --cpu 1000000 --emulated 20000
+python3 dev.py fuzz --cpu 1 --start SEED
 """
 
 import argparse
@@ -19,11 +19,16 @@ from cuttpy._planner import cpu, cuda, epilogue, tuning
 
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 100, 129, 256, 515, 2051]
 ITEM_SIZES = [1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 20]
-CONVERSIONS = [(a, b) for a in epilogue.FORMATS for b in (epilogue.COMPLEX if a in epilogue.COMPLEX else epilogue.FLOATS)]
+CONVERSIONS = [
+    (a, b) for a in epilogue.FORMATS for b in (epilogue.COMPLEX if a in epilogue.COMPLEX else epilogue.FLOATS)
+]
 
 
 def draw_shape(rng, itemsize, most_bytes, least_rank=0):
-    shape = [rng.choice(EXTENTS) for _ in range(max(least_rank, rng.choice([0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 9])))]
+    shape = [
+        rng.choice(EXTENTS)
+        for _ in range(max(least_rank, rng.choice([0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 9])))
+    ]
     while math.prod(shape) * itemsize > most_bytes:
         axis = rng.randrange(len(shape))
         shape[axis] = -(-shape[axis] // 2)
@@ -58,8 +63,13 @@ def check(seed, device, most_bytes, conversions=CONVERSIONS):
     dtype = result_dtype = np.dtype(f"V{rng.choice(ITEM_SIZES)}")
     if kind == "scaled":
         dtype, result_dtype = map(np.dtype, rng.choice(conversions))
-    shape = draw_shape(rng, dtype.itemsize, most_bytes // rng.choice([1, 1, 4, 50]), 2 * kind.startswith("diag"))
-    axes, keywords = tuple(rng.sample(range(len(shape)), len(shape))), {"threads": rng.choice([None, None, 1, 3])}
+    shape = draw_shape(
+        rng, dtype.itemsize, most_bytes // rng.choice([1, 1, 4, 50]), 2 * kind.startswith("diag")
+    )
+    axes, keywords = (
+        tuple(rng.sample(range(len(shape)), len(shape))),
+        {"threads": rng.choice([None, None, 1, 3])},
+    )
     arguments = [axes]
     if kind.startswith("diagonal"):
         arguments = [rng.choice([0, 0, 1, -1, 2, -5, 40]), axes[0] - len(shape) * rng.randrange(2), axes[1]]
@@ -94,17 +104,21 @@ def check(seed, device, most_bytes, conversions=CONVERSIONS):
             reference.assert_same(result, expected)
         else:
             wanted, target = memory.copy(), device.put(out)
-            np.ndarray(out.shape, out.dtype, wanted, out.ctypes.data - memory.ctypes.data, out.strides)[...] = expected
+            np.ndarray(out.shape, out.dtype, wanted, out.ctypes.data - memory.ctypes.data, out.strides)[
+                ...
+            ] = expected
             assert operation(device.put(x), *arguments, out=target, **keywords) is target
             reference.assert_same(device.get(device.put(memory)), wanted)
     except Exception as error:
-        error.add_note(f"seed {seed}: {kind} {dtype} {x.shape} {x.strides} {arguments} {keywords} {out is not None and out.strides}")
+        error.add_note(f"seed {seed}: {kind} {dtype} {x.shape} {x.strides} {arguments} {keywords}")
         raise
 
 
 def shrink_the_machine(monkeypatch):
     """Makes small arrays take the routes of large ones: many boxes, a stage, streaming and threads."""
-    small = dataclasses.replace(tuning.CPU, table_entries=256, least_sweeps=2, run_bytes=(64, 256), long_run_bytes=64)
+    small = dataclasses.replace(
+        tuning.CPU, table_entries=256, least_sweeps=2, run_bytes=(64, 256), long_run_bytes=64
+    )
     monkeypatch.setattr(cpu, "CPU", small)
     monkeypatch.setattr(cuttpy._backends.cpu_format, "CPU", dataclasses.replace(small, bytes_per_thread=1024))
     host = cuttpy._backends.host

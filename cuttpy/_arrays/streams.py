@@ -46,7 +46,7 @@ def _wrap(handle: int, device: int) -> Any:
 
 @contextmanager
 def on_stream(views: Sequence[View], stream: Any) -> Iterator[None]:
-    """`stream` is None for CuPy's current one. Work waits for each view's producer, which then waits for it."""
+    """None is CuPy's current stream. Work waits for each view's producer, which then waits for it."""
     cuda, device = import_cupy().cuda, int(views[0].device[5:])
     owner = stream.device_id if isinstance(stream, cuda.Stream) else -1
     if owner not in (-1, device):

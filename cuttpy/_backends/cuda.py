@@ -121,8 +121,8 @@ class CudaExecutable:
             raise
         except RuntimeError as error:
             raise BackendError(
-                f"the launch on {self._key.device} failed: {error}. The stream must belong to that device; "
-                "CUDA also reports the faults of earlier kernels here, which CUDA_LAUNCH_BLOCKING=1 tells apart"
+                f"the launch on {self._key.device} failed: {error}. The stream must belong to that device. "
+                "An earlier kernel's fault shows here too; CUDA_LAUNCH_BLOCKING=1 tells them apart"
             ) from error
 
 

@@ -90,8 +90,10 @@ def _write_tiling(writer: _Writer, tiling: Tiling, block_order: str, src_bytes: 
     side = 2 if block_order == "dst" else 1
     cut = sorted(staging.cut, key=lambda i: abs(loops[i][side]))
     rest = sorted((loop for i, loop in enumerate(loops) if box[i] == 1), key=lambda loop: abs(loop[side]))
-    outer = [(ceil_div(loops[i][0], box[i]), loops[i][1] * box[i], loops[i][2] * box[i]) for i in cut]
-    outer += [(1, 0, 0)] * (2 - len(cut)) + (list(rest) or [(1, 0, 0)])
+    outer: list[tuple[int, int, int]] = [
+        (ceil_div(loops[i][0], box[i]), loops[i][1] * box[i], loops[i][2] * box[i]) for i in cut
+    ]
+    outer += [(1, 0, 0)] * (2 - len(cut)) + ([*rest] if rest else [(1, 0, 0)])
     row_loops = [i for i in staging.src_run if i not in deal.column_loops]
     lanes, steps = tiling.row_lanes, _steps(tiling)
 

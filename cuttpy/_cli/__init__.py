@@ -22,7 +22,9 @@ from .doctor import examine
 # What Python and NumPy take of --memory.
 _INTERPRETER_BYTES = 64 << 20
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, help="Tensor transposes at the speed of a copy.")
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, help="Tensor transposes at the speed of a copy."
+)
 
 Axes = Annotated[str | None, typer.Option(help="Such as 2,0,1 or 'HWC->CHW'. The default reverses them.")]
 Shape = Annotated[str, typer.Option(help="Such as 64,224,224,3.")]
@@ -64,7 +66,11 @@ def explain(
     """Print the plan for a transpose. It needs no data, and for an architecture no GPU."""
     planned = plan(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
     facts = {"key": str(planned.key), "kernel": planned.kernel, "out_shape": planned.out_shape}
-    print(json.dumps(facts | {"details": planned._executable.describe()}, indent=2) if as_json else planned.explain())
+    print(
+        json.dumps(facts | {"details": planned._executable.describe()}, indent=2)
+        if as_json
+        else planned.explain()
+    )
 
 
 @app.command()
@@ -82,14 +88,16 @@ def bench(
         return
     table = Table("", "microseconds", "GB/s", "share of a copy", box=None)
     for name, row in report["results"].items():
-        table.add_row(name, f"{row['seconds'] * 1e6:,.1f}", f"{row['gb_per_second']:.2f}", f"{row['share_of_copy']:.2f}")
+        table.add_row(
+            name, f"{row['seconds'] * 1e6:,.1f}", f"{row['gb_per_second']:.2f}", f"{row['share_of_copy']:.2f}"
+        )
     print(report["device"])
     Console().print(table)
 
 
 @app.command()
 def doctor(as_json: Json = False) -> None:
-    """Report the devices and libraries found, check each kernel family on each device, and say what to fix."""
+    """Report the devices and libraries, check each kernel family on each device, and say what to fix."""
     findings = examine()
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings], indent=2))

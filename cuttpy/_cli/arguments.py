@@ -30,7 +30,9 @@ def _integers(text: str, option: str, separators: str, example: str) -> Ints:
     if not all(re.fullmatch(r"[+-]?\d[\d_]*", word) for word in words):
         raise ValueError(f"{option} {text!r} is not a list of whole numbers; write it like {example}")
     if any(re.match(r"0\d", word) for word in words):
-        raise ValueError(f"{option} {text!r} has a number with a leading zero, so it is ambiguous; write it like {example}")
+        raise ValueError(
+            f"{option} {text!r} has a number with a leading zero, so it is ambiguous; write it like {example}"
+        )
     return tuple(map(int, words))
 
 
@@ -53,5 +55,7 @@ def memory(text: str) -> int:
         raise ValueError(f"--memory {text!r} is not a size; write it like 512MiB or 1.5GB")
     unit = (1000 if match[3] == "b" else 1024) ** (" kmgt".index(match[2] or " "))
     if (size := int(float(match[1]) * unit)) < _LEAST_MEMORY_BYTES:
-        raise ValueError(f"--memory {text!r} is {size} bytes, and the least is 64KiB; give a unit, as in 512MiB")
+        raise ValueError(
+            f"--memory {text!r} is {size} bytes, and the least is 64KiB; give a unit, as in 512MiB"
+        )
     return size

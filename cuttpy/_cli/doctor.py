@@ -66,7 +66,9 @@ def _self_check(device: str, put: Callable[[Any], Any], get: Callable[[Any], Any
         except (RuntimeError, MemoryError) as error:
             return Finding(f"{device} {name}", "failed", str(error))
         if not right:
-            return Finding(f"{device} {name}", "failed", "wrong bytes; please report this, with all of this output")
+            return Finding(
+                f"{device} {name}", "failed", "wrong bytes; please report this, with all of this output"
+            )
         return Finding(f"{device} {name}", "ok", f"{x.shape} {x.dtype} by {axes}")
 
     for name, (shape, axes, dtype) in CHECKS.items():

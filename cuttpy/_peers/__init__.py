@@ -26,7 +26,9 @@ def check(contenders: dict[str, Contender], expected: Any) -> None:
     want = np.ascontiguousarray(expected).reshape(-1).view(np.uint8)
     for name, contender in contenders.items():
         contender.run()
-        if contender.result and not np.array_equal(np.asarray(contender.result()).reshape(-1).view(np.uint8), want):
+        if contender.result and not np.array_equal(
+            np.asarray(contender.result()).reshape(-1).view(np.uint8), want
+        ):
             raise RuntimeError(f"{name} gave wrong bytes")
 
 

@@ -46,7 +46,9 @@ def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
                 found[name] = make(x, axes, fresh())
     return found | {
         "copy, one thread": Contender(lambda: ctypes.memmove(dst, src, x.nbytes)),
-        "copy, all threads": Contender(lambda: in_parts(x.nbytes, lambda a, b: ctypes.memmove(dst + a, src + a, b - a))),
+        "copy, all threads": Contender(
+            lambda: in_parts(x.nbytes, lambda a, b: ctypes.memmove(dst + a, src + a, b - a))
+        ),
         "cuttpy": Contender(lambda: planned.execute(x, out=ours), lambda: ours),
     }
 

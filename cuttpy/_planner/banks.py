@@ -87,7 +87,9 @@ def sample_reads(staging: Staging, deal: Deal, threads: list[Piece]) -> list[Rea
                 skews = add_digit(skews, columns, below, box[i], loops[i].src_stride)
             rows_below *= box[i]
         below *= box[i]
-    places = [(row, offset + skew % WORD_BYTES) for row, offset, skew in zip(rows, offsets, skews, strict=True)]
+    places = [
+        (row, offset + skew % WORD_BYTES) for row, offset, skew in zip(rows, offsets, skews, strict=True)
+    ]
     return [places[: len(warps[0])], places[len(warps[0]) :]]
 
 

@@ -108,9 +108,7 @@ def _routes(problem: Problem, host: Host, moved_bytes: int, in_cache: bool) -> l
     elif dst_run_bytes < CPU.long_run_bytes:
         routes = ["direct"]
     else:
-        routes = (
-            ["direct", "staged"] if in_cache else ["staged", "direct"]
-        )
+        routes = ["direct", "staged"] if in_cache else ["staged", "direct"]
     choices = [(route, False) for route in routes]
     if routes[0] != "direct" and dst_run_bytes >= CPU.long_run_bytes and moved_bytes > host.l2_bytes:
         large = moved_bytes > min(CPU.stream_l3s * host.l3_bytes, CPU.most_unstreamed_bytes)
@@ -218,7 +216,8 @@ def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool)
             src_bytes, NO_MOVE, src_runs, flushed, prod(box[i] for i in dst_run if i not in kept), 0
         )
 
-    stage_bytes, staged, rows = problem.src_size, [], []
+    stage_bytes, staged = problem.src_size, []
+    rows: list[Loop] = []
     for i, loop in loops.items():
         if i not in dst_run:
             if not rows and stage_bytes > LINE_BYTES:

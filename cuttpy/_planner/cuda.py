@@ -73,8 +73,8 @@ class CudaRecipe:
             lines["estimate"] = (
                 f"sector use {1 / max(staging.src_sectors, staging.dst_sectors):.0%}, "
                 f"edge waste {staging.edge_waste:.0%}, bank conflicts {estimate.conflicts:.1f}x, "
-                f"{tiling.resident_bytes / KIB:.0f} KiB in flight per SM; "
-                f"{estimate.l1_cycles:.0f} L1 cycles and {estimate.instructions:.0f} instructions per 512 bytes"
+                f"{tiling.resident_bytes / KIB:.0f} KiB in flight per SM; per 512 bytes, "
+                f"{estimate.l1_cycles:.0f} L1 cycles and {estimate.instructions:.0f} instructions"
             )
         return lines | {"why": self.why}
 

@@ -141,7 +141,9 @@ def _deal(staging: Staging, store: Store, width: int, threads: int) -> Deal | No
         walk,
         count,
         bool(period),
-        unroll, rotation_mask, WARP - lends,
+        unroll,
+        rotation_mask,
+        WARP - lends,
     )
     return deal if count <= MOST_STEPS and deal.warps * WARP <= MOST_THREADS else None
 

@@ -82,7 +82,9 @@ def _box_bytes(problem: Problem, tuning: CudaTuning) -> int:
     return min(tuning.box_bytes, max(tuning.least_box_bytes, share))
 
 
-def _stagings(problem: Problem, alignment: Alignment, tuning: CudaTuning, box_bytes: int) -> Iterator[Staging]:
+def _stagings(
+    problem: Problem, alignment: Alignment, tuning: CudaTuning, box_bytes: int
+) -> Iterator[Staging]:
     loops, size = problem.loops, problem.src_size
     src_chain, density = source_chain(problem)
     lengths, _, dst_strides = zip(*loops, strict=True)
@@ -99,7 +101,11 @@ def _stagings(problem: Problem, alignment: Alignment, tuning: CudaTuning, box_by
     elif _is_ragged(problem, alignment, run):
         # These runs fill whole warps of 31 lanes, in threes and in pairs.
         grower = Grower(loops, src_chain, dst_chain, 4)
-        tries = [(run * 41 // 64, elements * 15 // 8), (run * 31 // 32, elements * 15 // 8), (run * 3 // 4, elements * 3 // 2)]
+        tries = [
+            (run * 41 // 64, elements * 15 // 8),
+            (run * 31 // 32, elements * 15 // 8),
+            (run * 3 // 4, elements * 3 // 2),
+        ]
     else:
         tries = [(run // 2, elements), (run * 3 // 4, elements * 3 // 2), (run, 2 * elements)]
     if box_bytes <= tuning.box_bytes // 2:
@@ -144,7 +150,7 @@ def _instructions(staging: Staging, deal: Deal) -> float:
     column_digits = len(deal.column_loops) - 1
     setup = 120 + 9 * max(0, outer - 3) + 11 * len(deal.rows) + 8 * width + (7 + 2 * width) * column_digits
     per_row = 18 + 9 * max(0, len(staging.src_rows) - 1) + 7 * ceil_div(staging.row_words, lanes)
-    total = threads // WARP * (setup + ceil_div(staging.row_count, threads // lanes) * per_row)
+    total: float = threads // WARP * (setup + ceil_div(staging.row_count, threads // lanes) * per_row)
     gather = 5 if deal.store in ("walking", "sliding") else width * {1: 2.75, 2: 2.5}.get(size, 2)
     total += deal.warps * deal.step_count * (gather + (9.5 if deal.store == "aligned" else 16 + size // 2))
     if deal.store != "aligned":
@@ -172,7 +178,11 @@ def _l1_cycles(staging: Staging, deal: Deal, lanes_across: int) -> tuple[float, 
     align = gcd(staging.dst_align, lanes_across * word_bytes, *row_strides)
     stores = 1 + (SECTOR_BYTES - align) / segment_bytes
     # Ragged steps read even where an edge keeps them from storing.
-    stepped = deal.warps * deal.step_count * (per_unit if deal.store == "aligned" else UNIT_BYTES / staging.mean_bytes)
+    stepped = (
+        deal.warps
+        * deal.step_count
+        * (per_unit if deal.store == "aligned" else UNIT_BYTES / staging.mean_bytes)
+    )
     reads, others = stepped * deal.width, 0.0
     if deal.store != "aligned":
         stores += 1.5 * _dst_rows(staging, deal) * per_unit * SECTOR_BYTES / UNIT_BYTES
@@ -195,7 +205,9 @@ class _Search:
         self.best: Tiling | None = None
         self.effort_left = EFFORT
         self._tuning, self._size = tuning, problem.src_size
-        self._l1_budget = tuning.cycles * (tuning.l1_budget if self._size >= 4 else tuning.small_element_l1_budget)
+        self._l1_budget = tuning.cycles * (
+            tuning.l1_budget if self._size >= 4 else tuning.small_element_l1_budget
+        )
         self._issue_budget = 4 * tuning.cycles * tuning.issue_budget
 
     def lay_out(self, staging: Staging) -> None:
@@ -205,7 +217,9 @@ class _Search:
         for deal, lanes_across, counters in self._layouts(staging):
             self._pad(staging, deal, lanes_across, counters)
             estimate = self.best and self.best.estimate
-            if estimate and (self.effort_left <= 0 or (estimate.load <= COMFORTABLE and estimate.conflicts < 2)):
+            if estimate and (
+                self.effort_left <= 0 or (estimate.load <= COMFORTABLE and estimate.conflicts < 2)
+            ):
                 return
 
     def _layouts(self, staging: Staging) -> Iterator[tuple[Deal, int, Counters]]:
@@ -215,7 +229,11 @@ class _Search:
             self.effort_left -= 2 * len(found)
             deal = min(found, key=lambda deal: _instructions(staging, deal))
             counters = make_counters(staging, deal)
-            digits = len(deal.column_loops), len(deal.rows) + 2, len(staging.src_run) * (deal.store != "aligned")
+            digits = (
+                len(deal.column_loops),
+                len(deal.rows) + 2,
+                len(staging.src_run) * (deal.store != "aligned"),
+            )
             if counters and max(digits) <= MOST_DIGITS:
                 first, *others = [(*shape, counters) for shape in _warp_shapes(deal)]
                 yield first
@@ -229,7 +247,11 @@ class _Search:
         base = _box_cost(staging, self._tuning) + sum(map(_strain, shares))
         fewest = max(1, self._size // 4)
         self.effort_left -= 1
-        if self.best and base + _strain((fixed_cycles + reads_per_unit * fewest) / self._l1_budget) >= self.best.estimate.cost:
+        if (
+            self.best
+            and base + _strain((fixed_cycles + reads_per_unit * fewest) / self._l1_budget)
+            >= self.best.estimate.cost
+        ):
             return
         threads = thread_pieces(deal, lanes_across, staging.problem.dst_size)
         reads, last_row_bytes = sample_reads(staging, deal, threads), _last_row_bytes(staging, deal)
@@ -243,7 +265,9 @@ class _Search:
             cycles = fixed_cycles + reads_per_unit * fewest * conflicts
             cost = base + _strain(cycles / self._l1_budget) + 0.01 * shared_bytes / staging.mean_bytes
             if not self.best or cost < self.best.estimate.cost:
-                estimate = Estimate(cost, cycles, instructions, conflicts, max(cycles / self._l1_budget, *shares))
+                estimate = Estimate(
+                    cost, cycles, instructions, conflicts, max(cycles / self._l1_budget, *shares)
+                )
                 self.best = Tiling(staging, deal, threads, padding, counters, shared_bytes, estimate)
             if conflicts == 1:
                 return

@@ -61,10 +61,12 @@ class Odometer {
 
 }  // namespace
 
-void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first_sweep, Offset sweeps) {
+void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first_sweep,
+                      Offset sweeps) {
   const bool accumulate = recipe.epilogue.present && call.scaling->beta_kind != kZero;
   const Flusher flush = {recipe.stream && !accumulate,
-                         recipe.epilogue.present ? converter_for(recipe.epilogue) : Converter{}, call.scaling};
+                         recipe.epilogue.present ? converter_for(recipe.epilogue) : Converter{},
+                         call.scaling};
   const Offset carries = flush.stream ? recipe.sweep * recipe.chains : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
@@ -81,7 +83,8 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     Prefetcher next_src, this_dst;
     if (recipe.prefetch && sweeps > 0) {
       const Offset work_bytes = flushed_bytes + (moves && !fetch_dst ? box.bytes : 0);
-      next_src = {call.src + next.place.src, recipe.boxes[next.place.edges].src_runs, &Step::from, work_bytes};
+      next_src = {call.src + next.place.src, recipe.boxes[next.place.edges].src_runs, &Step::from,
+                  work_bytes};
     }
     const char* from = call.src + place.src;
     char* const to = call.dst + place.dst;

@@ -42,8 +42,9 @@ void convert_run(const char* from, char* to, Offset count, const Scaling& scalin
   with_factor<Op>(scaling.alpha_kind, [&](auto alpha) CUTTPY_LAMBDA {
     constexpr Factor kAlpha = alpha;
     if (scaling.beta_kind == kZero) return convert_each<Op, kAlpha, kZero>(from, to, count, scaling);
-    with_factor<Op>(scaling.beta_kind,
-                    [&](auto beta) CUTTPY_LAMBDA { convert_each<Op, kAlpha, beta>(from, to, count, scaling); });
+    with_factor<Op>(scaling.beta_kind, [&](auto beta) CUTTPY_LAMBDA {
+      convert_each<Op, kAlpha, beta>(from, to, count, scaling);
+    });
   });
 }
 
@@ -57,7 +58,8 @@ Converter converter_from(const Epilogue& epilogue) {
   if constexpr (From::parts == 2) {
     const bool single = epilogue.to == Format::complex64;
     if (epilogue.conjugate)
-      return single ? converter<From, format::complex64, true>() : converter<From, format::complex128, true>();
+      return single ? converter<From, format::complex64, true>()
+                    : converter<From, format::complex128, true>();
     return single ? converter<From, format::complex64>() : converter<From, format::complex128>();
   } else {
     if (epilogue.to == Format::float16) return converter<From, format::float16>();

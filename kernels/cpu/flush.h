@@ -15,7 +15,8 @@ namespace cuttpy {
 namespace {
 
 CUTTPY_INLINE void release(Carry& carry) {
-  if (carry.bytes) std::memcpy(carry.end - carry.bytes, carry.last_bytes + kLineBytes - carry.bytes, carry.bytes);
+  if (carry.bytes)
+    std::memcpy(carry.end - carry.bytes, carry.last_bytes + kLineBytes - carry.bytes, carry.bytes);
   carry.bytes = 0;
 }
 
@@ -55,13 +56,14 @@ CUTTPY_INLINE void stream_run(const char* from, char* to, Offset bytes, Carry& c
 
 // Calls write(from, to, carry, prefetcher) for each run of the box.
 template <class Write>
-CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carry* carry, int carries_apart, Prefetcher& prefetcher,
-                                Write write) {
+CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carry* carry, int carries_apart,
+                                Prefetcher& prefetcher, Write write) {
   const Table runs = box.flushed.starts;
   const Offset per_chain = box.runs_per_chain;
   Prefetcher ahead = prefetcher;
   for (const Step* run = runs.steps; run != runs.steps + runs.count; carry += carries_apart)
-    for (const Step* end = run + per_chain; run != end; run++) write(from + run->from, to + run->to, *carry, ahead);
+    for (const Step* end = run + per_chain; run != end; run++)
+      write(from + run->from, to + run->to, *carry, ahead);
   prefetcher = ahead;
 }
 
@@ -73,10 +75,13 @@ struct Flusher {
   // Small enough to stay in the L1 cache, and to keep the prefetches evenly spaced.
   static constexpr Offset kChunkBytes = 1024;
 
-  void operator()(const Box& box, const char* origin, char* target, Carry* carries, Prefetcher& prefetcher) const {
+  void operator()(const Box& box, const char* origin, char* target, Carry* carries,
+                  Prefetcher& prefetcher) const {
     const Offset bytes = box.flushed.bytes;
     Carry unused;
-    auto each = [&](auto write) CUTTPY_LAMBDA { for_each_run(box, origin, target, stream ? carries : &unused, stream, prefetcher, write); };
+    auto each = [&](auto write) CUTTPY_LAMBDA {
+      for_each_run(box, origin, target, stream ? carries : &unused, stream, prefetcher, write);
+    };
     if (converter.run) {
       const Offset count = bytes / converter.to_bytes, most = kChunkBytes / converter.to_bytes;
       each([&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {

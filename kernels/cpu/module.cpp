@@ -67,7 +67,8 @@ struct Shortcut {
     if (!accepts(result, dst)) return nb::none();
     auto* to = reinterpret_cast<PyArrayObject*>(result.ptr());
     const auto a = std::intptr_t(PyArray_DATA(from)), b = std::intptr_t(PyArray_DATA(to));
-    if (!PyArray_ISWRITEABLE(to) || (a + src.low < b + dst.high && b + dst.low < a + src.high)) return nb::none();
+    if (!PyArray_ISWRITEABLE(to) || (a + src.low < b + dst.high && b + dst.low < a + src.high))
+      return nb::none();
     run(program, {PyArray_BYTES(from), PyArray_BYTES(to), nullptr}, 0);
     return result;
   }
@@ -101,13 +102,15 @@ NB_MODULE(_cuttpy_native, m) {
            [](Program* self, const std::vector<Offset>& words, std::size_t instruction_set) {
              new (self) Program(words, instruction_sets().at(instruction_set).run_boxes);
            })
-      .def("run", [](const Program& self, std::uintptr_t src, std::uintptr_t dst, nb::bytes packed, int threads) {
-        Scaling scaling{};
-        std::memcpy(&scaling, packed.c_str(), std::min(packed.size(), sizeof scaling));
-        run(self, {reinterpret_cast<const char*>(src), reinterpret_cast<char*>(dst), &scaling}, threads);
-      });
+      .def("run",
+           [](const Program& self, std::uintptr_t src, std::uintptr_t dst, nb::bytes packed, int threads) {
+             Scaling scaling{};
+             std::memcpy(&scaling, packed.c_str(), std::min(packed.size(), sizeof scaling));
+             run(self, {reinterpret_cast<const char*>(src), reinterpret_cast<char*>(dst), &scaling}, threads);
+           });
 
-  nb::class_<Layout>(m, "Layout").def(nb::init<std::vector<npy_intp>, std::vector<npy_intp>, Offset, Offset>());
+  nb::class_<Layout>(m, "Layout")
+      .def(nb::init<std::vector<npy_intp>, std::vector<npy_intp>, Offset, Offset>());
 
   nb::class_<Shortcut>(m, "Shortcut")
       .def("__init__",

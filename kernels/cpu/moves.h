@@ -58,7 +58,7 @@ CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Ste
       store(row, packed);
     } else {
       CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++)
-        store_piece<TJ * Unit>(row + lane * TJ * Unit, lane_of(packed, lane), i % kPerLane);
+          store_piece<TJ * Unit>(row + lane * TJ * Unit, lane_of(packed, lane), i % kPerLane);
     }
   }
 }
@@ -81,8 +81,8 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
         for (; next_i + kGroup * TI <= is.count; next_i += kGroup * TI) {
           Vector<Lanes> group[kGroup][TJ];
           for (int r = 0; r < TJ; r++) {
-            CUTTPY_UNROLL for (int t = 0; t < kGroup; t++)
-              group[t][r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, next_i * Unit + 16 * t);
+            CUTTPY_UNROLL for (int t = 0; t < kGroup; t++) group[t][r] =
+                load_tile_row<Unit, TI, TJ, Lanes>(rows, r, next_i * Unit + 16 * t);
           }
           CUTTPY_ROLLED for (int t = 0; t < kGroup; t++) {
             ahead.worked(TI * kRows * Unit);
@@ -94,7 +94,8 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
         const Offset i = least(next_i, is.count - TI);
         ahead.worked(TI * kRows * Unit);
         Vector<Lanes> tile[TJ];
-        CUTTPY_UNROLL for (int r = 0; r < TJ; r++) tile[r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, i * Unit);
+        CUTTPY_UNROLL for (int r = 0; r < TJ; r++) tile[r] =
+            load_tile_row<Unit, TI, TJ, Lanes>(rows, r, i * Unit);
         transpose_tile<Unit, TI, TJ, Lanes>(tile, band, is.steps + i);
       }
     }
@@ -110,7 +111,8 @@ void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefe
   const Table repeats = box.repeats;
   Offset planes[Channels];
   Vector<Lanes> masks[Channels * Channels];
-  for (int c = 0; c < Channels; c++) planes[c] = Split ? box.along_src.steps[c].to : box.along_dst.steps[c].from;
+  for (int c = 0; c < Channels; c++)
+    planes[c] = Split ? box.along_src.steps[c].to : box.along_dst.steps[c].from;
   for (int m = 0; m < Channels * Channels; m++)
     masks[m] = load_lanes<16, Lanes>(box.masks + 16 * m, box.masks + 16 * m);
 
@@ -133,7 +135,8 @@ void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefe
         if constexpr (Split) {
           store(dst + planes[c] + at, out);
         } else {
-          CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++) store(dst + pixels(lane, c), lane_of(out, lane));
+          CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++)
+              store(dst + pixels(lane, c), lane_of(out, lane));
         }
       }
     }
@@ -185,7 +188,8 @@ template <bool Split, int Channels = kMaxChannels>
 Mover* channel_mover(Offset channels, Offset plane_bytes) {
   if constexpr (Channels > 2)
     if (channels < Channels) return channel_mover<Split, Channels - 1>(channels, plane_bytes);
-  return plane_bytes >= 16 * kLanes ? move_channels<Channels, Split, kLanes> : move_channels<Channels, Split, 1>;
+  return plane_bytes >= 16 * kLanes ? move_channels<Channels, Split, kLanes>
+                                    : move_channels<Channels, Split, 1>;
 }
 
 template <int Piece = 32>

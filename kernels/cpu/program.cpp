@@ -65,7 +65,8 @@ Program::Program(const std::vector<Offset>& words, RunBoxes* run_boxes) : run_bo
   }
   for (Offset i = 0, count = read(); i < count; i++) {
     const Box& box = recipe_.boxes[i] = read_box(read);
-    if (recipe_.stream) recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
+    if (recipe_.stream)
+      recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
   }
 }
 

@@ -46,17 +46,17 @@ struct Runs {
 
 struct Box {
   Move move;
-  Offset unit_bytes;     // what stays contiguous on both sides
-  int tile_i, tile_j;    // in units
-  Table along_src;       // i: contiguous in the source
-  Table along_dst;       // j: contiguous in the destination
-  Loop inner;            // the one loop that `units`, `split` and `merge` run by its strides
-  Table repeats;         // the box's other loops
-  const char* masks;       // for `split` and `merge`: [output][input][16]
-  Offset bytes;          // of the source
-  Runs src_runs;         // what to prefetch
-  Runs flushed;          // in the destination's order
-  Offset runs_per_chain; // how many consecutive flushed runs touch one another in the destination
+  Offset unit_bytes;      // what stays contiguous on both sides
+  int tile_i, tile_j;     // in units
+  Table along_src;        // i: contiguous in the source
+  Table along_dst;        // j: contiguous in the destination
+  Loop inner;             // the one loop that `units`, `split` and `merge` run by its strides
+  Table repeats;          // the box's other loops
+  const char* masks;      // for `split` and `merge`: [output][input][16]
+  Offset bytes;           // of the source
+  Runs src_runs;          // what to prefetch
+  Runs flushed;           // in the destination's order
+  Offset runs_per_chain;  // how many consecutive flushed runs touch one another in the destination
 };
 
 // A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its

@@ -96,7 +96,8 @@ CUTTPY_INLINE Lane lookup(Lane table, Lane mask) {
 
 #ifdef __AVX2__
 CUTTPY_INLINE Lane lane_of(Vector<2> vector, int index) {
-  return (Lane)(index ? _mm256_extracti128_si256((__m256i)vector, 1) : _mm256_castsi256_si128((__m256i)vector));
+  return (Lane)(index ? _mm256_extracti128_si256((__m256i)vector, 1)
+                      : _mm256_castsi256_si128((__m256i)vector));
 }
 
 CUTTPY_INLINE Vector<2> lookup(Vector<2> table, Vector<2> mask) {

@@ -18,7 +18,13 @@ from cuttpy._scaling import UNSCALED
 HERE = Path(__file__).parent
 KERNELS = HERE.parent.parent / "kernels"
 BUILDS = HERE.parent.parent / "build" / "emulator"
-FLAGS = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffp-contract=off"]
+FLAGS = [
+    "-std=c++17",
+    "-O1",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    "-ffp-contract=off",
+]
 SRC, DST = 0x2000_0000_0000, 0x3000_0000_0000
 
 
@@ -50,14 +56,18 @@ def _folder():
 
 def _compile(name, source, *flags):
     command = [os.environ.get("CXX", "c++"), *FLAGS, f"-I{KERNELS}", _folder() / source, *flags]
-    return _in_place_of(_folder() / name, lambda partial: subprocess.run([*command, "-o", partial], check=True))
+    return _in_place_of(
+        _folder() / name, lambda partial: subprocess.run([*command, "-o", partial], check=True)
+    )
 
 
 def _library(kernel):
     macros = [f"-DCUTTPY_{name}={value}" for name, value in kernel.macros]
     macros += [f'-DCUTTPY_FILE="{kernel.entry}.cu"', f"-DCUTTPY_ENTRY={kernel.entry}"]
     name = hashlib.sha256(repr(kernel).encode()).hexdigest()[:16]
-    return _compile(f"{name}.so", "entry.cpp", "-shared", "-fPIC", "-fno-strict-aliasing", "-Wl,-Bsymbolic", *macros)
+    return _compile(
+        f"{name}.so", "entry.cpp", "-shared", "-fPIC", "-fno-strict-aliasing", "-Wl,-Bsymbolic", *macros
+    )
 
 
 class Memory:
@@ -84,7 +94,14 @@ def _machine():
 def launch(variant, src, dst, scaling=UNSCALED, blocks=None):
     blocks = range(variant.grid[0]) if blocks is None else blocks
     args = b"".join(variant.packed_arguments(src.address, dst.address, scaling)).hex()
-    words = [f'"{_library(variant.kernel)}"', variant.block[0], variant.shared_bytes, args, src.words, dst.words]
+    words = [
+        f'"{_library(variant.kernel)}"',
+        variant.block[0],
+        variant.shared_bytes,
+        args,
+        src.words,
+        dst.words,
+    ]
     machine = _machine()
     print(*words, len(blocks), *blocks, file=machine.stdin, flush=True)
     if machine.stdout.readline() != "done\n":

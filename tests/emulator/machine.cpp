@@ -38,7 +38,8 @@ struct Mapping {
     std::string path;
     std::cin >> std::quoted(path) >> base >> bytes >> begin >> end;
     const int file = open(path.c_str(), O_RDWR);
-    require(mmap((void*)base, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) == (void*)base, "no mapping");
+    require(mmap((void*)base, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) == (void*)base,
+            "no mapping");
     close(file);
     ASAN_POISON_MEMORY_REGION((void*)base, begin - base);
     ASAN_POISON_MEMORY_REGION((void*)end, base + bytes - end);
@@ -118,7 +119,8 @@ void run_block(bool has_barrier) {
 
 char* find_shared(unsigned address, unsigned bytes) {
   require(address % bytes == 0, "misaligned shared access");
-  require(address >= kSharedBase && address - kSharedBase + std::size_t(bytes) <= shared.size(), "stray shared access");
+  require(address >= kSharedBase && address - kSharedBase + std::size_t(bytes) <= shared.size(),
+          "stray shared access");
   return shared.data() + (address - kSharedBase);
 }
 
@@ -149,7 +151,8 @@ int main() {
     require(call_kernel, "no kernel");
     shared = std::vector<char>(shared_bytes);
     args.resize(hex.size() / 2);
-    for (std::size_t i = 0; i < args.size(); i++) args[i] = char(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
+    for (std::size_t i = 0; i < args.size(); i++)
+      args[i] = char(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
     const Mapping src, dst;
     source = &src;
     mprotect((void*)src.base, src.bytes, PROT_READ);

@@ -15,7 +15,8 @@ inline u32 min(u32 a, u32 b) { return a < b ? a : b; }
 
 inline u32 __byte_perm(u32 low, u32 high, u32 selector) {
   u32 picked = 0;
-  for (int i = 0; i < 4; i++) picked |= u32(u8((u64(high) << 32 | low) >> 8 * (selector >> 4 * i & 7))) << 8 * i;
+  for (int i = 0; i < 4; i++)
+    picked |= u32(u8((u64(high) << 32 | low) >> 8 * (selector >> 4 * i & 7))) << 8 * i;
   return picked;
 }
 

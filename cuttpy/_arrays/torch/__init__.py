@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 from ..._planner.axes import find_diagonal, find_diagonal_for_grad, invert, permutation
 from ..._planner.key import Ints
 from ..._request import Options, find_epilogue
+from ..._scaling import Scaling
 from ..adapter import Adapter, Where, refuse_copy
 from ..addressed import Addressed, View
 from . import fallback, graph
@@ -43,16 +44,14 @@ def _is_direct(x: Any, options: Options) -> bool:
     return not isinstance(out, torch.Tensor) or not (_differentiating(out) or out.is_conj() or out.is_neg())
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def _from_pattern(pattern: str, rank: int) -> Ints:
     return permutation(pattern, rank)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def _conversion(dtype: Any, wanted: Any, conj: bool, scaled: bool) -> tuple[Any, Any]:
     """The result's dtype, and that of the arithmetic if there is any."""
-    from ..._scaling import Scaling
-
     result, epilogue = find_epilogue(
         dtype_of(dtype), Options(scaling=Scaling(2, 0) if scaled else None, conj=conj, dtype=wanted)
     )
@@ -60,7 +59,7 @@ def _conversion(dtype: Any, wanted: Any, conj: bool, scaled: bool) -> tuple[Any,
 
 
 def _permutation(axes: Any, rank: int) -> Ints:
-    return _from_pattern(axes, rank) if isinstance(axes, str) else permutation(axes, rank)  # type: ignore[no-any-return]
+    return _from_pattern(axes, rank) if isinstance(axes, str) else permutation(axes, rank)
 
 
 class TorchAdapter(Adapter):

@@ -1,0 +1,13 @@
+"""Each case beside a copy and every installed peer, into a preallocated result."""
+
+import numpy as np
+
+from cuttpy import _peers
+from cuttpy._peers import host
+
+
+def test_case(race, case):
+    x = _peers.random_array(case.shape, np.dtype(case.dtype))
+    contenders = host.contenders(x, case.axes)
+    _peers.check(contenders, x.transpose(case.axes))
+    race({name: contender.run for name, contender in contenders.items()}, case)

@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Make .venv, build cuttpy into it, and run one task. Further arguments go to the task.
+
+demo    transpose a few arrays, and show their plans and speed
+test    the tests; --full runs everything where they would sample
+lint    ruff, mypy and clang-format
+fuzz    the long fuzz run: --cpu CASES --emulated CASES
+bench   the CPU benchmark; --quick for a subset
+gpu     tests, sanitizers, benchmark and sweep on a GPU
+"""
+
+import argparse
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+import venv
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+OPTIONAL = {"torch": "torch==2.13.0", "jax": "jax", "dask": "dask[array,distributed]"}
+EXTRAS = {
+    "demo": [],
+    "test": ["test"],
+    "lint": ["lint"],
+    "fuzz": ["test"],
+    "bench": ["bench"],
+    "gpu": ["test", "bench"],
+}
+# What `gpu --offline` needs beside CuPy and a compiler, as distribution: module.
+OFFLINE = {
+    **{name: name for name in ("numpy", "cachetools", "threadpoolctl", "typer", "rich", "nanobind")},
+    **{name: name for name in ("pytest", "hypothesis", "ml_dtypes", "matplotlib")},
+    "scikit-build-core": "scikit_build_core",
+    "pytest-xdist": "xdist",
+}
+
+
+def run(*command: str | Path) -> None:
+    if status := subprocess.run(command, cwd=ROOT, check=False).returncode:
+        sys.exit(status)
+
+
+def cuda_extra() -> str | None:
+    """The extra that suits the installed driver, if there is one."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    printed = subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False).stdout
+    version = re.search(r"CUDA (?:UMD )?Version: (\d+)", printed)
+    return f"cuda{min(int(version[1]), 13)}" if version and int(version[1]) >= 12 else None
+
+
+def prepare_venv(task: str, optional: list[str]) -> Path:
+    """Builds again only when the native code changes, and installs only what it has not before."""
+    python, stamps = VENV / "bin/python", VENV / "installed"
+    if not stamps.exists():
+        venv.create(VENV, with_pip=True)
+        stamps.mkdir()
+    # Compiling kernels needs no GPU, so on Linux the tests get CuPy and NVRTC either way.
+    cuda = cuda_extra() or ("cuda13" if task == "test" and sys.platform == "linux" else None)
+    extras = EXTRAS[task] + ([cuda] if cuda and task in ("demo", "test", "gpu") else [])
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [name for extra in extras for name in project["optional-dependencies"][extra]]
+    wanted += [OPTIONAL[name] for name in optional] + (
+        [f"cuda-toolkit[nvcc]=={cuda[4:]}.*"] if cuda and task == "test" else []
+    )
+    sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt", *sorted(ROOT.glob("kernels/**/*.[ch]*"))]
+    built = hashlib.sha256(
+        b"".join(path.read_bytes() for path in sources if "__pycache__" not in path.parts)
+    ).hexdigest()
+    for name, state, arguments in ("cuttpy", built, ["-e", "."]), (task, " ".join(wanted), wanted):
+        if arguments and not ((stamps / name).exists() and (stamps / name).read_text() == state):
+            print(f"Installing {' '.join(arguments)} into .venv ...", flush=True)
+            run(python, "-m", "pip", "install", "--quiet", *arguments)
+            (stamps / name).write_text(state)
+    os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    return python
+
+
+def prepare_offline(wheels: Path) -> Path:
+    """Uses this interpreter as it is. What it lacks, and cuttpy, go into build/site."""
+    site = ROOT / "build/site"
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--upgrade", "--target", site
+    if missing := [name for name, module in OFFLINE.items() if not find_spec(module)]:
+        run(*pip, "--find-links", wheels.resolve(), *missing)
+    run(*pip, "--no-build-isolation", "--no-deps", ".")
+    return Path(sys.executable)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("task", choices=EXTRAS)
+    parser.add_argument(
+        "--with", dest="optional", default="", metavar="LIST", help="also install any of torch,jax,dask"
+    )
+    parser.add_argument(
+        "--offline", type=Path, metavar="WHEELS", help="use this interpreter, and that folder of wheels"
+    )
+    args, rest = parser.parse_known_args()
+    optional = args.optional.replace(",", " ").split()
+    if unknown := set(optional) - OPTIONAL.keys():
+        parser.error(f"--with takes {', '.join(OPTIONAL)}, not {', '.join(unknown)}")
+    python = prepare_offline(args.offline) if args.offline else prepare_venv(args.task, optional), "-P"
+    if args.task == "test":
+        run(
+            *python,
+            "-m",
+            "pytest",
+            "-q",
+            "-n",
+            "auto",
+            "--maxprocesses=4",
+            f"--require={','.join(optional)}",
+            *rest,
+        )
+    elif args.task == "bench":
+        run(*python, "-m", "pytest", "-q", "bench", "--benchmark-quiet", *rest)
+    elif args.task == "lint":
+        native = [
+            path
+            for folder in ("kernels", "tests")
+            for path in ROOT.glob(f"{folder}/**/*")
+            if path.suffix in (".h", ".cpp", ".cu", ".cuh")
+        ]
+        run("ruff", "check", ".")
+        run("ruff", "format", "--check", ".")
+        run("mypy")
+        run("clang-format", "--dry-run", "--Werror", *native)
+    else:
+        run(python[0], "tests/fuzz.py" if args.task == "fuzz" else f"bench/{args.task}.py", *rest)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+import arrays_for_tests as reference
+import numpy as np
+import pytest
+from arrays_for_tests import assert_same
+
+import cuttpy
+
+jax = pytest.importorskip("jax")
+X = reference.random_numbers((3, 4, 4), np.float32)
+X[0, 1, 1] = -0.0
+CALLS = {
+    "transpose": lambda x: cuttpy.transpose(x, "abc->cab"),
+    "scaled": lambda x: cuttpy.transpose(x, alpha=0.3, dtype="bfloat16"),
+    "transpose_grad": lambda x: cuttpy.transpose_grad(x, (1, 2, 0)),
+    "diagonal": lambda x: cuttpy.diagonal(x, 0, 2, 1),
+    "far diagonal": lambda x: cuttpy.diagonal(x, 2**40),
+    "diagonal_grad": lambda x: cuttpy.diagonal_grad(x, (5, 3, 6, 4), -2, 2, 0),
+    "contiguous": cuttpy.ascontiguousarray,
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_arrays_and_tracers_give_the_same_bytes_as_numpy_arrays(call):
+    x = jax.numpy.asarray(X)
+    for result in call(x), jax.jit(call)(x), jax.vmap(call)(x[None])[0], jax.jvp(call, [x], [x])[1]:
+        assert isinstance(result, jax.Array)
+        assert_same(np.asarray(result), call(X))
+
+
+def test_reverse_mode():
+    gradient = jax.grad(lambda x: cuttpy.diagonal(cuttpy.transpose(x)).sum())(jax.numpy.ones((2, 3)))
+    assert_same(np.asarray(gradient), np.eye(2, 3, dtype=np.float32))
+
+
+def test_validation_is_ours():
+    x = jax.numpy.asarray(X)
+    with pytest.raises(ValueError, match="repeats axis 0"):
+        cuttpy.transpose(x, (0, 0, 1))
+    with pytest.raises(TypeError, match="out= does not apply to JAX"):
+        cuttpy.transpose(x, out=X.T.copy())
+    with pytest.raises(TypeError, match="out cannot be a JAX"):
+        cuttpy.transpose(X, (0, 1, 2), out=x)
+    with pytest.raises(TypeError, match="no layout"):
+        cuttpy.plan(x)

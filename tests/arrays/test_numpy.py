@@ -1,0 +1,90 @@
+"""NumPy's odd corners, and host objects that become NumPy arrays."""
+
+import array
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import cuttpy
+
+
+@pytest.mark.parametrize("dtype", [object, [("item", object), ("number", "i2")]], ids=str)
+def test_references_are_counted(dtype):
+    item = object()
+    x = np.zeros((3, 4), dtype)
+    (x["item"] if x.dtype.names else x)[...] = item
+    before = sys.getrefcount(item)
+    results = [
+        cuttpy.transpose(x),
+        cuttpy.plan(x).execute(x),
+        cuttpy.transpose(x, out=np.zeros((4, 3), dtype)),
+    ]
+    results += [cuttpy.diagonal(x), cuttpy.diagonal_grad(x[0, :3], (3, 4)), cuttpy.ascontiguousarray(x.T)]
+    assert sys.getrefcount(item) == before + 4 * 12 + 2 * 3
+    assert results[0].tolist() == x.T.tolist()
+    del results
+    assert sys.getrefcount(item) == before
+
+
+def test_strings_of_any_length():
+    x = np.array([["a" * 100, "b"], ["c", "d" * 300]], np.dtypes.StringDType())
+    results = cuttpy.transpose(x), cuttpy.diagonal(x), cuttpy.diagonal_grad(x[0], (2, 2))
+    expected = x.T.tolist(), x.diagonal().tolist(), [["a" * 100, ""], ["", "b"]]
+    del x
+    assert tuple(result.tolist() for result in results) == expected
+
+
+def test_a_mask_is_never_lost():
+    x = np.ma.masked_array(np.arange(6.0).reshape(2, 3), [[0, 1, 0], [0, 1, 1]], fill_value=-1)
+    for result in cuttpy.transpose(x), cuttpy.plan(x).execute(x), cuttpy.ascontiguousarray(x.T):
+        assert result.filled().tolist() == x.T.filled().tolist()
+    assert cuttpy.transpose(x, alpha=2).tolist() == (2 * x.T).tolist()
+    assert cuttpy.diagonal_grad(cuttpy.diagonal(x), (2, 2)).tolist() == [[0, 0], [0, None]]
+    with pytest.raises(TypeError, match="lose the mask"):
+        cuttpy.transpose(x, out=np.zeros((3, 2)))
+    with pytest.raises(TypeError, match="masked"):
+        cuttpy.transpose(np.zeros((3, 2)), out=x)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_other_subclasses_give_plain_arrays(tmp_path):
+    mapped = np.memmap(tmp_path / "data", np.int64, "w+", shape=(2, 2))
+    assert cuttpy.transpose(np.matrix([[1, 2], [3, 4]]), out=mapped) is mapped
+    for result, expected in (
+        (cuttpy.transpose(mapped), [[1, 2], [3, 4]]),
+        (cuttpy.diagonal(np.matrix(mapped)), [1, 4]),
+    ):
+        assert (type(result), result.tolist()) == (np.ndarray, expected)
+
+
+class OnlyDlpack:
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+@pytest.mark.parametrize("wrap", [memoryview, OnlyDlpack])
+def test_foreign_host_arrays_are_read_and_written_in_place(wrap):
+    x, out = np.arange(1e6).reshape(1000, 1000)[::-1], np.zeros((1000, 1000))
+    assert np.array_equal(cuttpy.transpose(wrap(x)), x.T)
+    target = wrap(out)
+    tracemalloc.start()
+    assert cuttpy.transpose(wrap(x), out=target) is target
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(out, x.T)
+    assert peak < x.nbytes / 10
+    assert np.shares_memory(cuttpy.ascontiguousarray(target), out)
+
+
+def test_lists_scalars_and_buffers():
+    assert cuttpy.transpose([[1, 2, 3]]).tolist() == [[1], [2], [3]]
+    assert cuttpy.transpose(3.5).tolist() == 3.5
+    assert cuttpy.transpose(b"ab").tolist() == [97, 98]
+    assert cuttpy.transpose(array.array("h", [1, 2])).dtype == np.int16
+    assert cuttpy.transpose(b"ab", out=bytearray(2)) == b"ab"
+    with pytest.raises(ValueError, match="read-only"):
+        cuttpy.transpose(bytearray(2), out=b"ab")
+    with pytest.raises(TypeError, match="not NoneType"):
+        cuttpy.transpose(None)

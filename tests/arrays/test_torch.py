@@ -1,0 +1,267 @@
+import numpy as np
+import pytest
+from arrays_for_tests import assert_same, random_bytes, scaled
+
+import cuttpy
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+# Each call on a tensor of rank 3, and the same in torch's own operations.
+CALLS = {
+    "transpose": (lambda x: cuttpy.transpose(x, (2, 0, 1)), lambda x: x.permute(2, 0, 1)),
+    "pattern": (lambda x: cuttpy.transpose(x, "a b ... -> ... b a"), lambda x: x.permute(2, 1, 0)),
+    "scaled": (
+        lambda x: cuttpy.transpose(x, alpha=-0.5, conj=True),
+        lambda x: -0.5 * x.permute(2, 1, 0).conj(),
+    ),
+    "transpose_grad": (lambda x: cuttpy.transpose_grad(x, (2, 0, 1)), lambda x: x.permute(1, 2, 0)),
+    "diagonal": (lambda x: cuttpy.diagonal(x, 1, -1, 1), lambda x: x.diagonal(1, -1, 1)),
+    "diagonal_grad": (
+        lambda x: cuttpy.diagonal_grad(x, (*x.shape[:2], x.shape[2] + 1, x.shape[2] + 1), -1, 2, 3),
+        lambda x: torch.diag_embed(x, -1),
+    ),
+    "contiguous": (lambda x: cuttpy.ascontiguousarray(x.mT), lambda x: x.mT),
+}
+each_call = pytest.mark.parametrize(("ours", "theirs"), CALLS.values(), ids=CALLS)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def where(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA build of PyTorch")
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def sample(*shape, dtype=torch.float64, **keywords):
+    return torch.randn(*(shape or (2, 3, 4)), dtype=dtype, **keywords)
+
+
+@each_call
+def test_values_for_views_and_lazy_flags(ours, theirs, where):
+    z = sample(4, 6, 8, dtype=torch.complex64, device=where)
+    for x in z, z[::2, 1:, ::3], z[:1].expand(3, 6, 8), z.conj(), z.conj().imag, z[:0], z[:1, :1]:
+        result = ours(x)
+        assert result.is_contiguous()
+        assert torch.equal(result, theirs(x))
+    assert cuttpy.plan_cache.info().misses
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bool",
+        "uint16",
+        "int64",
+        "bfloat16",
+        "complex32",
+        "float8_e4m3fn",
+        "float8_e5m2",
+        "float4_e2m1fn_x2",
+        "bits16",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_every_dtype(name, where):
+    dtype = getattr(torch, name)
+    data = random_bytes((5, 7), f"u{dtype.itemsize}") % (2 if name == "bool" else 251)
+    x = torch.from_numpy(data.view(np.uint8)).to(where).view(dtype)
+    for result, expected in (
+        (cuttpy.transpose(x), data.T),
+        (cuttpy.diagonal_grad(x[0], (7, 7)), np.diag(data[0])),
+    ):
+        assert result.dtype == dtype
+        assert_same(result.view(torch.uint8).cpu().numpy().view(data.dtype), expected)
+    assert cuttpy.plan(cuttpy.ArraySpec((5, 7), dtype, device=where)).execute(x).shape == (7, 5)
+
+
+def test_out_is_written_in_place_and_its_version_goes_up(where):
+    x, out = sample(3, 4, device=where), torch.zeros(4, 6, dtype=torch.float64, device=where)[:, ::2]
+    version = out._version
+    assert cuttpy.transpose(x, out=out) is out
+    assert torch.equal(out, x.T)
+    assert out._version > version
+    square = sample(3, 3, device=where)
+    for bad, message in (square, "overlaps the input"), (square[0].clone().expand(3, 3), "overlaps itself"):
+        with pytest.raises(ValueError, match=message):
+            cuttpy.transpose(square, out=bad)
+    z = sample(3, 3, dtype=torch.complex64, device=where)
+    assert torch.equal(cuttpy.transpose(z, out=torch.zeros_like(z).conj()), z.T)
+
+
+def test_what_is_refused():
+    x = sample(2, 2)
+    with pytest.raises(TypeError, match="sparse"):
+        cuttpy.transpose(x.to_sparse())
+    with pytest.raises(TypeError, match="quantized"):
+        cuttpy.diagonal(torch.quantize_per_tensor(x.float(), 0.1, 0, torch.qint8))
+    for source, out in (x.clone().requires_grad_(), x.clone()), (x, x.clone().requires_grad_()):
+        with pytest.raises(RuntimeError, match="out= cannot be differentiated"):
+            cuttpy.transpose(source, out=out)
+        with torch.no_grad():
+            assert torch.equal(cuttpy.transpose(source, out=out), x.T)
+    for each in x, x.clone().requires_grad_(), x.to("meta"):
+        with pytest.raises(ValueError, match="repeats axis 0"):
+            cuttpy.transpose(each, (0, 0))
+        with pytest.raises(TypeError, match="must be an integer"):
+            cuttpy.transpose(each, (1.0, 0))
+        with pytest.raises(ValueError, match="stream="):
+            cuttpy.transpose(each, stream=0)
+
+
+@each_call
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_derivatives_of_every_mode_and_order(ours, theirs, dtype, where):
+    x = sample(dtype=dtype, device=where, requires_grad=True)
+    assert torch.autograd.gradcheck(ours, x, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(ours, x, check_fwd_over_rev=True, fast_mode=True)
+    assert torch.equal(*[torch.autograd.grad(f(x).sum().real, x)[0] for f in (ours, theirs)])
+
+
+@pytest.mark.parametrize("conj", [False, True])
+def test_gradients_follow_the_epilogue(conj):
+    z = sample(dtype=torch.complex128, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda z: cuttpy.transpose(z, alpha=2 - 1j, conj=conj), z, check_forward_ad=True
+    )
+    x = sample(dtype=torch.bfloat16, requires_grad=True)
+    cuttpy.plan(x, dtype=torch.float32).execute(x, alpha=3).sum().backward()
+    assert torch.equal(x.grad, torch.full_like(x, 3))
+
+
+@each_call
+def test_backward_saves_no_tensor(ours, theirs):
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        assert ours(sample(requires_grad=True)).requires_grad
+    assert not saved
+
+
+@each_call
+@pytest.mark.parametrize("compiled", [False, True])
+def test_function_transforms(ours, theirs, compiled):
+    x, batch = sample(), sample(2, 5, 3, 4)
+    for transform in (
+        lambda f: torch.func.vmap(f, in_dims=1)(batch),
+        lambda f: torch.func.grad(lambda x: f(x).sin().sum())(x),
+        lambda f: torch.func.vmap(torch.func.grad(lambda x: f(x).sin().sum()), in_dims=1)(batch),
+        lambda f: torch.func.jvp(f, (x,), (x.cos(),))[1],
+    ):
+        run = torch.compile(transform, fullgraph=True, backend="aot_eager") if compiled else transform
+        torch.testing.assert_close(run(ours), transform(theirs))
+
+
+@each_call
+def test_compile_with_dynamic_shapes(ours, theirs, where):
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    for number, shape in enumerate([(5, 7, 4), (6, 9, 3), (3, 11, 8)]):
+        x = sample(*shape, device=where, requires_grad=True)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            results = compiled(x), theirs(x)
+        assert torch.equal(*results)
+        torch.testing.assert_close(*[torch.autograd.grad(result.sin().sum(), x)[0] for result in results])
+
+
+def test_a_cold_compile_imports_the_adapter(python):
+    script = """
+        import torch, cuttpy
+        compiled = torch.compile(lambda x: cuttpy.transpose(x, "ij->ji"), fullgraph=True, backend="aot_eager")
+        print(compiled(torch.ones(2, 3)).shape, cuttpy.plan_cache.info().misses)
+    """
+    assert "torch.Size([3, 2]) 1\n" in python(script)
+
+
+def test_opcheck(where):
+    x = sample(device=where, requires_grad=True)
+    cuttpy.transpose(x)
+    for op, arguments in (
+        (torch.ops.cuttpy.transpose, ([2, 0, 1], 1.0, 0.0, False, x.dtype)),
+        (torch.ops.cuttpy.transpose, ([1, 0, 2], 0.5, 0.0, False, torch.float32)),
+        (torch.ops.cuttpy.diagonal, (1, 0, 2)),
+        (torch.ops.cuttpy.diagonal_grad, ([2, 3, 4, 5], 1, 2, 3)),
+    ):
+        assert set(torch.library.opcheck(op.default, (x, *arguments)).values()) == {"SUCCESS"}
+
+
+@each_call
+def test_meta_tensors_and_tracing(ours, theirs):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = sample()
+    result = ours(x.to("meta").requires_grad_())
+    assert (result.shape, result.is_meta, result.is_contiguous(), result.requires_grad) == (
+        theirs(x).shape,
+        *[True] * 3,
+    )
+    assert torch.equal(make_fx(ours)(x)(x + 1), theirs(x + 1))
+
+
+@each_call
+def test_tensors_that_no_kernel_reaches_use_torchs_operations(ours, theirs):
+    class Elsewhere(torch.Tensor):
+        pass
+
+    x = sample(dtype=torch.complex64)
+    result = ours(x.as_subclass(Elsewhere))
+    assert (type(result), result.is_contiguous(), cuttpy.plan_cache.info().misses) == (Elsewhere, True, 0)
+    assert torch.equal(result, theirs(x))
+    out = torch.ones(4, 3, 2, dtype=torch.complex128)
+    expected = scaled(x.numpy().T, out.numpy(), np.complex128, 3, 2)
+    assert_same(
+        cuttpy.transpose(x.as_subclass(Elsewhere), alpha=3, beta=2, dtype=out.dtype, out=out).numpy(),
+        expected,
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_attention_block_trains_to_the_same_losses(compiled, where):
+    def losses(permute):
+        torch.manual_seed(0)
+        project, x = torch.nn.Linear(16, 48, device=where), torch.randn(4, 10, 16, device=where)
+
+        def loss():
+            q, k, v = permute(project(x).view(4, 10, 3, 2, 8), (2, 0, 3, 1, 4))
+            mixed = (q @ permute(k, (0, 1, 3, 2))).softmax(-1) @ v
+            return (permute(mixed, (0, 2, 1, 3)).view(4, 10, 16) - x).square().mean()
+
+        step, optimiser = (
+            torch.compile(loss, fullgraph=True) if compiled else loss,
+            torch.optim.SGD(project.parameters(), 0.5),
+        )
+        history = []
+        for _ in range(10):
+            optimiser.zero_grad()
+            (value := step()).backward()
+            optimiser.step()
+            history.append(value.item())
+        return history
+
+    ours = losses(cuttpy.transpose)
+    assert ours == pytest.approx(losses(lambda x, axes: x.permute(axes).contiguous()), rel=1e-5)
+    assert ours[-1] < ours[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("where", ["cuda"], indirect=True)
+def test_torchs_stream_and_graph_capture(where):
+    x, stream = sample(500, 600, device=where), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**7)
+        doubled = 2 * x
+        implicit = cuttpy.transpose(doubled)
+    explicit = cuttpy.transpose(doubled, stream=stream)
+    stream.synchronize()
+    assert torch.equal(implicit, 2 * x.T)
+    assert torch.equal(explicit, implicit)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = cuttpy.transpose(x)
+    x += 1
+    graph.replay()
+    assert torch.equal(captured, x.T)
