@@ -1,7 +1,7 @@
 """The process-wide plan cache."""
 
-import logging
 import os
+import sys
 import threading
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from ._planner.axes import integer
 from ._planner.key import PlanKey
 
 _DEFAULT_SIZE = 1024
-_log = logging.getLogger("cuttpy")
 
 
 class CacheInfo(NamedTuple):
@@ -96,8 +95,11 @@ class PlanCache:
             with self._lock:
                 self._misses += 1
                 self._put(key, executable)
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("planned %s: %s", key, executable.describe()["kernel"])
+        # Nobody listens who has not imported logging, and importing it takes milliseconds.
+        if (logging := sys.modules.get("logging")) and (log := logging.getLogger("cuttpy")).isEnabledFor(
+            logging.DEBUG
+        ):
+            log.debug("planned %s: %s", key, executable.describe()["kernel"])
         return executable
 
     def _refresh(self) -> None:

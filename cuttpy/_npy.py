@@ -88,7 +88,7 @@ def _largest_box(problem: Problem, most_elements: int) -> Box:
     grower = Grower(problem.loops, source_order(problem.loops), range(len(problem.loops)), PAGE_BYTES)
     elements = most_elements
     # A short write costs more than a short read, so the destination gets the longer run.
-    while prod(box := grower.grow(1, 2 * isqrt(elements), elements)) > most_elements:
+    while prod(box := grower.grow(1, isqrt(elements) * 5 // 4, elements)) > most_elements:
         elements = elements * 7 // 8
     return box
 

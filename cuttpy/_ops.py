@@ -9,8 +9,6 @@ from ._arrays.numpy_shortcut import shortcut_transpose
 from ._request import Options, check_flag, check_threads
 from ._scaling import make_scaling
 
-_DEFAULTS = Options()
-
 
 def transpose(
     x: Any,
@@ -45,7 +43,10 @@ def transpose(
     if plain and stream is None and threads is None and copy is True:
         if type(x) is ndarray:
             return shortcut_transpose(x, axes, out)
-        options = _DEFAULTS if out is None else Options(out)
+        if out is None:
+            adapter, x = adapter_for(x)
+            return adapter.plain_transpose(x, axes)
+        options = Options(out)
     else:
         copy = None if copy is None else check_flag(copy, "copy")
         scaling = make_scaling(alpha, beta, out is not None)

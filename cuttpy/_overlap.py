@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._planner.key import Ints
-from ._planner.problem import reach
+from ._planner.key import Ints, reach
 from ._request import MEMO_SIZE
 
 # The exact question is NP-hard. This much search takes a few milliseconds.

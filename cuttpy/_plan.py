@@ -69,7 +69,7 @@ class Plan:
                 return result
         scaling = make_scaling(alpha, beta, out is not None)
         adapter, x = adapter_for(x)
-        _check_matches("x", describe(x), self._x)
+        _check_matches("x", adapter.view(x), self._x)
         if out is not None:
             _check_matches("out", describe(out), self._out)
         elif not self._out_is_packed:
@@ -150,16 +150,19 @@ def _unpickle(version: int, *request: Any) -> Plan:
 
 
 def _check_matches(name: str, given: Any, planned: ArraySpec) -> None:
-    for field, matches in (
-        ("shape", lambda: given.shape == planned.shape),
-        ("dtype", lambda: _dtypes.same(given.dtype, planned.dtype)),
-        ("device", lambda: given.device == planned.device),
-        ("strides", lambda: same_strides(planned.shape, given.strides, planned.strides)),
-    ):
-        if not matches():
-            raise ValueError(
-                f"{name} has {field} {getattr(given, field)}, but the plan needs {getattr(planned, field)}"
-            )
+    if given.shape != planned.shape:
+        field = "shape"
+    elif not _dtypes.same(given.dtype, planned.dtype):
+        field = "dtype"
+    elif given.device != planned.device:
+        field = "device"
+    elif not same_strides(planned.shape, given.strides, planned.strides):
+        field = "strides"
+    else:
+        return
+    raise ValueError(
+        f"{name} has {field} {getattr(given, field)}, but the plan needs {getattr(planned, field)}"
+    )
 
 
 def _real_device(device: str) -> str:

@@ -15,7 +15,7 @@ class Scaling(NamedTuple):
         parts = self.alpha.real, self.alpha.imag, self.beta.real, self.beta.imag
         # alpha=0 multiplies like any other number, so that a NaN in x stays one.
         kinds = _kind(self.alpha) or _REAL, _kind(self.beta)
-        return struct.pack("<4d4f2I", *parts, *[ctypes.c_float(part).value for part in parts], *kinds)
+        return struct.pack("<4d4f2I8x", *parts, *[ctypes.c_float(part).value for part in parts], *kinds)
 
 
 def _kind(factor: complex) -> int:

@@ -6,8 +6,7 @@ from typing import Any
 
 from . import _dtypes
 from ._planner.axes import check_shape, integers
-from ._planner.key import Ints, c_strides
-from ._planner.problem import reach
+from ._planner.key import Ints, c_strides, reach
 
 _MOST_BYTES = 2**63 - 1
 

@@ -14,12 +14,12 @@ constexpr int kThreads = 256, kEach = 4;
 struct Plan {
   Index elements, src_origin, dst_origin, loop_count;
   Loop<Index> loops[CUTTPY_LOOPS];
+  Scaling scaling;
 };
 
 // The pointers are to each side's lowest byte.
 extern "C" __global__ void __launch_bounds__(kThreads)
-    generic(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan,
-            const __grid_constant__ Scaling scaling) {
+    generic(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan) {
   Index number[kEach], from[kEach], to[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; i++) {
@@ -44,5 +44,5 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (number[i] < plan.elements) values[i] = *reinterpret_cast<const Pack<Op::In, 1>*>(src + from[i]);
 #pragma unroll
   for (int i = 0; i < kEach; i++)
-    if (number[i] < plan.elements) put<Op>(dst + to[i], values[i], scaling);
+    if (number[i] < plan.elements) put<Op>(dst + to[i], values[i], plan.scaling);
 }

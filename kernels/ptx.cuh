@@ -76,7 +76,6 @@ CUTTPY_INLINE u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(l
 
 CUTTPY_INLINE u32 bits_of(float value) { return __float_as_uint(value); }
 CUTTPY_INLINE float float_of(u32 bits) { return __uint_as_float(bits); }
-CUTTPY_INLINE float negate(float value) { return float_of(bits_of(value) ^ 0x80000000); }
 CUTTPY_INLINE double negate(double value) {
   return __longlong_as_double(__double_as_longlong(value) ^ (1ull << 63));
 }
@@ -95,6 +94,8 @@ CUTTPY_INLINE float add(float a, float b) {
 CUTTPY_INLINE float multiply(float a, float b) {
   CUTTPY_ROUNDED(float, "=f", "mul.rn.f32 %0, %1, %2;", "f"(a), "f"(b));
 }
+// The compiler would recognise a flip of the sign bit, and make it a flushing negation.
+CUTTPY_INLINE float negate(float a) { CUTTPY_ROUNDED(float, "=f", "xor.b32 %0, %1, 0x80000000;", "f"(a)); }
 CUTTPY_INLINE double add(double a, double b) { return __dadd_rn(a, b); }
 CUTTPY_INLINE double multiply(double a, double b) { return __dmul_rn(a, b); }
 CUTTPY_INLINE double widen(float a) { CUTTPY_ROUNDED(double, "=d", "cvt.f64.f32 %0, %1;", "f"(a)); }

@@ -61,6 +61,7 @@ struct Plan {
   Digits<u32> columns;           // skew << 28 | row << 16 | row * pitch + offset in the row
   Digits<Place<Index>> fringes;  // every destination run
   Step steps[kMostSteps];
+  Scaling scaling;
 };
 
 struct Box {
@@ -149,8 +150,8 @@ CUTTPY_INLINE u32 gather_word(const u32* columns, u32 step) {
 }
 
 template <int Width>
-CUTTPY_INLINE void store_aligned(const Plan& plan, char* dst, Place<Index> mine, const u32 (&columns)[Width],
-                                 const Scaling& scaling) {
+CUTTPY_INLINE void store_aligned(const Plan& plan, char* dst, Place<Index> mine,
+                                 const u32 (&columns)[Width]) {
 #pragma unroll 1
   for (u32 k = 0; k < plan.step_count; k += kUnroll) {
     const Step* const steps = plan.steps + k;
@@ -169,7 +170,7 @@ CUTTPY_INLINE void store_aligned(const Plan& plan, char* dst, Place<Index> mine,
         Pack<Element, Width> elements;
 #pragma unroll
         for (int j = 0; j < Width; j++) elements.item[j] = shared_at<Element>(columns[j] + step.shared);
-        put<Op>(to, elements, scaling);
+        put<Op>(to, elements, plan.scaling);
       }
     }
   }
@@ -277,9 +278,8 @@ CUTTPY_INLINE void store_fringes(const Plan& plan, const Box& box, char* dst, u3
 }
 
 // The pointers are to each side's lowest byte.
-extern "C" __global__ void __launch_bounds__(kMostThreads)
-    tiled(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan,
-          const __grid_constant__ Scaling scaling) {
+extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
+    tiled(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan) {
   const Box box = find_box(plan);
   const u32 tile = shared_base();
   const Index origin = box.src + u64(src) % 16;
@@ -312,6 +312,6 @@ extern "C" __global__ void __launch_bounds__(kMostThreads)
     store_ragged(plan, dst, mine, columns);
     store_fringes(plan, box, dst, tile, origin);
   } else if (needed && lane < plan.warp_lanes) {
-    store_aligned(plan, dst, mine, columns, scaling);
+    store_aligned(plan, dst, mine, columns);
   }
 }

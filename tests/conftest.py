@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import importlib.util
 import os
@@ -82,7 +81,7 @@ def _fresh_state():
 @pytest.fixture
 def always_tiled(monkeypatch):
     """Small arrays would go to the generic kernel."""
-    monkeypatch.setattr(cuda_planner, "CUDA", dataclasses.replace(cuda_planner.CUDA, least_tiled_bytes=0))
+    monkeypatch.setattr(cuda_planner, "CUDA", cuda_planner.CUDA._replace(least_tiled_bytes=0))
 
 
 @pytest.fixture

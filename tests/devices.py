@@ -80,8 +80,8 @@ class Gpu:
             base = base.base
         if x.dtype.kind in "SUMm" or not x.dtype.isnative or x.dtype.char in "gG" or not x.itemsize:
             pytest.skip(f"CuPy has no {x.dtype}")
-        if "float8" in x.dtype.name:
-            pytest.skip("CuPy has no float8")
+        if x.dtype.name.startswith(("float8", "int4")):
+            pytest.skip(f"CuPy has no {x.dtype}")
         skew = base.ctypes.data % 256
         if id(base) not in self._mirrors:
             mirror = cupy.empty(skew + base.nbytes + 1, np.uint8)

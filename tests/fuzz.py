@@ -5,7 +5,6 @@ python3 dev.py fuzz --cpu 1 --start SEED
 """
 
 import argparse
-import dataclasses
 import math
 import random
 
@@ -116,18 +115,16 @@ def check(seed, device, most_bytes, conversions=CONVERSIONS):
 
 def shrink_the_machine(monkeypatch):
     """Makes small arrays take the routes of large ones: many boxes, a stage, streaming and threads."""
-    small = dataclasses.replace(
-        tuning.CPU, table_entries=256, least_sweeps=2, run_bytes=(64, 256), long_run_bytes=64
-    )
+    small = tuning.CPU._replace(table_entries=256, least_sweeps=2, run_bytes=(64, 256), long_run_bytes=64)
     monkeypatch.setattr(cpu, "CPU", small)
-    monkeypatch.setattr(cuttpy._backends.cpu_format, "CPU", dataclasses.replace(small, bytes_per_thread=1024))
+    monkeypatch.setattr(cuttpy._backends.cpu_format, "CPU", small._replace(bytes_per_thread=1024))
     host = cuttpy._backends.host
     monkeypatch.setattr(host, "HOST", host.HOST._replace(l2_bytes=8 << 10, l3_bytes=32 << 10))
 
 
 def use_large_boxes(monkeypatch):
     """Makes small arrays get the GPU's boxes for large ones."""
-    monkeypatch.setattr(cuda, "CUDA", dataclasses.replace(tuning.CUDA, least_tiled_bytes=0, least_blocks=1))
+    monkeypatch.setattr(cuda, "CUDA", tuning.CUDA._replace(least_tiled_bytes=0, least_blocks=1))
 
 
 def main():

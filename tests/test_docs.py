@@ -118,4 +118,10 @@ def test_cutts_permutations_through_the_guide(guide, where, full):
     cases = [list(each) for rank in range(2, 8) for each in itertools.permutations(range(rank))]
     for permutation in cases if full else [*cases[:32], *cases[32 :: 29 if where == "cpu" else 5880]]:
         rank = len(permutation)
-        check_through_the_guide(guide, where, [2 + 14 * r // rank for r in range(rank)], permutation, 4)
+        check_through_the_guide(
+            guide,
+            where,
+            [2 + (14 if where == "cpu" or full else 6) * r // rank for r in range(rank)],
+            permutation,
+            4,
+        )

@@ -1,6 +1,7 @@
 """One adapter for each array library. A library is recognised only if the user has imported it."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,7 @@ def adapter_for(x: Any) -> tuple[Adapter, Any]:
     if isinstance(x, np.ndarray):
         return adapter_for_ndarray(x), x
     if _is_instance(x, "cupy", "ndarray"):
-        import cuttpy._arrays.cupy
-
-        return cuttpy._arrays.cupy.ADAPTER, x
+        return _cupy_adapter(), x
     if _is_instance(x, "jax", "Array"):
         from . import jax
 
@@ -35,6 +34,13 @@ def adapter_for(x: Any) -> tuple[Adapter, Any]:
 
         return dask.ADAPTER, x
     return _adapter_for_foreign(x)
+
+
+@cache
+def _cupy_adapter() -> Adapter:
+    from . import cupy
+
+    return cupy.ADAPTER
 
 
 def _is_instance(x: Any, module: str, name: str) -> bool:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # A diagonal's offset, axis1 and axis2, as the user gave them.
 Where = tuple[Any, Any, Any]
+_DEFAULTS = Options()
 
 
 class Adapter(ABC):
@@ -30,6 +31,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def contiguous(self, x: Any, options: Options) -> Any: ...
+
+    def plain_transpose(self, x: Any, axes: Any) -> Any:
+        """The commonest call, with no keywords. An adapter may have a shorter way to the same result."""
+        return self.transpose(x, axes, _DEFAULTS)
 
     def inverse_axes(self, axes: Any, rank: int) -> Ints:
         return invert(permutation(axes, rank))

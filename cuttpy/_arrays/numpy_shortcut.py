@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import _dtypes
 from .._backends import Executable, is_empty
-from .._backends.cpu import CpuExecutable
 from .._backends.host import native
 from .._cache import plan_cache
 from .._overlap import span
@@ -52,7 +51,7 @@ def bind_shortcut(
     x: ArraySpec, out: ArraySpec, key: PlanKey, executable: Executable
 ) -> Callable[[Any, Any], Any]:
     """A function of (x, out) that gives the result, or None if it declines."""
-    if isinstance(executable, CpuExecutable) and not key.epilogue and not _dtypes.holds_references(x.dtype):
+    if hasattr(executable, "program") and not key.epilogue and not _dtypes.holds_references(x.dtype):
         try:
             dtype = _dtypes.for_numpy(x.dtype)
         except (TypeError, AttributeError):

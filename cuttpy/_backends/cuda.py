@@ -47,13 +47,9 @@ class Variant(NamedTuple):
     plan: Any
 
     def arguments(self, src: int, dst: int, scaling: bytes) -> tuple[Any, ...]:
-        """CuPy passes an int as 8 bytes, and an array of one item by value."""
-        return (
-            src + self.src_low,
-            dst + self.dst_low,
-            self.plan,
-            _UNSCALED if scaling is UNSCALED else _by_value(scaling),
-        )
+        """CuPy passes an int as 8 bytes, and an array of one item by value. The scaling ends the plan."""
+        plan = self.plan if scaling is UNSCALED else _by_value(self.plan.tobytes()[: -len(scaling)] + scaling)
+        return src + self.src_low, dst + self.dst_low, plan
 
     def packed_arguments(self, src: int, dst: int, scaling: bytes) -> tuple[bytes, ...]:
         arguments = self.arguments(src, dst, scaling)
@@ -64,9 +60,6 @@ class Variant(NamedTuple):
 
 def _by_value(data: bytes) -> Any:
     return np.frombuffer(data, f"V{len(data)}")
-
-
-_UNSCALED = _by_value(UNSCALED)
 
 
 class CudaExecutable:
@@ -85,12 +78,12 @@ class CudaExecutable:
         if variant := self._variants.get(alignment):
             return variant
         recipe = planner.plan(self._key, Alignment(*alignment), self.choice)
-        kernel, plan = (None, b"\0") if recipe.kernel == "copy" else encode(recipe)
+        kernel, plan = (None, b"") if recipe.kernel == "copy" else encode(recipe)
         sizes = (recipe.blocks, 1, 1), (recipe.block_threads, 1, 1)
         shared_bytes = recipe.tiling.shared_bytes if recipe.tiling else 0
         lows = recipe.reach(0)[0], recipe.reach(1)[0]
         variant = self._variants[alignment] = Variant(
-            recipe, kernel, *sizes, shared_bytes, *lows, _by_value(plan)
+            recipe, kernel, *sizes, shared_bytes, *lows, _by_value(plan + UNSCALED)
         )
         return variant
 
@@ -110,7 +103,7 @@ class CudaExecutable:
             if variant.kernel:
                 function = nvrtc.load(variant.kernel, self._device)
                 arguments = variant.arguments(src, dst, scaling)
-                function(variant.grid, variant.block, arguments, shared_mem=variant.shared_bytes)
+                function(variant.grid, variant.block, arguments, variant.shared_bytes)
             else:
                 cuda, problem = nvrtc.import_cupy().cuda, variant.recipe.problem
                 copy = dst + variant.dst_low, src + variant.src_low, problem.elements * problem.src_size

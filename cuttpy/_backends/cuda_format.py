@@ -9,7 +9,7 @@ from .._planner.boxes import ceil_div
 from .._planner.counters import IDLE
 from .._planner.cuda import CudaRecipe
 from .._planner.digits import divider, fold, small_divider
-from .._planner.problem import reach
+from .._planner.key import reach
 from .._planner.staging import WORD_BYTES
 from .._planner.stores import MOST_STEPS, Piece
 from .._planner.tiled import MOST_DIGITS, MOST_OUTER, Tiling
@@ -26,6 +26,7 @@ class KernelType(NamedTuple):
 
 
 def encode(recipe: CudaRecipe) -> tuple[KernelType, bytes]:
+    """The bytes stop short of the last field, the scaling, which belongs to the call."""
     problem, writer = recipe.problem, _Writer(recipe.index_bits)
     op = f"Bits<{problem.src_size}>"
     if epilogue := problem.epilogue:

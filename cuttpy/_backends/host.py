@@ -1,7 +1,6 @@
 """This machine: its instruction set, its caches and how many threads to use."""
 
 import os
-import platform
 import re
 from functools import cache
 from pathlib import Path
@@ -9,8 +8,7 @@ from pathlib import Path
 import threadpoolctl
 
 from .._errors import BackendError
-from .._planner.cpu import Host
-from .._planner.tuning import KIB
+from .._planner.tuning import KIB, Host
 from .._request import MOST_THREADS
 
 try:
@@ -52,7 +50,7 @@ def model() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
     caches = f"L2 {HOST.l2_bytes // KIB} KiB, L3 {HOST.l3_bytes // KIB} KiB"
-    return f"{name[1] if name else platform.machine()} ({INSTRUCTION_SET}, {caches})"
+    return f"{name[1] if name else os.uname().machine} ({INSTRUCTION_SET}, {caches})"
 
 
 class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]

@@ -64,10 +64,10 @@ def _compiling(kernel: KernelType) -> Iterator[None]:
 
 @cache
 def load(kernel: KernelType, device: int) -> Any:
-    """The kernel as a callable. `device` must be the current one."""
+    """The loaded function, which RawKernel would look up on each call. `device` is the current one."""
     cupy = import_cupy()
     with _compiling(kernel):
-        return cupy.RawModule(code=source(kernel), options=OPTIONS).get_function(kernel.entry)
+        return cupy.RawModule(code=source(kernel), options=OPTIONS).get_function(kernel.entry).kernel
 
 
 @cache

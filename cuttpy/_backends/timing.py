@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from .._planner.key import PlanKey
-from .._planner.problem import from_key, reach
+from .._planner.key import PlanKey, reach
+from .._planner.problem import from_key
 
 LEAST_ROUNDS, ENOUGH_SECONDS = 3, 0.02
 

@@ -15,9 +15,7 @@ from .._errors import BackendError
 from .._npy import transpose_file
 from .._plan import plan
 from .._spec import ArraySpec
-from . import arguments
-from .bench import measure
-from .doctor import examine
+from . import arguments, bench, doctor
 
 # What Python and NumPy take of --memory.
 _INTERPRETER_BYTES = 64 << 20
@@ -73,8 +71,8 @@ def explain(
     )
 
 
-@app.command()
-def bench(
+@app.command("bench")
+def run_bench(
     shape: Shape,
     axes: Axes = None,
     dtype: Dtype = "float32",
@@ -82,7 +80,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time a transpose beside a plain copy and the installed libraries."""
-    report = measure(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
+    report = bench.measure(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
     if as_json:
         print(json.dumps(report, indent=2))
         return
@@ -95,10 +93,10 @@ def bench(
     Console().print(table)
 
 
-@app.command()
-def doctor(as_json: Json = False) -> None:
+@app.command("doctor")
+def run_doctor(as_json: Json = False) -> None:
     """Report the devices and libraries, check each kernel family on each device, and say what to fix."""
-    findings = examine()
+    findings = doctor.examine()
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings], indent=2))
     else:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from .boxes import Box, Grower, ceil_div, chain, count_boxes, mean_elements, source_order
 from .cpu_moves import NO_MOVE, Move, choose_move
 from .problem import Loop, Problem
-from .tuning import CPU
+from .tuning import CPU, Host
 
 Route = Literal["direct", "staged", "runs"]
 LINE_BYTES = 64
@@ -23,12 +23,6 @@ REASONS = {
     "staged": "boxes are reordered in cache, so that both arrays are walked in long runs",
     "runs": "nothing inside a run needs reordering",
 }
-
-
-class Host(NamedTuple):
-    l2_bytes: int
-    l3_bytes: int
-    lanes: int  # 16-byte lanes in a vector
 
 
 class Runs(NamedTuple):

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from .boxes import ceil_div
-from .key import PlanKey
-from .problem import Problem, from_key, reach, simplify
+from .key import PlanKey, reach
+from .problem import Problem, from_key, simplify
 from .staging import SECTOR_BYTES, Alignment
 from .tiled import Tiling, best_tiling
 from .tuning import CUDA, KIB, CudaTuning
@@ -16,8 +16,8 @@ GENERIC_THREADS, GENERIC_BLOCK_ELEMENTS = 256, 1024
 
 # What measured planning and wisdom choose among, the likeliest first. None forces the generic kernel.
 CHOICES: dict[str, CudaTuning | None] = {"generic": None} | {
-    f"tiled box={box}K run={run} order={order}": replace(
-        CUDA, box_bytes=box * KIB, run_bytes=run, block_order=order
+    f"tiled box={box}K run={run} order={order}": CUDA._replace(
+        box_bytes=box * KIB, run_bytes=run, block_order=order
     )
     for run in (256, 512, 128)
     for box in (16, 32, 8)

@@ -56,6 +56,12 @@ def same_strides(shape: Ints, a: Ints, b: Ints) -> bool:
     return a == b or 0 in shape or all(n == 1 or i == j for n, i, j in zip(shape, a, b, strict=True))
 
 
+def reach(lengths_and_strides: list[tuple[int, int]], itemsize: int) -> tuple[int, int]:
+    """The bytes that a layout spans, as (lowest, past the highest) from its first item."""
+    ends = [(length - 1) * stride for length, stride in lengths_and_strides]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + itemsize
+
+
 def make_key(
     shape: Ints,
     axes: Ints,

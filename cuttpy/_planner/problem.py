@@ -119,9 +119,3 @@ def face_source(problem: Problem) -> Problem:
 def simplify(problem: Problem, alignment: int = WIDEST_ELEMENT_BYTES) -> Problem:
     """The loops come out in the destination's order. `alignment` divides both arrays' addresses."""
     return face_source(widen(fuse(sort(flip(drop_unit_loops(problem)))), alignment))
-
-
-def reach(lengths_and_strides: list[tuple[int, int]], itemsize: int) -> tuple[int, int]:
-    """The bytes that a layout spans, as (lowest, past the highest) from its first item."""
-    ends = [(length - 1) * stride for length, stride in lengths_and_strides]
-    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + itemsize

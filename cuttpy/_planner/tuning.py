@@ -1,12 +1,17 @@
 """Every tuning constant, with its reason. None of them affects which bytes are written."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 KIB = 1024
 
 
-@dataclass(frozen=True)
-class CpuTuning:
+class Host(NamedTuple):
+    l2_bytes: int
+    l3_bytes: int
+    lanes: int  # 16-byte lanes in a vector
+
+
+class CpuTuning(NamedTuple):
     # The L2 cache holds the stage, the box being read and the box being prefetched.
     box_l2s: float = 0.25
     # Keeps a thread's scratch memory under 2 MiB on any processor.
@@ -35,8 +40,7 @@ class CpuTuning:
     table_entries: int = 4096
 
 
-@dataclass(frozen=True)
-class CudaTuning:
+class CudaTuning(NamedTuple):
     # With 13 such boxes resident, an SM has several times the 32 to 48 KiB in flight that it needs.
     box_bytes: int = 16 * KIB
     # Whole DRAM bursts. Halved for 1- and 2-byte elements, whose boxes would otherwise outgrow shared memory.

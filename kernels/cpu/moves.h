@@ -6,7 +6,8 @@
 //   units   copies one unit at a time, at any strides
 //
 // None touches a byte outside the box: where a length is no multiple of a vector, the last vector
-// steps back and overlaps the one before.
+// steps back and overlaps the one before. Loops over arrays of vectors are unrolled, or those arrays
+// would not stay in registers.
 #pragma once
 
 #include "prefetch.h"
@@ -43,22 +44,28 @@ template <int Unit, int TI, int TJ, int Lanes>
 CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Step* along_src) {
   constexpr int kPadded = padded(Unit), kPerLane = 16 / kPadded / TJ;
   Vector<Lanes> v[TJ], next[TJ];
-  CUTTPY_UNROLL for (int j = 0; j < TJ; j++) v[j] = rows[j];
-  CUTTPY_UNROLL for (int round = 0; round < __builtin_ctz(TJ); round++) {
-    CUTTPY_UNROLL for (int j = 0; j < TJ / 2; j++) {
+#pragma GCC unroll 32
+  for (int j = 0; j < TJ; j++) v[j] = rows[j];
+#pragma GCC unroll 32
+  for (int round = 0; round < __builtin_ctz(TJ); round++) {
+#pragma GCC unroll 32
+    for (int j = 0; j < TJ / 2; j++) {
       next[2 * j] = zip<kPadded, 0>(v[j], v[j + TJ / 2]);
       next[2 * j + 1] = zip<kPadded, 1>(v[j], v[j + TJ / 2]);
     }
-    CUTTPY_UNROLL for (int j = 0; j < TJ; j++) v[j] = next[j];
+#pragma GCC unroll 32
+    for (int j = 0; j < TJ; j++) v[j] = next[j];
   }
-  CUTTPY_UNROLL for (int i = 0; i < TI; i++) {
+#pragma GCC unroll 32
+  for (int i = 0; i < TI; i++) {
     char* row = to + along_src[i].to;
     const Vector<Lanes> packed = respace<kPadded, Unit, Lanes>(v[i / kPerLane]);
     if constexpr (TJ * Unit == 16) {
       store(row, packed);
     } else {
-      CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++)
-          store_piece<TJ * Unit>(row + lane * TJ * Unit, lane_of(packed, lane), i % kPerLane);
+#pragma GCC unroll 32
+      for (int lane = 0; lane < Lanes; lane++)
+        store_piece<TJ * Unit>(row + lane * TJ * Unit, lane_of(packed, lane), i % kPerLane);
     }
   }
 }
@@ -72,7 +79,8 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
     for (Offset next_j = 0; next_j < js.count; next_j += kRows) {
       const Offset j = least(next_j, js.count - kRows);
       const char* rows[kRows];
-      CUTTPY_UNROLL for (int r = 0; r < kRows; r++) rows[r] = from + repeat->from + js.steps[j + r].from;
+#pragma GCC unroll 32
+      for (int r = 0; r < kRows; r++) rows[r] = from + repeat->from + js.steps[j + r].from;
       char* const band = to + repeat->to + j * Unit;
       Offset next_i = 0;
       if constexpr (kRows > kCacheWays && TI * Unit == 16) {
@@ -81,10 +89,12 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
         for (; next_i + kGroup * TI <= is.count; next_i += kGroup * TI) {
           Vector<Lanes> group[kGroup][TJ];
           for (int r = 0; r < TJ; r++) {
-            CUTTPY_UNROLL for (int t = 0; t < kGroup; t++) group[t][r] =
-                load_tile_row<Unit, TI, TJ, Lanes>(rows, r, next_i * Unit + 16 * t);
+#pragma GCC unroll 32
+            for (int t = 0; t < kGroup; t++)
+              group[t][r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, next_i * Unit + 16 * t);
           }
-          CUTTPY_ROLLED for (int t = 0; t < kGroup; t++) {
+#pragma GCC unroll 1
+          for (int t = 0; t < kGroup; t++) {
             ahead.worked(TI * kRows * Unit);
             transpose_tile<Unit, TI, TJ, Lanes>(group[t], band, is.steps + next_i + t * TI);
           }
@@ -94,8 +104,8 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
         const Offset i = least(next_i, is.count - TI);
         ahead.worked(TI * kRows * Unit);
         Vector<Lanes> tile[TJ];
-        CUTTPY_UNROLL for (int r = 0; r < TJ; r++) tile[r] =
-            load_tile_row<Unit, TI, TJ, Lanes>(rows, r, i * Unit);
+#pragma GCC unroll 32
+        for (int r = 0; r < TJ; r++) tile[r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, i * Unit);
         transpose_tile<Unit, TI, TJ, Lanes>(tile, band, is.steps + i);
       }
     }
@@ -125,18 +135,21 @@ void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefe
       auto pixels = [&](int lane, int c) CUTTPY_LAMBDA { return (at + 16 * lane) * Channels + 16 * c; };
       ahead.worked(16 * Lanes * Channels);
       Vector<Lanes> in[Channels];
-      CUTTPY_UNROLL for (int c = 0; c < Channels; c++) {
+#pragma GCC unroll 32
+      for (int c = 0; c < Channels; c++) {
         in[c] = Split ? load_lanes<16, Lanes>(src + pixels(0, c), src + pixels(Lanes - 1, c))
                       : load<Vector<Lanes>>(src + planes[c] + at);
       }
-      CUTTPY_UNROLL for (int c = 0; c < Channels; c++) {
+#pragma GCC unroll 32
+      for (int c = 0; c < Channels; c++) {
         Vector<Lanes> out = {};
-        CUTTPY_UNROLL for (int k = 0; k < Channels; k++) out |= lookup(in[k], masks[c * Channels + k]);
+#pragma GCC unroll 32
+        for (int k = 0; k < Channels; k++) out |= lookup(in[k], masks[c * Channels + k]);
         if constexpr (Split) {
           store(dst + planes[c] + at, out);
         } else {
-          CUTTPY_UNROLL for (int lane = 0; lane < Lanes; lane++)
-              store(dst + pixels(lane, c), lane_of(out, lane));
+#pragma GCC unroll 32
+          for (int lane = 0; lane < Lanes; lane++) store(dst + pixels(lane, c), lane_of(out, lane));
         }
       }
     }

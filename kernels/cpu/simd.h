@@ -37,9 +37,6 @@ using Unsigned =
 CUTTPY_INLINE Offset least(Offset a, Offset b) { return a < b ? a : b; }
 
 #define CUTTPY_LAMBDA __attribute__((always_inline))
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define CUTTPY_UNROLL _Pragma("GCC unroll 32")
-#define CUTTPY_ROLLED _Pragma("GCC unroll 1")
 
 // Reads exactly Bytes bytes into the low end of a lane.
 template <int Bytes>

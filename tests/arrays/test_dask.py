@@ -71,6 +71,7 @@ def test_cupy_chunks():
     assert_same(result, reference.diagonal_grad(X.T[0], (11, 9, 9), 0, 1, 2))
 
 
+@pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_a_cluster_reuses_plans_keeps_to_its_cores_and_survives_a_killed_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     x, fuse = random_bytes((4096, 2048), np.float32), tmp_path / "fuse"

@@ -95,6 +95,7 @@ def test_out_is_written_in_place_and_its_version_goes_up(where):
     assert torch.equal(cuttpy.transpose(z, out=torch.zeros_like(z).conj()), z.T)
 
 
+@pytest.mark.filterwarnings("ignore:torch.quantize")
 def test_what_is_refused():
     x = sample(2, 2)
     with pytest.raises(TypeError, match="sparse"):

@@ -73,7 +73,7 @@ def test_any_shape_in_little_memory(command):
     [
         ((1, 0), np.array(3.5)),
         ((1, 0), np.zeros((2, 3), [])),
-        ((2, 0), np.asfortranarray(X.astype(">f8"))),
+        ((2, 0), np.asfortranarray(X.view(">f8"))),
         ((2, 0), random_bytes((2, 3), [(f"field{n}", "u1") for n in range(5000)])),
         ((3, 0), random_bytes((4, 5), [("\N{GREEK SMALL LETTER OMEGA}", "f4")])),
     ],
@@ -140,6 +140,7 @@ def test_a_full_disk_leaves_nothing(command, source, monkeypatch):
     assert refused(command, "in.npy", "out.npy") == "cuttpy: out.npy: No space left on device"
 
 
+@pytest.mark.filterwarnings("ignore:os.fork")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_nothing(tmp_path, number):
     np.lib.format.open_memmap(tmp_path / "in.npy", "w+", np.uint8, (20_000, 20_000))

@@ -2,8 +2,7 @@
 #include CUTTPY_FILE
 
 extern "C" bool call_kernel(const char* args, u64 bytes) {
-  if (bytes != 16 + sizeof(Plan) + sizeof(Scaling)) return false;
-  CUTTPY_ENTRY(load<const char*>(args), load<char*>(args + 8), load<Plan>(args + 16),
-               load<Scaling>(args + 16 + sizeof(Plan)));
+  if (bytes != 16 + sizeof(Plan)) return false;
+  CUTTPY_ENTRY(load<const char*>(args), load<char*>(args + 8), load<Plan>(args + 16));
   return true;
 }

@@ -6,7 +6,7 @@
 
 #define __global__
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 inline void __syncthreads() { wait_for_block(); }
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }

@@ -16,7 +16,7 @@ import pytest
 import cuttpy
 from cuttpy._arrays.numpy import adapter_for_ndarray
 from cuttpy._backends import cpu, host
-from cuttpy._planner.problem import reach
+from cuttpy._planner.key import reach
 
 ROOT = Path(__file__).parents[2]
 
@@ -72,7 +72,7 @@ def check(command, tmp_path, monkeypatch, count, lanes):
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
-    flags = f"-DCMAKE_CXX_FLAGS=-Og -fsanitize={sanitizer} -fno-sanitize-recover=all"
+    flags = f"-DCMAKE_CXX_FLAGS=-O0 -fsanitize={sanitizer} -fno-sanitize-recover=all"
     driver = build(sanitizer.partition(",")[0], flags)
     # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []

@@ -37,11 +37,14 @@ def _tracing() -> bool:
     )
 
 
-def _is_direct(x: Any, options: Options) -> bool:
+def _is_direct(x: Any, out: Any) -> bool:
     if _tracing() or not has_memory(x) or _differentiating(x):
         return False
-    out = options.out
-    return not isinstance(out, torch.Tensor) or not (_differentiating(out) or out.is_conj() or out.is_neg())
+    return (
+        out is None
+        or not isinstance(out, torch.Tensor)
+        or not (_differentiating(out) or out.is_conj() or out.is_neg())
+    )
 
 
 @torch.compiler.assume_constant_result
@@ -65,8 +68,13 @@ def _permutation(axes: Any, rank: int) -> Ints:
 class TorchAdapter(Adapter):
     name = "torch"
 
+    def plain_transpose(self, x: Any, axes: Any) -> Any:
+        if x.is_cpu and _is_direct(x, None) and not (x.is_conj() or x.is_neg()):
+            return MEMORY.plain_transpose_on_host(x, axes)
+        return super().plain_transpose(x, axes)
+
     def transpose(self, x: Any, axes: Any, options: Options) -> Any:
-        if _is_direct(x, options):
+        if _is_direct(x, options.out):
             if not (x.is_conj() or x.is_neg()):
                 return MEMORY.transpose(x, axes, options)
             if options.copy is True:
@@ -89,7 +97,7 @@ class TorchAdapter(Adapter):
         return _apply(graph.Permute(order, alpha, options.conj, dtype), x, options)
 
     def diagonal(self, x: Any, where: Where, options: Options) -> Any:
-        if _is_direct(x, options):
+        if _is_direct(x, options.out):
             return MEMORY.diagonal(x.resolve_conj().resolve_neg(), where, options)
         check_dense(x)
         found = find_diagonal(tuple(x.shape), *where)
@@ -98,7 +106,7 @@ class TorchAdapter(Adapter):
         return _apply(graph.TakeDiagonal(found.offset, found.axis1, found.axis2), x, options)
 
     def diagonal_grad(self, grad: Any, shape: Any, where: Where, options: Options) -> Any:
-        if _is_direct(grad, options):
+        if _is_direct(grad, options.out):
             return MEMORY.diagonal_grad(grad.resolve_conj().resolve_neg(), shape, where, options)
         check_dense(grad)
         shape, found = find_diagonal_for_grad(tuple(grad.shape), shape, where)

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 
 from ... import _dtypes
+from ..._cache import plan_cache
 from ..._dtypes import DType
 from ..._planner.key import Ints
+from ..._request import MEMO_SIZE, Route, memo_axes, route_for
+from ..._scaling import UNSCALED
 from ..addressed import Addressed, View
 from ..streams import handle_of, on_stream
 
@@ -45,8 +48,19 @@ def has_memory(x: Any) -> bool:
     )
 
 
+@lru_cache(MEMO_SIZE)
+def _host_route(shape: Ints, steps: Ints, itemsize: int, axes: Ints | str | None) -> Route:
+    return route_for(tuple(shape), tuple([itemsize * step for step in steps]), itemsize, "cpu", axes, None)
+
+
 class TensorMemory(Addressed):
     name = "torch"
+
+    def plain_transpose_on_host(self, x: Any, axes: Any) -> Any:
+        route = _host_route(x.shape, x.stride(), x.itemsize, memo_axes(axes))
+        result = x.new_empty(route.out_shape)
+        plan_cache._get(route.key).run(x.data_ptr(), result.data_ptr(), UNSCALED, 0)
+        return result
 
     def view(self, x: Any) -> View:
         return self.describe(x, x.data_ptr())
