@@ -2,8 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import threadpoolctl
 
@@ -47,8 +47,9 @@ def _default_threads() -> int:
 @cache
 def model() -> str:
     """Virtual machines report one name for several generations, so the caches are part of it."""
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
+    name = None
+    with suppress(OSError), open("/proc/cpuinfo") as info:
+        name = re.search(r"^model name\s*: (.+)$", info.read(), re.MULTILINE)
     caches = f"L2 {HOST.l2_bytes // KIB} KiB, L3 {HOST.l3_bytes // KIB} KiB"
     return f"{name[1] if name else os.uname().machine} ({INSTRUCTION_SET}, {caches})"
 
