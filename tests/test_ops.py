@@ -70,6 +70,13 @@ def test_channels(channels, dtype):
             assert_same(cuttpy.transpose(x), x.T)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
+def test_batches_of_tiny_matrices(size):
+    for count, rows, columns in itertools.product([17, 5003], range(2, 7), range(2, 7)):
+        x = random_bytes((count, rows, columns), f"V{size}")
+        assert_same(cuttpy.transpose(x, (0, 2, 1)), x.mT)
+
+
 def test_random_problems(device, full, monkeypatch):
     count = {"cpu": 3000, "emulated": 150, "gpu": 40}[device.name] * (5 if full else 1)
     conversions = fuzz.CONVERSIONS if device.name == "cpu" else [("uint8", "float32"), ("float64", "float64")]

@@ -20,6 +20,7 @@ CHECKS: dict[str, tuple[tuple[int, ...], tuple[int, ...], str]] = {
     "tiled": ((160, 128), (1, 0), "float32"),
     "tiled, odd": ((301, 259), (1, 0), "uint8"),
     "odd runs": ((31, 23, 131), (1, 0, 2), "uint8"),
+    "tiny matrices": ((2000, 3, 3), (0, 2, 1), "float32"),
     "split": ((160, 160, 3), (2, 0, 1), "uint8"),
     "merge": ((3, 151, 151), (1, 2, 0), "uint8"),
 }

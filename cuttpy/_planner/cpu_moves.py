@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 from .boxes import ceil_div, chain, source_order
 from .problem import Loop
 
-Kind = Literal["none", "units", "tiles", "split", "merge"]
+Kind = Literal["none", "units", "tiles", "split", "merge", "blocks"]
 ONCE = Loop(1, 0, 0)
 LANE_BYTES = 16
 MOST_CHANNELS = 8
+# The work of a shuffle grows with the square of its lanes.
+MOST_BLOCK_BYTES = 5 * LANE_BYTES
 # Unit bytes -> the units in a lane, and the shortest side that a tile of them may have.
 TILE_SIDES = {1: (16, 2), 2: (8, 2), 4: (4, 2), 8: (2, 2), 3: (4, 4), 6: (2, 2)}
 
@@ -31,6 +33,7 @@ class Move(NamedTuple):
             "tiles": f"{self.tile[0]} x {self.tile[1]} tiles of {units}",
             "split": f"{channels} channels of {units} split",
             "merge": f"{channels} channels of {units} merged",
+            "blocks": f"blocks of {self.inner.src_stride} bytes shuffled",
         }[self.kind]
 
 
@@ -45,6 +48,8 @@ def choose_move(loops: list[Loop], unit_bytes: int, lanes: int) -> Move:
     """`loops` are the box's, in the order of what they are moved into."""
     if loops and loops[0][1:] == (unit_bytes, unit_bytes):
         unit_bytes, loops = unit_bytes * loops[0].length, loops[1:]
+    if move := _blocks(loops, unit_bytes):
+        return move
     along_src, along_dst = _sides(loops, unit_bytes)
     # The micro-kernels walk the source, because it is further away than what they write to.
     ordered = [loops[i] for i in source_order(loops)]
@@ -56,6 +61,24 @@ def choose_move(loops: list[Loop], unit_bytes: int, lanes: int) -> Move:
     long_enough = (loop for loop in ordered if loop.length * max(unit_bytes, 8) >= 64)
     inner = next(long_enough, None) or max(ordered, default=ONCE)
     return Move("units", unit_bytes, tuple(loop for loop in ordered if loop != inner), inner=inner)
+
+
+def _blocks(loops: list[Loop], unit_bytes: int) -> Move | None:
+    """Applies if the leading loops only reorder a tiny block, and the next runs along such blocks."""
+    block_bytes = unit_bytes
+    for k, loop in enumerate(loops):
+        if loop.dst_stride != block_bytes or block_bytes > MOST_BLOCK_BYTES:
+            break
+        inside = loops[:k]
+        lengths, strides = [each.length for each in inside], [each.src_stride for each in inside]
+        per_step = ceil_div(LANE_BYTES, block_bytes)
+        closed = len(chain(source_order(inside), lengths, strides, unit_bytes)) == k > 0
+        if closed and loop.src_stride == block_bytes and loop.length >= 4 * per_step:
+            return Move(
+                "blocks", unit_bytes, tuple(loops[k + 1 :]), tuple(inside), inner=loop, tile=(per_step, 0)
+            )
+        block_bytes *= loop.length
+    return None
 
 
 def _sides(loops: list[Loop], unit_bytes: int) -> tuple[tuple[Loop, ...], tuple[Loop, ...]]:

@@ -19,7 +19,7 @@ class CpuTuning(NamedTuple):
     run_bytes: tuple[int, ...] = (256, 512, 1024)
     # Starting a run costs as much as moving this many bytes; so does starting a box.
     src_jump_bytes: int = 128
-    dst_jump_bytes: int = 128
+    dst_jump_bytes: int = 160
     box_jump_bytes: int = 512
     # Time lost by a box as large as the L2 cache, through what it pushes out of the nearer caches.
     l2_cost: float = 0.8

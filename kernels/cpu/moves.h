@@ -3,6 +3,7 @@
 //   tiles   transposes small matrices in registers; i is contiguous in the source, j in the destination
 //   split   de-interleaves 2 to 8 channels
 //   merge   interleaves them
+//   blocks  shuffles tiny blocks that stay where they are, such as a batch of 3 x 3 matrices
 //   units   copies one unit at a time, at any strides
 //
 // None touches a byte outside the box: where a length is no multiple of a vector, the last vector
@@ -113,18 +114,32 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
   prefetcher = ahead;
 }
 
-// Each of the Channels vectors out is a blend of byte lookups in the Channels vectors in. One side is
-// pixels, the other planes; a lane covers 16 bytes of each plane.
+// Any rearrangement of the bytes of Count lanes: each one out is a blend of lookups in all that come in.
+template <int Count, int Lanes>
+struct Shuffle {
+  Vector<Lanes> masks[Count * Count];
+
+  CUTTPY_INLINE explicit Shuffle(const char* bytes) {
+    for (int m = 0; m < Count * Count; m++) masks[m] = load_lanes<16, Lanes>(bytes + 16 * m, bytes + 16 * m);
+  }
+
+  CUTTPY_INLINE Vector<Lanes> operator()(const Vector<Lanes>* in, int index) const {
+    Vector<Lanes> out = {};
+#pragma GCC unroll 32
+    for (int k = 0; k < Count; k++) out |= lookup(in[k], masks[index * Count + k]);
+    return out;
+  }
+};
+
+// One side is pixels, the other planes; a lane covers 16 bytes of each plane.
 template <int Channels, bool Split, int Lanes>
 void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefetcher) {
   const Offset plane_bytes = box.inner.length * box.unit_bytes;
   const Table repeats = box.repeats;
   Offset planes[Channels];
-  Vector<Lanes> masks[Channels * Channels];
+  const Shuffle<Channels, Lanes> shuffle(box.masks);
   for (int c = 0; c < Channels; c++)
     planes[c] = Split ? box.along_src.steps[c].to : box.along_dst.steps[c].from;
-  for (int m = 0; m < Channels * Channels; m++)
-    masks[m] = load_lanes<16, Lanes>(box.masks + 16 * m, box.masks + 16 * m);
 
   Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
@@ -142,15 +157,43 @@ void move_channels(const Box& box, const char* from, char* to, Prefetcher& prefe
       }
 #pragma GCC unroll 32
       for (int c = 0; c < Channels; c++) {
-        Vector<Lanes> out = {};
-#pragma GCC unroll 32
-        for (int k = 0; k < Channels; k++) out |= lookup(in[k], masks[c * Channels + k]);
+        const Vector<Lanes> out = shuffle(in, c);
         if constexpr (Split) {
           store(dst + planes[c] + at, out);
         } else {
 #pragma GCC unroll 32
           for (int lane = 0; lane < Lanes; lane++) store(dst + pixels(lane, c), lane_of(out, lane));
         }
+      }
+    }
+  }
+  prefetcher = ahead;
+}
+
+// A step is a few whole blocks, covered by Count lanes of which the last may overlap. The two halves of a
+// wide vector take different steps.
+template <int Count>
+void move_blocks(const Box& box, const char* from, char* to, Prefetcher& prefetcher) {
+  const Offset step = box.tile_i * box.inner.from, bytes = box.inner.length * box.inner.from;
+  const Table repeats = box.repeats;
+  const Shuffle<Count, kLanes> shuffle(box.masks);
+  Prefetcher ahead = prefetcher;
+  for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
+    const char* const src = from + repeat->from;
+    char* const dst = to + repeat->to;
+    for (Offset next = 0; next < bytes; next += kLanes * step) {
+      auto at = [&](int lane, int c) CUTTPY_LAMBDA {
+        return least(next + lane * step, bytes - step) + (c < Count - 1 ? 16 * c : step - 16);
+      };
+      ahead.worked(kLanes * step);
+      Vector<kLanes> in[Count];
+#pragma GCC unroll 32
+      for (int c = 0; c < Count; c++) in[c] = load_lanes<16, kLanes>(src + at(0, c), src + at(kLanes - 1, c));
+#pragma GCC unroll 32
+      for (int c = 0; c < Count; c++) {
+        const Vector<kLanes> out = shuffle(in, c);
+#pragma GCC unroll 32
+        for (int lane = 0; lane < kLanes; lane++) store(dst + at(lane, c), lane_of(out, lane));
       }
     }
   }
@@ -205,6 +248,13 @@ Mover* channel_mover(Offset channels, Offset plane_bytes) {
                                     : move_channels<Channels, Split, 1>;
 }
 
+template <int Count = kMaxBlockLanes>
+Mover* block_mover(Offset step_bytes) {
+  if constexpr (Count > 1)
+    if (step_bytes <= 16 * (Count - 1)) return block_mover<Count - 1>(step_bytes);
+  return move_blocks<Count>;
+}
+
 template <int Piece = 32>
 Mover* unit_mover(Offset unit) {
   if constexpr (Piece > 1)
@@ -228,6 +278,8 @@ CUTTPY_INLINE Mover* mover_for(const Box& box) {
       return channel_mover<true>(box.along_src.count, plane_bytes);
     case Move::merge:
       return channel_mover<false>(box.along_dst.count, plane_bytes);
+    case Move::blocks:
+      return block_mover(box.tile_i * box.inner.from);
     default:
       return unit_mover(box.unit_bytes);
   }

@@ -87,6 +87,7 @@ Box Program::read_box(Reader& read) {
   }
   box.runs_per_chain = read();
   if (box.move == Move::split || box.move == Move::merge) box.masks = channel_masks(box);
+  if (box.move == Move::blocks) box.masks = block_masks(box);
   return box;
 }
 
@@ -112,6 +113,21 @@ const char* Program::channel_masks(const Box& box) {
     const Offset in_pixels = (byte / unit * channels + channel) * unit + byte % unit;
     const Offset from = split ? in_pixels : in_planes, to = split ? in_planes : in_pixels;
     masks[(to / 16 * channels + from / 16) * 16 + to % 16] = char(from % 16);
+  }
+  return masks.data();
+}
+
+const char* Program::block_masks(const Box& box) {
+  const Offset block = box.inner.from, step = box.tile_i * block, lanes = (step + 15) / 16;
+  auto start = [&](Offset lane) { return std::min(16 * lane, step - 16); };
+  std::vector<Offset> source(block);
+  for (Offset i = 0; i < box.along_src.count; i++)
+    for (Offset byte = 0; byte < box.unit_bytes; byte++)
+      source[box.along_src.steps[i].to + byte] = box.along_src.steps[i].from + byte;
+  auto& masks = masks_.emplace_back(lanes * lanes * 16, char(0x80));
+  for (Offset i = 0; i < lanes * 16; i++) {
+    const Offset to = start(i / 16) + i % 16, from = to / block * block + source[to % block];
+    masks[(i / 16 * lanes + from / 16) * 16 + i % 16] = char(from - start(from / 16));
   }
   return masks.data();
 }

@@ -24,6 +24,7 @@ class Program {
   Box read_box(Reader&);
   Table read_table(Reader&);
   const char* channel_masks(const Box&);
+  const char* block_masks(const Box&);
 
   RunBoxes* run_boxes_;
   Recipe recipe_{};

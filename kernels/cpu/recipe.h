@@ -20,7 +20,7 @@ using Offset = std::ptrdiff_t;
 
 constexpr Offset kLineBytes = 64;
 constexpr int kMaxLoops = 64;
-constexpr int kMaxChannels = 8;
+constexpr int kMaxChannels = 8, kMaxBlockLanes = 5;
 
 struct Loop {
   Offset length, from, to;
@@ -36,7 +36,7 @@ struct Table {
   Offset count;
 };
 
-enum class Move { none, units, tiles, split, merge };
+enum class Move { none, units, tiles, split, merge, blocks };
 
 // Contiguous runs of one length.
 struct Runs {
@@ -47,12 +47,12 @@ struct Runs {
 struct Box {
   Move move;
   Offset unit_bytes;      // what stays contiguous on both sides
-  int tile_i, tile_j;     // in units
-  Table along_src;        // i: contiguous in the source
+  int tile_i, tile_j;     // in units; for `blocks`, tile_i is the blocks in one step
+  Table along_src;        // i: contiguous in the source; for `blocks`, the units of one
   Table along_dst;        // j: contiguous in the destination
-  Loop inner;             // the one loop that `units`, `split` and `merge` run by its strides
+  Loop inner;             // the one loop that every move but `tiles` runs by its strides
   Table repeats;          // the box's other loops
-  const char* masks;      // for `split` and `merge`: [output][input][16]
+  const char* masks;      // for `split`, `merge` and `blocks`: [output][input][16]
   Offset bytes;           // of the source
   Runs src_runs;          // what to prefetch
   Runs flushed;           // in the destination's order

@@ -51,7 +51,9 @@ def test_doctors_checks_reach_every_family():
         )
 
     families = {family(device, *check) for check in doctor.CHECKS.values() for device in ("cpu", "sm_90")}
-    assert families == {*"none units tiles split merge copy generic aligned ragged walking sliding".split()}  # noqa: SIM905
+    assert families == {
+        *"none units tiles split merge blocks copy generic aligned ragged walking sliding".split()
+    }  # noqa: SIM905
 
 
 def test_doctor_notices_wrong_bytes_and_says_what_is_missing(command, monkeypatch):
