@@ -20,7 +20,7 @@ def pytest_addoption(parser):
         "--random", type=int, default=0, metavar="COUNT", help="random cases instead of the fixed ones"
     )
     parser.addoption("--seed", type=int, default=0)
-    parser.addoption("--rounds", type=int, default=7)
+    parser.addoption("--rounds", type=int, default=6)
 
 
 def pytest_generate_tests(metafunc):
@@ -46,12 +46,12 @@ def race(benchmark, request):
         def others():
             nonlocal done
             for name, call in calls.items():
-                # Two rounds are enough for a large case's peer that is this far behind another.
+                # One round is enough for a large case's peer that is this far behind another.
                 peers = [time for other, time in best.items() if not other.startswith(("copy", "cuttpy"))]
                 if (
-                    done < 2
+                    not done
                     or not case
-                    or best[name] < max(0.05, 1.5 * min(peers))
+                    or best[name] < max(0.05, 2 * min(peers))
                     or name not in ("numpy", "torch")
                 ):
                     best[name] = min(best[name], timer(call))

@@ -9,5 +9,8 @@ from cuttpy._peers import host
 def test_case(race, case):
     x = _peers.random_array(case.shape, np.dtype(case.dtype))
     contenders = host.contenders(x, case.axes)
-    _peers.check(contenders, x.transpose(case.axes))
+    contenders["numpy"].run()
+    _peers.check(
+        {name: each for name, each in contenders.items() if name != "numpy"}, contenders["numpy"].result()
+    )
     race({name: contender.run for name, contender in contenders.items()}, case)

@@ -23,8 +23,10 @@ def _kind(factor: complex) -> int:
 
 
 def _number(value: Any, name: str) -> complex:
-    if type(value) in (int, float, complex):
+    if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
+    if type(value) is complex:
+        return value if value.imag else value.real
     if getattr(value, "requires_grad", False):
         raise TypeError(
             f"{name} requires a gradient, but it is taken as a plain number; multiply by it instead"

@@ -44,7 +44,7 @@ class ArraySpec:
             )
         for each in packed, strides:
             low, high = reach(list(zip(shape, each, strict=True)), size)
-            if high - low > _MOST_BYTES:
+            if max(high - low, *map(abs, each), *shape, 0) > _MOST_BYTES:
                 raise ValueError(f"shape={shape} with strides={each} spans more than 2**63 - 1 bytes")
         vars(self).update(shape=shape, dtype=dtype, device=device, strides=strides)
 

@@ -116,6 +116,7 @@ def test_array_specs():
         (TypeError, "must be an integer", {"shape": (2.0,)}),
         (ValueError, "at most 64", {"shape": (1,) * 65}),
         (ValueError, "spans more than", {"shape": (2**40, 2**40)}),
+        (ValueError, "spans more than", {"shape": (1,), "strides": (2**70,)}),
         (ValueError, "has 2 entries", {"strides": (4, 4)}),
         (ValueError, "device='gpu'", {"device": "gpu"}),
         (TypeError, "shape of its own", {"dtype": "(2,)f4"}),

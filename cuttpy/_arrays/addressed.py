@@ -119,7 +119,7 @@ class Addressed(Adapter):
             executable = plan_cache._get(_identity(src, strides))
             if target:
                 result, address = options.out, target.view.address
-                self._fill_with_zeros(grad, target.view, options)
+                self._fill_with_zeros(target.view, options)
                 target.adapter.written(target.array)
             else:
                 result, address = self.allocate(grad, shape, None, zeros=True)
@@ -163,14 +163,18 @@ class Addressed(Adapter):
         target.adapter.written(target.array)
         return options.out
 
-    def _fill_with_zeros(self, like: Any, view: View, options: Options) -> None:
-        nbytes = prod(view.shape) * view.itemsize
-        if nbytes and view.is_packed:
-            self.backend(view.device).zero(view.address, nbytes)
-        elif nbytes:
-            _zero, address = self.allocate(like, (), None, zeros=True)
-            broadcast = view._replace(strides=(0,) * len(view.shape))
-            self._copy(_identity(broadcast, view.strides), address, view.address, options)
+    def _fill_with_zeros(self, view: View, options: Options) -> None:
+        """A strided array is filled from its own first item: a captured graph would outlive a temporary."""
+        if not (nbytes := prod(view.shape) * view.itemsize):
+            return
+        self.backend(view.device).zero(view.address, nbytes if view.is_packed else view.itemsize)
+        if view.is_packed:
+            return
+        axes = sorted(zip(view.strides, view.shape, strict=True), key=lambda axis: -abs(axis[0]))
+        for k, (stride, length) in enumerate(axes):
+            strides, shape = zip((stride, length - 1), *axes[k + 1 :], strict=True)
+            broadcast = view._replace(shape=shape, strides=(0,) * len(shape))
+            self._copy(_identity(broadcast, strides), view.address, view.address + stride, options)
 
 
 def _identity(src: View, dst_strides: Ints | None) -> PlanKey:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from .. import _dtypes
 from .._planner.axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
@@ -29,7 +30,9 @@ class JaxAdapter(Adapter):
         if epilogue.conj:
             result = jnp.conj(result)
         if options.scaling:
-            result = result * options.scaling.alpha
+            alpha = options.scaling.alpha
+            by_parts = jnp.iscomplexobj(result) and not alpha.imag
+            result = lax.complex(result.real * alpha, result.imag * alpha) if by_parts else result * alpha
         return result.astype(_dtypes.for_numpy(dtype))
 
     def diagonal(self, x: Any, where: Where, options: Options) -> Any:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from .._backends.cuda import using
 from .._backends.nvrtc import import_cupy
 from .._planner.axes import integer
 from .addressed import View
@@ -60,7 +61,7 @@ def on_stream(views: Sequence[View], stream: Any) -> Iterator[None]:
         producers = [producer for producer in producers if producer.ptr != stream.ptr]
         for producer in producers:
             stream.wait_event(producer.record())
-        with stream:
+        with using(stream):
             yield
         for producer in producers:
             producer.wait_event(stream.record())

@@ -1,7 +1,8 @@
 """The CUDA back end. Work goes to CuPy's current device and stream, which the caller has set."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from math import gcd
@@ -164,13 +165,25 @@ def model(device: str) -> str:
     return f"{properties['name'].decode()} (sm_{properties['major']}{properties['minor']})"
 
 
+@contextmanager
+def using(stream: Any) -> Iterator[None]:
+    """Like `with stream:`, whose exit would forget a stream that the caller had set with `use()`."""
+    previous = nvrtc.import_cupy().cuda.get_current_stream()
+    stream.use()
+    try:
+        yield
+    finally:
+        previous.use()
+
+
 def time(key: PlanKey, executables: list[Executable]) -> list[float]:
     cupy = nvrtc.import_cupy()
     # A stream of its own keeps the timing out of the caller's work, and out of a capture.
-    with cupy.cuda.Device(device_number(key.device)), cupy.cuda.Stream(non_blocking=True):
+    with cupy.cuda.Device(device_number(key.device)), using(cupy.cuda.Stream(non_blocking=True)):
         spans = scratch_reach(key)
-        buffers = [cupy.zeros(high - low, np.uint8) for low, high in spans]
-        src, dst = (buffer.data.ptr - low for buffer, (low, _) in zip(buffers, spans, strict=True))
+        pool = cupy.cuda.MemoryPool()  # the usual one would keep the scratch buffers, for this stream alone
+        buffers = [pool.malloc(high - low) for low, high in spans]
+        src, dst = (buffer.ptr - low for buffer, (low, _) in zip(buffers, spans, strict=True))
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()
 
         def seconds(executable: Executable) -> Callable[[], float]:

@@ -33,19 +33,21 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 @app.command()
 def transpose(
     source: Path,
-    target: Path,
+    target: str,
     axes: Axes = None,
     memory: Annotated[str, typer.Option(help="The most memory to use, such as 2GiB.")] = "512MiB",
     force: Annotated[bool, typer.Option("--force", help="Replace the target if it exists.")] = False,
 ) -> None:
     """Transpose a .npy file, which may be larger than memory."""
+    if target.endswith("/"):
+        raise ValueError(f"{target} names a folder; give the name of the file to write")
     budget, console = arguments.memory(memory), Console(stderr=True)
     columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeRemainingColumn()
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=None)
         transpose_file(
             source,
-            target,
+            Path(target),
             arguments.axes(axes),
             max(budget // 2, budget - _INTERPRETER_BYTES),
             force,

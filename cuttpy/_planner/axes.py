@@ -93,10 +93,12 @@ def _from_pattern(pattern: str, rank: int) -> Ints:
     for word in before + after:
         if word != "..." and not word.isidentifier():
             raise refuse(f"has {word!r}, which is not a name; only permutations are supported")
-    # Words are names if they can be; otherwise an unspaced side is one name for each letter.
-    spaced = all(re.search(r"\w[\s,]+\w", side) for side in sides)
-    as_words = sorted(before) == sorted(after) and ("..." in before or len(before) == rank)
-    if not spaced and not as_words:
+    # Two words on each side are names. A single word is one only if it is set apart from the dots, or is
+    # the whole array's one axis. Anything else is one name for each letter.
+    as_words = all(re.search(r"\w[\s,]+\w", side) for side in sides)
+    if sorted(before) == sorted(after):
+        as_words |= all(re.search(r"\S[\s,]+\S", side) for side in sides) or (rank == 1 == len(before))
+    if not as_words:
         before, after = (re.findall(r"\.\.\.|.", "".join(side)) for side in (before, after))
 
     for side, other, place in (before, after, "left"), (after, before, "right"):

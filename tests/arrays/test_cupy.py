@@ -87,6 +87,28 @@ def test_each_array_runs_on_its_own_device(cupy, call, expected):
         call(cupy.asarray(X), stream=far_stream)
 
 
+def test_a_replayed_graph_touches_only_its_own_arrays(cupy):
+    grad, out = cupy.asarray(X[0, :2]), cupy.asarray(X[:2, :4])[:, ::2]
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        cuttpy.diagonal_grad(grad, (2, 2), out=out)
+        graph, bystander = stream.end_capture(), cupy.asarray(X[1, :3])
+        graph.launch()
+        assert_same(bystander.get(), X[1, :3])
+        assert_same(out.get(), np.diag(X[0, :2]))
+
+
+def test_a_stream_set_with_use_stays_current(cupy):
+    x, stream = cupy.asarray(X[:4, :4]), cupy.cuda.Stream()
+    stream.use()
+    try:
+        cuttpy.transpose(x, stream=0)
+        cuttpy.plan(x, mode="measure")
+        assert cupy.cuda.get_current_stream() is stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
 def test_a_bad_stream_or_device_is_refused(cupy):
     with pytest.raises(TypeError, match="stream must be"):
         cuttpy.transpose(cupy.asarray(X), stream="default")
@@ -131,7 +153,9 @@ def test_a_changed_header_is_compiled_again(cupy, monkeypatch):
 
 def test_measured_planning_and_wisdom(cupy, tmp_path):
     x = cupy.asarray(X)
+    held = cupy.get_default_memory_pool().total_bytes()
     plan = cuttpy.plan(x, mode="measure")
+    assert cupy.get_default_memory_pool().total_bytes() <= held
     assert_same(plan.execute(x).get(), X.T)
     cuttpy.wisdom.save(tmp_path / "wisdom.json")
     cuttpy._measured.choices.clear()

@@ -27,6 +27,10 @@ def test_arrays_and_tracers_give_the_same_bytes_as_numpy_arrays(call):
         assert_same(np.asarray(result), call(X))
 
 
+def test_a_real_factor_scales_each_part_alone():
+    assert cuttpy.transpose(jax.numpy.array([complex(np.inf, 1)]), alpha=2)[0] == complex(np.inf, 2)
+
+
 def test_reverse_mode():
     gradient = jax.grad(lambda x: cuttpy.diagonal(cuttpy.transpose(x)).sum())(jax.numpy.ones((2, 3)))
     assert_same(np.asarray(gradient), np.eye(2, 3, dtype=np.float32))

@@ -93,6 +93,8 @@ def test_out_is_written_in_place_and_its_version_goes_up(where):
             cuttpy.transpose(square, out=bad)
     z = sample(3, 3, dtype=torch.complex64, device=where)
     assert torch.equal(cuttpy.transpose(z, out=torch.zeros_like(z).conj()), z.T)
+    with pytest.raises(ValueError, match="overlaps the input"):
+        cuttpy.transpose(z, out=z.conj())
 
 
 @pytest.mark.filterwarnings("ignore:torch.quantize")
@@ -132,7 +134,7 @@ def test_gradients_follow_the_epilogue(conj):
         lambda z: cuttpy.transpose(z, alpha=2 - 1j, conj=conj), z, check_forward_ad=True
     )
     x = sample(dtype=torch.bfloat16, requires_grad=True)
-    cuttpy.plan(x, dtype=torch.float32).execute(x, alpha=3).sum().backward()
+    cuttpy.plan(x, dtype=torch.float32).execute(x, alpha=3 + 0j).sum().backward()
     assert torch.equal(x.grad, torch.full_like(x, 3))
 
 

@@ -1,10 +1,13 @@
 import json
 import sys
+from typing import get_args
 
 import pytest
 
 import cuttpy
 from cuttpy._cli import doctor
+from cuttpy._planner.cpu_moves import Kind
+from cuttpy._planner.stores import Store
 
 
 @pytest.mark.parametrize(
@@ -51,9 +54,7 @@ def test_doctors_checks_reach_every_family():
         )
 
     families = {family(device, *check) for check in doctor.CHECKS.values() for device in ("cpu", "sm_90")}
-    assert families == {
-        *"none units tiles split merge blocks copy generic aligned ragged walking sliding".split()
-    }  # noqa: SIM905
+    assert families == {*get_args(Kind), *get_args(Store), "copy", "generic"}
 
 
 def test_doctor_notices_wrong_bytes_and_says_what_is_missing(command, monkeypatch):

@@ -129,6 +129,10 @@ def test_nothing_is_overwritten_by_accident(command, source):
     np.save("out.npy", 0)
     assert "--force" in refused(command, "in.npy", "out.npy")
     assert "not a regular file" in refused(command, "in.npy", "folder", "--force")
+    assert "names a folder" in refused(command, "in.npy", "new/")
+    os.chmod("out.npy", 0o600)
+    assert command("transpose", "in.npy", "out.npy", "--force")[0] == 0
+    assert os.stat("out.npy").st_mode & 0o777 == 0o600
     assert "nowhere/out.npy: No such file" in refused(command, "in.npy", "nowhere/out.npy")
 
 

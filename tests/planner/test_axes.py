@@ -74,6 +74,8 @@ def test_bad_axes_are_refused_cold_and_warm(device, axes, error, message):
         ("... channel -> channel ...", (2, 0, 1)),
         ("...HWC->...CHW", (2, 0, 1)),
         ("a \N{HORIZONTAL ELLIPSIS} \N{RIGHTWARDS ARROW} \N{HORIZONTAL ELLIPSIS} a", (1, 0)),
+        ("NC...->...NC", (2, 3, 0, 1)),
+        ("... HWC -> ... CHW", (0, 3, 1, 2)),
         ("time -> time", (0,)),
         ("ab->ab", (0, 1)),
         ("->", ()),

@@ -8,11 +8,13 @@
 The custom op alone would not do: it gives a silently zero jvp.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
+from ..._overlap import check_disjoint, check_no_self_overlap
 from ..._planner.axes import find_diagonal, find_diagonal_for_grad, invert, permutation
 from ..._planner.key import Ints
 from ..._request import Options, find_epilogue
@@ -20,7 +22,7 @@ from ..._scaling import Scaling
 from ..adapter import Adapter, Where, refuse_copy
 from ..addressed import Addressed, View
 from . import fallback, graph
-from .memory import MEMORY, check_dense, dtype_of, has_memory, torch_dtype
+from .memory import MEMORY, check_dense, dtype_of, has_memory, torch_dtype, torch_stream
 
 _transforms_active = torch._C._are_functorch_transforms_active
 
@@ -40,11 +42,17 @@ def _tracing() -> bool:
 def _is_direct(x: Any, out: Any) -> bool:
     if _tracing() or not has_memory(x) or _differentiating(x):
         return False
-    return (
-        out is None
-        or not isinstance(out, torch.Tensor)
-        or not (_differentiating(out) or out.is_conj() or out.is_neg())
-    )
+    if out is None or not isinstance(out, torch.Tensor):
+        return True
+    return has_memory(out) and not (_differentiating(out) or out.is_conj() or out.is_neg())
+
+
+def _on_given_stream(operation: Callable[..., Any], x: Any, *arguments: Any, options: Options) -> Any:
+    """It becomes torch's current stream, so that every route, and every temporary, follows it."""
+    if not x.is_cuda or torch.compiler.is_compiling():
+        raise ValueError("stream= applies only to CUDA tensors, outside torch.compile; leave it out")
+    with torch.cuda.stream(torch_stream(options.stream, x.device)):
+        return operation(x, *arguments, options._replace(stream=None))
 
 
 @torch.compiler.assume_constant_result
@@ -74,6 +82,8 @@ class TorchAdapter(Adapter):
         return super().plain_transpose(x, axes)
 
     def transpose(self, x: Any, axes: Any, options: Options) -> Any:
+        if options.stream is not None:
+            return _on_given_stream(self.transpose, x, axes, options=options)
         if _is_direct(x, options.out):
             if not (x.is_conj() or x.is_neg()):
                 return MEMORY.transpose(x, axes, options)
@@ -97,6 +107,8 @@ class TorchAdapter(Adapter):
         return _apply(graph.Permute(order, alpha, options.conj, dtype), x, options)
 
     def diagonal(self, x: Any, where: Where, options: Options) -> Any:
+        if options.stream is not None:
+            return _on_given_stream(self.diagonal, x, where, options=options)
         if _is_direct(x, options.out):
             return MEMORY.diagonal(x.resolve_conj().resolve_neg(), where, options)
         check_dense(x)
@@ -106,6 +118,8 @@ class TorchAdapter(Adapter):
         return _apply(graph.TakeDiagonal(found.offset, found.axis1, found.axis2), x, options)
 
     def diagonal_grad(self, grad: Any, shape: Any, where: Where, options: Options) -> Any:
+        if options.stream is not None:
+            return _on_given_stream(self.diagonal_grad, grad, shape, where, options=options)
         if _is_direct(grad, options.out):
             return MEMORY.diagonal_grad(grad.resolve_conj().resolve_neg(), shape, where, options)
         check_dense(grad)
@@ -145,13 +159,16 @@ def _refuse_recording(x: Any) -> None:
 
 
 def _needs_fallback(x: Any, options: Options) -> bool:
-    if options.stream is not None and (not x.is_cuda or _tracing()):
-        raise ValueError("stream= applies only to CUDA tensors, outside torch.compile; leave it out")
     if options.out is not None:
         if not isinstance(options.out, torch.Tensor):
             raise TypeError(f"out must be a tensor here, not {type(options.out).__name__}")
         _refuse_recording(x)
         _refuse_recording(options.out)
+        check_dense(options.out)
+        if not _tracing() and has_memory(x) and has_memory(options.out) and x.device == options.out.device:
+            out = MEMORY.view(options.out).extent
+            check_no_self_overlap(*out[1:])
+            check_disjoint(MEMORY.view(x).extent, out)
         return True
     if torch.compiler.is_compiling():
         return not (x.is_cpu or x.is_cuda) or _transforms_active() or forward_ad._current_level >= 0
@@ -161,7 +178,7 @@ def _needs_fallback(x: Any, options: Options) -> bool:
 def _apply(operation: graph.Operation, x: Any, options: Options) -> Any:
     if torch.compiler.is_compiling() or not _differentiating(x):
         return operation.traced(x)
-    return graph.Linear.apply(x, operation, {"stream": options.stream, "threads": options.threads or None})
+    return graph.Linear.apply(x, operation, options.threads or None)
 
 
 ADAPTER = TorchAdapter()

@@ -22,8 +22,10 @@ class Permute:
     conj: bool
     dtype: Any
 
-    def __call__(self, x: Any, **keywords: Any) -> Any:
-        return _ops.transpose(x, self.axes, alpha=self.alpha, conj=self.conj, dtype=self.dtype, **keywords)
+    def __call__(self, x: Any, threads: int | None) -> Any:
+        return _ops.transpose(
+            x, self.axes, alpha=self.alpha, conj=self.conj, dtype=self.dtype, threads=threads
+        )
 
     def traced(self, x: Any) -> Any:
         real, imag = (
@@ -46,8 +48,8 @@ class TakeDiagonal:
     axis1: int
     axis2: int
 
-    def __call__(self, x: Any, **keywords: Any) -> Any:
-        return _ops.diagonal(x, self.offset, self.axis1, self.axis2, **keywords)
+    def __call__(self, x: Any, threads: int | None) -> Any:
+        return _ops.diagonal(x, self.offset, self.axis1, self.axis2, threads=threads)
 
     def traced(self, x: Any) -> Any:
         return torch.ops.cuttpy.diagonal(x, self.offset, self.axis1, self.axis2)
@@ -66,8 +68,8 @@ class PutDiagonal:
     axis1: int
     axis2: int
 
-    def __call__(self, x: Any, **keywords: Any) -> Any:
-        return _ops.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2, **keywords)
+    def __call__(self, x: Any, threads: int | None) -> Any:
+        return _ops.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2, threads=threads)
 
     def traced(self, x: Any) -> Any:
         return torch.ops.cuttpy.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2)
@@ -84,25 +86,25 @@ Operation: TypeAlias = Permute | TakeDiagonal | PutDiagonal
 
 class Linear(torch.autograd.Function):
     @staticmethod
-    def forward(x: Any, operation: Operation, keywords: dict[str, Any]) -> Any:
-        return operation(x, **keywords)
+    def forward(x: Any, operation: Operation, threads: int | None) -> Any:
+        return operation(x, threads=threads)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, Operation, dict[str, Any]], output: Any) -> None:
-        x, ctx.operation, ctx.keywords = inputs
+    def setup_context(ctx: Any, inputs: tuple[Any, Operation, int | None], output: Any) -> None:
+        x, ctx.operation, ctx.threads = inputs
         ctx.adjoint = ctx.operation.adjoint(x)
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> tuple[Any, None, None]:
-        return ctx.adjoint(grad, threads=ctx.keywords["threads"]), None, None
+        return ctx.adjoint(grad, ctx.threads), None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Any, *_: None) -> Any:
-        return ctx.operation(tangent, **ctx.keywords)
+        return ctx.operation(tangent, ctx.threads)
 
     @staticmethod
-    def vmap(info: Any, dims: Any, x: Any, operation: Operation, keywords: dict[str, Any]) -> tuple[Any, int]:
-        return operation.batched(info.batch_size)(x.movedim(dims[0], 0), **keywords), 0
+    def vmap(info: Any, dims: Any, x: Any, operation: Operation, threads: int | None) -> tuple[Any, int]:
+        return operation.batched(info.batch_size)(x.movedim(dims[0], 0), threads=threads), 0
 
 
 def _shown(x: Any) -> Any:

@@ -1,7 +1,7 @@
 """Tensors as addresses and strides, on torch's allocator and its current stream."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -84,26 +84,21 @@ class TensorMemory(Addressed):
         torch.autograd.graph.increment_version(out)
 
     def scope(self, views: Sequence[View], stream: Any) -> AbstractContextManager[Any]:
-        return super().scope(views, stream) if views[0].device == "cpu" else _on_torch_stream(views, stream)
+        """The adapter has made an explicit stream the current one."""
+        if views[0].device == "cpu":
+            return super().scope(views, stream)
+        return on_stream(views, torch.cuda.current_stream(views[0].device).cuda_stream)
 
 
-@contextmanager
-def _on_torch_stream(views: Sequence[View], stream: Any) -> Iterator[None]:
-    """torch allocates on its current stream and CuPy launches on its own, so both are set."""
-    device = views[0].device
-    if stream is None:
-        with on_stream(views, torch.cuda.current_stream(device).cuda_stream):
-            yield
-        return
+def torch_stream(stream: Any, device: Any) -> Any:
     if not isinstance(stream, torch.cuda.Stream):
         handle = handle_of(stream)
         stream = (
             torch.cuda.ExternalStream(handle, device) if handle > 1 else torch.cuda.default_stream(device)
         )
-    if str(stream.device) != device:
+    if stream.device != device:
         raise ValueError(f"stream belongs to {stream.device}, but the tensor is on {device}")
-    with torch.cuda.stream(stream), on_stream(views, stream.cuda_stream):
-        yield
+    return stream
 
 
 MEMORY = TensorMemory()
