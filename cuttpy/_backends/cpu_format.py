@@ -23,9 +23,9 @@ def encode(recipe: CpuRecipe) -> list[int]:
         words += [1, formats.index(epilogue.src), formats.index(epilogue.dst), int(epilogue.conj)]
     else:
         words += [0, 0, 0, 0]
-    words += [recipe.swept, recipe.sweep, len(recipe.outer)]
-    for loop, edge in recipe.outer:
-        words += [*loop, edge]
+    words.append(len(recipe.outer))
+    for loop, edge, sweep in recipe.outer:
+        words += [*loop, sweep, edge]
     words.append(len(recipe.shapes))
     for shape in recipe.shapes:
         move = shape.move

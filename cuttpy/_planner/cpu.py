@@ -42,6 +42,7 @@ class BoxShape(NamedTuple):
 class Outer(NamedTuple):
     loop: Loop
     edge: int
+    sweep: int = 1  # how many boxes are taken along it at a time
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ class CpuRecipe:
     shapes: tuple[BoxShape, ...]  # by the sum of a box's edges
     prefetch: bool
     stream: bool
-    swept: int  # the outer loop that continues the source's runs
-    sweep: int  # how many boxes are taken along it at a time
+
+    @property
+    def sweep(self) -> int:
+        return prod(outer.sweep for outer in self.outer)
 
     @property
     def kernel(self) -> str:
@@ -174,21 +177,22 @@ def _build(
         for table in (*tables, shape.src_runs.starts, shape.flushed.starts):
             if prod(loop.length for loop in table) > CPU.table_entries:
                 return None
-    return CpuRecipe(problem, route, box, tuple(outer), shapes, prefetch, stream, *_sweep(outer, shapes[0]))
+    return CpuRecipe(problem, route, box, _in_sweeps(outer, shapes[0]), shapes, prefetch, stream)
 
 
-def _sweep(outer: list[Outer], shape: BoxShape) -> tuple[int, int]:
+def _in_sweeps(outer: list[Outer], shape: BoxShape) -> tuple[Outer, ...]:
     """A box uses only part of each source page that it touches. Its neighbours use the rest, and go next,
     while the TLB still knows those pages."""
-    loops = [loop for loop, _ in outer]
-    if not loops:
-        return 0, 1
-    swept = source_order(loops)[0]
-    length, stride, _ = loops[swept]
+    loops, swept = [each.loop for each in outer], list(outer)
     chains = prod(loop.length for loop in shape.flushed.starts) // shape.runs_per_chain
-    boxes = prod(loop.length for loop in loops)
-    most = CPU.sweep_bytes // max(1, abs(stride)), CPU.table_entries // chains, boxes // CPU.least_sweeps
-    return swept, ceil_div(length, ceil_div(length, max(1, min(most))))
+    room = min(CPU.table_entries // chains, prod(loop.length for loop in loops) // CPU.least_sweeps)
+    for i in source_order(loops):
+        length, stride, _ = loops[i]
+        if (most := min(room, CPU.sweep_bytes // max(1, abs(stride)))) < 2:
+            break
+        swept[i] = outer[i]._replace(sweep=ceil_div(length, ceil_div(length, most)))
+        room //= swept[i].sweep
+    return tuple(swept)
 
 
 def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool) -> BoxShape:

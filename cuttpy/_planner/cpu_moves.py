@@ -10,6 +10,8 @@ Kind = Literal["none", "units", "tiles", "split", "merge", "blocks"]
 ONCE = Loop(1, 0, 0)
 LANE_BYTES = 16
 MOST_CHANNELS = 8
+# Tiles of 8-byte units are stacked, until they write a whole line.
+STACKED_ROWS = 8
 # The work of a shuffle grows with the square of its lanes.
 MOST_BLOCK_BYTES = 5 * LANE_BYTES
 # Unit bytes -> the units in a lane, and the shortest side that a tile of them may have.
@@ -121,4 +123,6 @@ def _tiles(move: Move, lanes: int) -> Move | None:
     # A wide tile costs about one and a half narrow ones.
     if rows >= lanes * full and 3 * ceil_div(rows, lanes * full) <= 2 * ceil_div(rows, full):
         tile_j = lanes * full
+    if move.unit_bytes == 8 and (rows % STACKED_ROWS == 0 or rows >= 4 * STACKED_ROWS):
+        tile_j = STACKED_ROWS
     return move._replace(tile=(tile_i, tile_j))

@@ -17,26 +17,28 @@ class Odometer {
  public:
   Odometer(const Recipe& recipe, Offset sweep_number) : recipe_(recipe) {
     for (int i = 0; i < recipe.outer_count; i++) {
-      const Offset count = (recipe.outer[i].count - 1) / step(i) + 1;
-      index_[i] = 0;
-      move(i, sweep_number % count * step(i));
+      const Offset sweep = recipe.outer[i].sweep, count = (recipe.outer[i].count - 1) / sweep + 1;
+      index_[i] = swept_[i] = 0;
+      move(i, sweep_number % count * sweep);
       sweep_number /= count;
     }
   }
 
   // True if that ends a sweep.
   bool advance() {
-    const int swept = recipe_.swept;
-    if (place.in_sweep + 1 < recipe_.sweep && index_[swept] + 1 < recipe_.outer[swept].count) {
-      move(swept, 1);
-      place.in_sweep++;
-      return false;
+    Offset below = 1;
+    for (int i = 0; i < recipe_.outer_count && below < recipe_.sweep_boxes; i++) {
+      const Outer& loop = recipe_.outer[i];
+      const Offset by = swept_[i] + 1 < loop.sweep && index_[i] + 1 < loop.count ? 1 : -swept_[i];
+      move(i, by);
+      swept_[i] += by;
+      place.in_sweep += by * below;
+      if (by == 1) return false;
+      below *= loop.sweep;
     }
-    if (place.in_sweep) move(swept, -place.in_sweep);
-    place.in_sweep = 0;
     for (int i = 0; i < recipe_.outer_count; i++) {
-      const bool wraps = index_[i] + step(i) >= recipe_.outer[i].count;
-      move(i, wraps ? -index_[i] : step(i));
+      const bool wraps = index_[i] + recipe_.outer[i].sweep >= recipe_.outer[i].count;
+      move(i, wraps ? -index_[i] : recipe_.outer[i].sweep);
       if (!wraps) break;
     }
     return true;
@@ -45,8 +47,6 @@ class Odometer {
   Place place;
 
  private:
-  Offset step(int i) const { return i == recipe_.swept ? recipe_.sweep : 1; }
-
   void move(int i, Offset by) {
     const Outer& loop = recipe_.outer[i];
     index_[i] += by;
@@ -56,7 +56,7 @@ class Odometer {
   }
 
   const Recipe& recipe_;
-  Offset index_[kMaxLoops];
+  Offset index_[kMaxLoops], swept_[kMaxLoops];
 };
 
 }  // namespace
@@ -67,7 +67,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
   const Flusher flush = {recipe.stream && !accumulate,
                          recipe.epilogue.present ? converter_for(recipe.epilogue) : Converter{},
                          call.scaling};
-  const Offset carries = flush.stream ? recipe.sweep * recipe.chains : 0;
+  const Offset carries = flush.stream ? recipe.sweep_boxes * recipe.chains : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
   Odometer next(recipe, first_sweep);

@@ -71,9 +71,10 @@ CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Ste
   }
 }
 
-template <int Unit, int TI, int TJ, int Lanes>
+// Stacked tiles, one above another, fill more of each line that they write to.
+template <int Unit, int TI, int TJ, int Lanes, int Stacked = 1>
 void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetcher) {
-  constexpr int kRows = TJ * Lanes, kCacheWays = 8, kGroup = 4;
+  constexpr int kRows = TJ * Lanes * Stacked, kCacheWays = 8, kGroup = 4;
   const Table is = box.along_src, js = box.along_dst, repeats = box.repeats;
   Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
@@ -84,7 +85,7 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
       for (int r = 0; r < kRows; r++) rows[r] = from + repeat->from + js.steps[j + r].from;
       char* const band = to + repeat->to + j * Unit;
       Offset next_i = 0;
-      if constexpr (kRows > kCacheWays && TI * Unit == 16) {
+      if constexpr (TJ * Lanes > kCacheWays && TI * Unit == 16) {
         // Rows a power of two apart share a set of the L1 cache, and would evict one another between
         // tiles. So read each row's share of several tiles while its line is there.
         for (; next_i + kGroup * TI <= is.count; next_i += kGroup * TI) {
@@ -104,10 +105,14 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
       for (; next_i < is.count; next_i += TI) {
         const Offset i = least(next_i, is.count - TI);
         ahead.worked(TI * kRows * Unit);
-        Vector<Lanes> tile[TJ];
 #pragma GCC unroll 32
-        for (int r = 0; r < TJ; r++) tile[r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, i * Unit);
-        transpose_tile<Unit, TI, TJ, Lanes>(tile, band, is.steps + i);
+        for (int first = 0; first < kRows; first += TJ * Lanes) {
+          Vector<Lanes> tile[TJ];
+#pragma GCC unroll 32
+          for (int r = 0; r < TJ; r++)
+            tile[r] = load_tile_row<Unit, TI, TJ, Lanes>(rows + first, r, i * Unit);
+          transpose_tile<Unit, TI, TJ, Lanes>(tile, band + first * Unit, is.steps + i);
+        }
       }
     }
   }
@@ -230,13 +235,15 @@ void move_units(const Box& box, const char* from, char* to, Prefetcher& prefetch
 
 template <int Unit, int TI = 16 / padded(Unit), int TJ = 16 / padded(Unit)>
 Mover* tile_mover(int tile_i, int tile_j) {
-  constexpr int kFull = 16 / padded(Unit);
+  constexpr int kFull = 16 / padded(Unit), kStackedRows = 8;
   if constexpr (TI > 2 && Unit % 3 != 0)
     if (tile_i < TI) return tile_mover<Unit, TI / 2, TJ>(tile_i, tile_j);
   if constexpr (TJ > 2 && Unit % 3 != 0)
     if (tile_j < TJ) return tile_mover<Unit, TI, TJ / 2>(tile_i, tile_j);
+  if constexpr (Unit == 8)
+    if (tile_j >= kStackedRows) return move_tiles<Unit, TI, TJ, kLanes, kStackedRows / TJ / kLanes>;
   if constexpr (TJ == kFull)
-    if (tile_j > TJ) return move_tiles<Unit, TI, TJ, kLanes>;
+    if (tile_j >= TJ * kLanes) return move_tiles<Unit, TI, TJ, kLanes>;
   return move_tiles<Unit, TI, TJ, 1>;
 }
 

@@ -23,7 +23,7 @@ bool find_scratch(const Recipe& recipe, Scratch& scratch) {
   thread_local Offset capacity = 0;
   auto whole_lines = [](Offset bytes) { return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes; };
   const Offset stage_bytes = whole_lines(recipe.stage_bytes);
-  const Offset bytes = stage_bytes + whole_lines(recipe.sweep * recipe.chains * sizeof(Carry));
+  const Offset bytes = stage_bytes + whole_lines(recipe.sweep_boxes * recipe.chains * sizeof(Carry));
   if (bytes > capacity) {
     memory.reset(static_cast<char*>(std::aligned_alloc(kLineBytes, bytes)));
     capacity = memory ? bytes : 0;
@@ -56,12 +56,12 @@ Program::Program(const std::vector<Offset>& words, RunBoxes* run_boxes) : run_bo
   recipe_.prefetch = read();
   recipe_.stream = read();
   recipe_.epilogue = {bool(read()), Format(read()), Format(read()), bool(read())};
-  recipe_.swept = int(read());
-  recipe_.sweep = read();
   recipe_.outer_count = int(read());
+  recipe_.sweep_boxes = 1;
   for (int i = 0; i < recipe_.outer_count; i++) {
-    recipe_.outer[i] = {read(), read(), read(), int(read())};
-    sweeps_ *= i == recipe_.swept ? (recipe_.outer[i].count - 1) / recipe_.sweep + 1 : recipe_.outer[i].count;
+    const Outer& loop = recipe_.outer[i] = {read(), read(), read(), read(), int(read())};
+    recipe_.sweep_boxes *= loop.sweep;
+    sweeps_ *= (loop.count - 1) / loop.sweep + 1;
   }
   for (Offset i = 0, count = read(); i < count; i++) {
     const Box& box = recipe_.boxes[i] = read_box(read);

@@ -61,8 +61,10 @@ struct Box {
 
 // A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its
 // index in Recipe::boxes.
+//
+// Boxes go in sweeps: a box of boxes, `sweep` long on each loop, that continues the source's runs.
 struct Outer {
-  Offset count, src, dst;
+  Offset count, src, dst, sweep;
   int edge;
 };
 
@@ -79,10 +81,7 @@ struct Recipe {
   Box boxes[4];
   Outer outer[kMaxLoops];
   int outer_count;
-  // Boxes go in sweeps: up to `sweep` neighbours along outer[swept], which continues the source's runs.
-  // Then the sweep moves on by the outer loops, the first fastest.
-  int swept;
-  Offset sweep;
+  Offset sweep_boxes;  // the product of the outer loops' sweeps
   Offset stage_bytes;  // 0 for no stage
   Offset chains;       // the most that any box has
   bool prefetch, stream;
