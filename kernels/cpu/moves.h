@@ -74,9 +74,8 @@ CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Ste
 // Stacked tiles, one above another, fill more of each line that they write to.
 template <int Unit, int TI, int TJ, int Lanes, int Stacked = 1>
 void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetcher) {
-  constexpr int kRows = TJ * Lanes * Stacked, kCacheWays = 8, kGroup = 4;
+  constexpr int kRows = TJ * Lanes * Stacked, kCacheWays = 8, kGroup = 4, kPaced = 8;
   const Table is = box.along_src, js = box.along_dst, repeats = box.repeats;
-  Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
     for (Offset next_j = 0; next_j < js.count; next_j += kRows) {
       const Offset j = least(next_j, js.count - kRows);
@@ -97,26 +96,38 @@ void move_tiles(const Box& box, const char* from, char* to, Prefetcher& prefetch
           }
 #pragma GCC unroll 1
           for (int t = 0; t < kGroup; t++) {
-            ahead.worked(TI * kRows * Unit);
+            prefetcher.worked(TI * kRows * Unit);
             transpose_tile<Unit, TI, TJ, Lanes>(group[t], band, is.steps + next_i + t * TI);
           }
         }
       }
-      for (; next_i < is.count; next_i += TI) {
-        const Offset i = least(next_i, is.count - TI);
-        ahead.worked(TI * kRows * Unit);
+      auto tile_at = [&](Offset i) CUTTPY_LAMBDA {
+        Vector<Lanes> tiles[Stacked][TJ];
+        Step targets[TI];
 #pragma GCC unroll 32
-        for (int first = 0; first < kRows; first += TJ * Lanes) {
-          Vector<Lanes> tile[TJ];
+        for (int r = 0; r < Stacked * TJ; r++)
+          tiles[r / TJ][r % TJ] =
+              load_tile_row<Unit, TI, TJ, Lanes>(rows + r / TJ * TJ * Lanes, r % TJ, i * Unit);
 #pragma GCC unroll 32
-          for (int r = 0; r < TJ; r++)
-            tile[r] = load_tile_row<Unit, TI, TJ, Lanes>(rows + first, r, i * Unit);
-          transpose_tile<Unit, TI, TJ, Lanes>(tile, band + first * Unit, is.steps + i);
-        }
+        for (int k = 0; k < TI; k++) targets[k].to = is.steps[i + k].to;
+#pragma GCC unroll 32
+        for (int s = 0; s < Stacked; s++)
+          transpose_tile<Unit, TI, TJ, Lanes>(tiles[s], band + s * TJ * Lanes * Unit,
+                                              TI > 4 ? is.steps + i : targets);
+      };
+      // The prefetcher stays out of the innermost loop, which has no registers to spare.
+      while (next_i + TI <= is.count) {
+        const Offset stop = least(next_i + kPaced * TI, is.count - TI + 1);
+        prefetcher.worked((stop - next_i + TI - 1) / TI * TI * kRows * Unit);
+#pragma GCC unroll 1
+        for (; next_i < stop; next_i += TI) tile_at(next_i);
+      }
+      if (next_i < is.count) {
+        prefetcher.worked(TI * kRows * Unit);
+        tile_at(is.count - TI);
       }
     }
   }
-  prefetcher = ahead;
 }
 
 // Any rearrangement of the bytes of Count lanes: each one out is a blend of lookups in all that come in.

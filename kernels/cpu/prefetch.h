@@ -21,19 +21,21 @@ class Prefetcher {
         rate_(runs.starts.count * (runs.bytes + kLineBytes) * (kOneLine / kLineBytes) / work_bytes + 1) {}
 
   CUTTPY_INLINE void worked(Offset bytes) {
-    for (credit_ += bytes * rate_; credit_ > 0; credit_ -= kOneLine) {
-      if (at_ >= end_) {
+    Offset credit = credit_ + bytes * rate_;
+    for (std::uintptr_t at = at_; credit > 0; credit -= kOneLine) {
+      if (at >= end_) {
         if (next_ == last_) {
-          rate_ = credit_ = 0;
-          return;
+          rate_ = credit = 0;
+          break;
         }
-        at_ = std::uintptr_t(origin_ + next_++->*side_);
-        end_ = at_ + run_bytes_;
-        at_ &= -kLineBytes;
+        at = std::uintptr_t(origin_ + next_++->*side_);
+        end_ = at + run_bytes_;
+        at &= -kLineBytes;
       }
-      __builtin_prefetch((const void*)at_, 0, 2);
-      at_ += kLineBytes;
+      __builtin_prefetch((const void*)at, 0, 2);
+      at_ = at += kLineBytes;
     }
+    credit_ = credit;
   }
 
  private:
