@@ -21,7 +21,7 @@
 //            where it is, and needs no other thread's.
 //
 // Compile with CUTTPY_OP (Bits or Convert), CUTTPY_INDEX (u32 or u64), CUTTPY_WIDTH and CUTTPY_STORE.
-// cuttpy/_planner/tiled.py fills in the Plan.
+// cuttpy/_planner/tiled.py chooses the layout, and cuttpy/_backends/cuda_format.py writes the Plan.
 #include "element.cuh"
 #include "index.cuh"
 
