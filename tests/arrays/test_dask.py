@@ -83,7 +83,7 @@ def test_a_cluster_reuses_plans_keeps_to_its_cores_and_survives_a_killed_worker(
         return block
 
     def threads_used():
-        import cuttpy
+        import cuttpy._backends.cpu
 
         used, run = set(), cuttpy._backends.cpu.CpuExecutable.run
         cuttpy._backends.cpu.CpuExecutable.run = lambda self, *args: (used.add(args[-1]), run(self, *args))
