@@ -32,7 +32,7 @@ def test_an_installed_copy(source, full, tmp_path):
         python("-m", "pip", "install", "build")
         python("-m", "build", "--outdir", tmp_path, ROOT)  # it builds the wheel from the sdist
         url = next(tmp_path.glob("*.whl")).as_uri()
-    python("-m", "pip", "install", f"cuttpy-transpose[cuda13] @ {url}")
+    python("-m", "pip", "install", url, "cupy-cuda13x", "cuda-toolkit[cudart,nvrtc]==13.*")
     assert python("-c", CHECK) == "tiled\n"
     assert next(tmp_path.glob("venv/lib/*/site-packages/cuttpy/py.typed"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/cuttpy/kernels/cpu"))
