@@ -7,8 +7,14 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" CUTTPY_X86_64)
 # A fused multiply-add would make scaled results depend on the instruction set.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math)
+if(CUTTPY_X86_64)
+  # GCC 12.2 fuses complex products regardless, wherever flags such as -march=native give it the instruction.
+  add_compile_options(-mno-fma -mno-fma4 -mno-avx512f)
+endif()
 find_package(Threads REQUIRED)
 
 add_library(engine STATIC kernels/cpu/isa.cpp kernels/cpu/pool.cpp kernels/cpu/program.cpp)
@@ -23,8 +29,6 @@ function(add_instruction_set name)
 endfunction()
 
 add_instruction_set(baseline)
-include(CheckCXXSymbolExists)
-check_cxx_symbol_exists(__x86_64__ "" CUTTPY_X86_64)
 if(CUTTPY_X86_64)
   add_instruction_set(sse4 -msse4.1)
   add_instruction_set(avx2 -mavx2)

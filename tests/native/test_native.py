@@ -79,6 +79,14 @@ def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, host.HOST.lanes)
 
 
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+def test_a_build_for_this_processor_fuses_no_multiply(tmp_path, monkeypatch, full):
+    if not full:
+        pytest.skip("runs with --full")
+    driver = build("native", "-DCMAKE_CXX_FLAGS=-march=native", "-DCMAKE_BUILD_TYPE=Release")
+    check([driver], tmp_path, monkeypatch, 6000, host.HOST.lanes)
+
+
 @pytest.mark.skipif(
     not all(map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])),
     reason="needs an aarch64 compiler and qemu",
