@@ -1,5 +1,7 @@
 """out = alpha * op(x transposed) + beta * out, bit for bit."""
 
+import itertools
+
 import fuzz
 import ml_dtypes
 import numpy as np
@@ -42,6 +44,30 @@ def test_conversions_with_every_kind_of_factor(device, full):
             keywords = {"alpha": alpha, "beta": beta, "conj": conj, "dtype": dst}
             out = cuttpy.transpose(device.put(x), (2, 0, 1), out=device.put(old), **keywords)
             assert_same(device.get(out), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize("small_caches", [False, True])
+def test_a_sum_adds_each_element_once_at_every_edge(dtype, small_caches, monkeypatch):
+    if small_caches:
+        fuzz.shrink_the_machine(monkeypatch)
+    factors = [(1, 1), (-0.3, 2), (0, 1)] + [(1j, 1), (2, 0.5 - 1j)] * (dtype[0] == "c")
+    for rows, columns in itertools.product([16, 17, 23, 47, 130], repeat=2):
+        x = random_numbers((rows, 3, columns), dtype)
+        for axes, (alpha, beta) in itertools.product([(2, 1, 0), (1, 2, 0)], factors):
+            out = random_numbers(x.transpose(axes).shape, dtype, 1)
+            expected = scaled(x.transpose(axes), out, dtype, alpha, beta)
+            assert_same(cuttpy.transpose(x, axes, alpha=alpha, beta=beta, out=out), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c8", "c16"])
+def test_a_sum_keeps_infinities_zeros_and_subnormals(device, dtype):
+    part = np.finfo(dtype)
+    values = np.array([np.inf, -np.inf, 0.0, -0.0, part.smallest_subnormal, part.max, 1], part.dtype)
+    x, out = np.random.default_rng(0).choice(values, (2, 32, 32 * (1 + (dtype[0] == "c")))).view(dtype)
+    expected = scaled(x.T, out, dtype, 1, 1)
+    result = device.get(cuttpy.transpose(device.put(x), beta=1, out=device.put(out)))
+    assert_same_numbers(result.view(part.dtype), expected.view(part.dtype))
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])

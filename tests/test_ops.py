@@ -70,6 +70,17 @@ def test_channels(channels, dtype):
             assert_same(cuttpy.transpose(x), x.T)
 
 
+@pytest.mark.parametrize("size", [4, 8, 16])
+def test_result_rows_a_power_of_two_apart(size):
+    for rows, columns in itertools.product([16, 17, 23, 47, 128], [16, 19, 33, 130]):
+        x, memory = random_bytes((rows, columns), f"V{size}"), random_bytes((columns, 128), f"V{size}", 1)
+        expected = memory.copy()
+        expected[:, :rows] = x.T
+        cuttpy.transpose(x, out=memory[:, :rows])
+        assert_same(memory, expected)
+        assert "strips" in cuttpy.plan(x, out=memory[:, :rows]).explain()
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
 def test_batches_of_tiny_matrices(size):
     for count, rows, columns in itertools.product([17, 5003], range(2, 7), range(2, 7)):

@@ -1,6 +1,7 @@
 """Write a host recipe as the integers that kernels/cpu/program.cpp reads, in the same order."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import get_args
 
 from .._planner.cpu import CpuRecipe
@@ -10,8 +11,8 @@ from .._planner.problem import Loop
 from .._planner.tuning import CPU
 
 
-def _table(loops: Sequence[Loop]) -> list[int]:
-    return [len(loops), *[number for loop in loops for number in loop]]
+def _tables(*tables: Sequence[Loop]) -> list[int]:
+    return [number for loops in tables for number in (len(loops), *chain(*loops))]
 
 
 def encode(recipe: CpuRecipe) -> list[int]:
@@ -30,8 +31,8 @@ def encode(recipe: CpuRecipe) -> list[int]:
     for shape in recipe.shapes:
         move = shape.move
         words += [get_args(Kind).index(move.kind), shape.src_bytes, move.unit_bytes, *move.tile, *move.inner]
-        words += _table(move.along_src) + _table(move.along_dst) + _table(move.repeats)
+        words += _tables(*move.tables)
         for runs in shape.src_runs, shape.flushed:
-            words += [*_table(runs.starts), runs.run_bytes]
-        words.append(shape.runs_per_chain)
+            words += [*_tables(runs.starts), runs.run_bytes]
+        words += [shape.runs_per_chain, *_tables(*shape.summed.tables)]
     return words

@@ -18,6 +18,7 @@ CHECKS: dict[str, tuple[tuple[int, ...], tuple[int, ...], str]] = {
     "copy": ((1, 5000), (1, 0), "float32"),
     "generic": ((9, 7, 128), (1, 0, 2), "float32"),
     "tiled": ((160, 128), (1, 0), "float32"),
+    "tiled, wide": ((75, 69), (1, 0), "complex128"),
     "tiled, odd": ((301, 259), (1, 0), "uint8"),
     "odd runs": ((31, 23, 131), (1, 0, 2), "uint8"),
     "tiny matrices": ((2000, 3, 3), (0, 2, 1), "float32"),

@@ -12,7 +12,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from .boxes import Box, Grower, ceil_div, chain, count_boxes, mean_elements, source_order
-from .cpu_moves import NO_MOVE, Move, choose_move
+from .cpu_moves import NO_MOVE, Move, choose_move, strips
 from .problem import Loop, Problem
 from .tuning import CPU, Host
 
@@ -37,6 +37,7 @@ class BoxShape(NamedTuple):
     flushed: Runs
     runs_per_chain: int
     stage_bytes: int
+    summed: Move = NO_MOVE  # replaces the move and the flush in a call with a beta
 
 
 class Outer(NamedTuple):
@@ -173,8 +174,7 @@ def _build(
                 boxes += [(*other[:i], tail, *other[i + 1 :]) for other in boxes]
     shapes = tuple(_shape(problem, host, each, route, prefetch) for each in boxes)
     for shape in shapes:
-        tables = shape.move.along_src, shape.move.along_dst, shape.move.repeats
-        for table in (*tables, shape.src_runs.starts, shape.flushed.starts):
+        for table in (*shape.move.tables, *shape.summed.tables, shape.src_runs.starts, shape.flushed.starts):
             if prod(loop.length for loop in table) > CPU.table_entries:
                 return None
     return CpuRecipe(problem, route, box, _in_sweeps(outer, shapes[0]), shapes, prefetch, stream)
@@ -202,7 +202,7 @@ def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool)
     if not prefetch:
         src_runs = src_runs._replace(starts=())
     if route == "direct":
-        move = choose_move(list(loops.values()), problem.src_size, host.lanes)
+        move = choose_move(list(loops.values()), problem.src_size, host.lanes, direct=True)
         return BoxShape(src_bytes, move, src_runs, Runs((), 0), 1, 0)
 
     dst_run = _dst_run(problem, box)
@@ -225,8 +225,11 @@ def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool)
         staged.append(loop._replace(dst_stride=stage_bytes))
         stage_bytes *= loop.length
     flushed = Runs(tuple(rows), prod(box[i] for i in dst_run) * problem.dst_size)
-    move = choose_move(staged, problem.src_size, host.lanes)
-    return BoxShape(src_bytes, move, src_runs, flushed, 1, stage_bytes)
+    move = choose_move(staged, problem.src_size, host.lanes, direct=False)
+    summed, epilogue = NO_MOVE, problem.epilogue
+    if epilogue and epilogue.src == epilogue.dst == epilogue.arithmetic and not epilogue.conj:
+        summed = strips(list(loops.values()), problem.src_size) or NO_MOVE
+    return BoxShape(src_bytes, move, src_runs, flushed, 1, stage_bytes, summed)
 
 
 def _src_runs(loops: list[Loop], run_bytes: int) -> Runs:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from .boxes import ceil_div, chain, source_order
 from .problem import Loop
 
-Kind = Literal["none", "units", "tiles", "split", "merge", "blocks"]
+Kind = Literal["none", "units", "tiles", "split", "merge", "blocks", "strips"]
 ONCE = Loop(1, 0, 0)
 LANE_BYTES = 16
 MOST_CHANNELS = 8
@@ -14,6 +14,11 @@ MOST_CHANNELS = 8
 STACKED_ROWS = 8
 # The work of a shuffle grows with the square of its lanes.
 MOST_BLOCK_BYTES = 5 * LANE_BYTES
+STRIP_UNITS = 4, 8, 16
+LEAST_STRIP_BYTES = 64
+# Rows a multiple of this apart share an eighth of the L1 cache's sets, or less. Tiles would leave a line
+# half written in each of them, and lose it before they came back.
+CROWDED_BYTES = 512
 # Unit bytes -> the units in a lane, and the shortest side that a tile of them may have.
 TILE_SIDES = {1: (16, 2), 2: (8, 2), 4: (4, 2), 8: (2, 2), 3: (4, 4), 6: (2, 2)}
 
@@ -27,12 +32,17 @@ class Move(NamedTuple):
     inner: Loop = ONCE
     tile: tuple[int, int] = (0, 0)
 
+    @property
+    def tables(self) -> tuple[tuple[Loop, ...], ...]:
+        return self.along_src, self.along_dst, self.repeats
+
     def __str__(self) -> str:
         units, channels = f"{self.unit_bytes}-byte units", _count(self.along_src + self.along_dst)
         return {
             "none": "whole runs",
             "units": f"{units} one by one",
             "tiles": f"{self.tile[0]} x {self.tile[1]} tiles of {units}",
+            "strips": f"strips of {units}",
             "split": f"{channels} channels of {units} split",
             "merge": f"{channels} channels of {units} merged",
             "blocks": f"blocks of {self.inner.src_stride} bytes shuffled",
@@ -46,12 +56,16 @@ def _count(loops: tuple[Loop, ...]) -> int:
     return prod(loop.length for loop in loops)
 
 
-def choose_move(loops: list[Loop], unit_bytes: int, lanes: int) -> Move:
-    """`loops` are the box's, in the order of what they are moved into."""
+def choose_move(loops: list[Loop], unit_bytes: int, lanes: int, *, direct: bool) -> Move:
+    """`loops` are the box's, in the order of what they are moved into: the result if `direct`, or a stage."""
     if loops and loops[0][1:] == (unit_bytes, unit_bytes):
         unit_bytes, loops = unit_bytes * loops[0].length, loops[1:]
     if move := _blocks(loops, unit_bytes):
         return move
+    if move := strips(loops, unit_bytes):
+        crowded = direct and move.along_src[0].dst_stride % CROWDED_BYTES == 0
+        if crowded or unit_bytes == LANE_BYTES:
+            return move
     along_src, along_dst = _sides(loops, unit_bytes)
     # The micro-kernels walk the source, because it is further away than what they write to.
     ordered = [loops[i] for i in source_order(loops)]
@@ -63,6 +77,17 @@ def choose_move(loops: list[Loop], unit_bytes: int, lanes: int) -> Move:
     long_enough = (loop for loop in ordered if loop.length * max(unit_bytes, 8) >= 64)
     inner = next(long_enough, None) or max(ordered, default=ONCE)
     return Move("units", unit_bytes, tuple(loop for loop in ordered if loop != inner), inner=inner)
+
+
+def strips(loops: list[Loop], unit_bytes: int) -> Move | None:
+    """Applies if both sides are long enough to be mostly whole tiles."""
+    if unit_bytes not in STRIP_UNITS:
+        return None
+    along_src, along_dst = _sides(loops, unit_bytes)
+    if min(_count(along_src), _count(along_dst)) * unit_bytes < LEAST_STRIP_BYTES:
+        return None
+    repeats = tuple(loop for loop in loops if loop not in along_src + along_dst)
+    return Move("strips", unit_bytes, repeats, along_src, along_dst)
 
 
 def _blocks(loops: list[Loop], unit_bytes: int) -> Move | None:

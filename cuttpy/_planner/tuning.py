@@ -14,8 +14,8 @@ class Host(NamedTuple):
 class CpuTuning(NamedTuple):
     # The L2 cache holds the stage, the box being read and the box being prefetched.
     box_l2s: float = 0.25
-    # Keeps a thread's scratch memory under 2 MiB on any processor.
-    most_box_bytes: int = 256 * KIB
+    # Larger boxes were slower even with 1 MiB of L2. This also keeps a thread's scratch memory under 2 MiB.
+    most_box_bytes: int = 128 * KIB
     run_bytes: tuple[int, ...] = (256, 512, 1024)
     # Starting a run costs as much as moving this many bytes; so does starting a box.
     src_jump_bytes: int = 128

@@ -70,30 +70,41 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
   const Offset carries = flush.stream ? recipe.sweep_boxes * recipe.chains : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
+  Summer* const sum = accumulate ? summer_for(recipe.epilogue.to, *call.scaling) : nullptr;
+
   Odometer next(recipe, first_sweep);
   while (sweeps > 0) {
     const Place place = next.place;
     sweeps -= next.advance();
-    const Box& box = recipe.boxes[place.edges];
+    const Box &box = recipe.boxes[place.edges], &next_box = recipe.boxes[next.place.edges];
+    const bool fetch_next = recipe.prefetch && sweeps > 0;
+    const char* from = call.src + place.src;
+    char* const to = call.dst + place.dst;
+    Prefetcher src_ahead, dst_ahead;
+
+    if (sum && box.summed.along_src.count > 1) {
+      if (fetch_next) {
+        src_ahead = {call.src + next.place.src, next_box.src_runs, &Step::from, box.bytes};
+        dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Step::to, box.bytes};
+      }
+      sum(box.summed, from, to, *call.scaling, src_ahead, dst_ahead);
+      continue;
+    }
+
     const bool moves = box.move != Move::none;
     const Offset flushed_bytes = box.flushed.starts.count * box.flushed.bytes;
     // Plain stores will read the destination, so the move fetches that, and the flush the next source.
     const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !flush.stream;
-
-    Prefetcher next_src, this_dst;
-    if (recipe.prefetch && sweeps > 0) {
+    if (fetch_next) {
       const Offset work_bytes = flushed_bytes + (moves && !fetch_dst ? box.bytes : 0);
-      next_src = {call.src + next.place.src, recipe.boxes[next.place.edges].src_runs, &Step::from,
-                  work_bytes};
+      src_ahead = {call.src + next.place.src, next_box.src_runs, &Step::from, work_bytes};
     }
-    const char* from = call.src + place.src;
-    char* const to = call.dst + place.dst;
-    if (fetch_dst) this_dst = {to, box.flushed, &Step::to, box.bytes};
+    if (fetch_dst) dst_ahead = {to, box.flushed, &Step::to, box.bytes};
     if (moves) {
-      mover_for(box)(box, from, flushed_bytes ? scratch.stage : to, fetch_dst ? this_dst : next_src);
+      mover_for(box)(box, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
-    if (flushed_bytes) flush(box, from, to, scratch.carries + place.in_sweep * recipe.chains, next_src);
+    if (flushed_bytes) flush(box, from, to, scratch.carries + place.in_sweep * recipe.chains, src_ahead);
   }
 
   for (Offset i = 0; i < carries; i++) release(scratch.carries[i]);

@@ -1,75 +1,22 @@
 // The micro-kernels, which reorder one box.
 //
-//   tiles   transposes small matrices in registers; i is contiguous in the source, j in the destination
+//   tiles   transposes small matrices in registers, along the source's runs
+//   strips  does so along the destination's
 //   split   de-interleaves 2 to 8 channels
 //   merge   interleaves them
 //   blocks  shuffles tiny blocks that stay where they are, such as a batch of 3 x 3 matrices
 //   units   copies one unit at a time, at any strides
 //
 // None touches a byte outside the box: where a length is no multiple of a vector, the last vector
-// steps back and overlaps the one before. Loops over arrays of vectors are unrolled, or those arrays
-// would not stay in registers.
+// steps back and overlaps the one before.
 #pragma once
 
-#include "prefetch.h"
+#include "strips.h"
 
 namespace cuttpy {
 namespace {
 
 using Mover = void(const Box&, const char* from, char* to, Prefetcher&);
-
-// Pixels of 3 and 6 bytes are spread to 4 and 8 in registers.
-constexpr int padded(int unit) { return unit % 3 ? unit : unit / 3 * 4; }
-
-template <int From, int To, int Lanes, int... I>
-CUTTPY_INLINE Vector<Lanes> respace(Vector<Lanes> vector, std::integer_sequence<int, I...>) {
-  return lookup(vector, Vector<Lanes>{u8((I % 16 / To * From + I % 16 % To) % 16)...});
-}
-
-template <int From, int To, int Lanes>
-CUTTPY_INLINE Vector<Lanes> respace(Vector<Lanes> vector) {
-  if constexpr (From == To) return vector;
-  return respace<From, To, Lanes>(vector, std::make_integer_sequence<int, 16 * Lanes>{});
-}
-
-// Row j of a tile, with row j + TJ in its second lane.
-template <int Unit, int TI, int TJ, int Lanes>
-CUTTPY_INLINE Vector<Lanes> load_tile_row(const char* const* rows, int j, Offset column) {
-  const char *first = rows[j] + column, *second = rows[(Lanes - 1) * TJ + j] + column;
-  return respace<Unit, padded(Unit), Lanes>(load_lanes<TI * Unit, Lanes>(first, second));
-}
-
-// Transposes TJ rows of TI units in each lane. log2(TJ) perfect shuffles leave the elements in the order
-// [i][j]; the compiler drops the shuffles of any that were never loaded.
-template <int Unit, int TI, int TJ, int Lanes>
-CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Step* along_src) {
-  constexpr int kPadded = padded(Unit), kPerLane = 16 / kPadded / TJ;
-  Vector<Lanes> v[TJ], next[TJ];
-#pragma GCC unroll 32
-  for (int j = 0; j < TJ; j++) v[j] = rows[j];
-#pragma GCC unroll 32
-  for (int round = 0; round < __builtin_ctz(TJ); round++) {
-#pragma GCC unroll 32
-    for (int j = 0; j < TJ / 2; j++) {
-      next[2 * j] = zip<kPadded, 0>(v[j], v[j + TJ / 2]);
-      next[2 * j + 1] = zip<kPadded, 1>(v[j], v[j + TJ / 2]);
-    }
-#pragma GCC unroll 32
-    for (int j = 0; j < TJ; j++) v[j] = next[j];
-  }
-#pragma GCC unroll 32
-  for (int i = 0; i < TI; i++) {
-    char* row = to + along_src[i].to;
-    const Vector<Lanes> packed = respace<kPadded, Unit, Lanes>(v[i / kPerLane]);
-    if constexpr (TJ * Unit == 16) {
-      store(row, packed);
-    } else {
-#pragma GCC unroll 32
-      for (int lane = 0; lane < Lanes; lane++)
-        store_piece<TJ * Unit>(row + lane * TJ * Unit, lane_of(packed, lane), i % kPerLane);
-    }
-  }
-}
 
 // Stacked tiles, one above another, fill more of each line that they write to.
 template <int Unit, int TI, int TJ, int Lanes, int Stacked = 1>
@@ -292,6 +239,8 @@ CUTTPY_INLINE Mover* mover_for(const Box& box) {
   switch (box.move) {
     case Move::tiles:
       return tile_mover_for<8, 4, 2, 1, 3, 6>(box);
+    case Move::strips:
+      return box.unit_bytes == 4 ? move_strips<4> : box.unit_bytes == 8 ? move_strips<8> : move_strips<16>;
     case Move::split:
       return channel_mover<true>(box.along_src.count, plane_bytes);
     case Move::merge:

@@ -86,6 +86,7 @@ Box Program::read_box(Reader& read) {
     runs->bytes = read();
   }
   box.runs_per_chain = read();
+  box.summed = {read_table(read), read_table(read), read_table(read)};
   if (box.move == Move::split || box.move == Move::merge) box.masks = channel_masks(box);
   if (box.move == Move::blocks) box.masks = block_masks(box);
   return box;

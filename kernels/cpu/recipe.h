@@ -5,7 +5,7 @@
 //   source --move--> stage (a per-thread buffer, in the destination's order) --flush--> destination
 //
 // Small arrays move straight into the destination, and long kept runs are flushed straight from the
-// source. cuttpy/_planner/cpu.py makes all of these choices.
+// source. Most sums need no stage either. cuttpy/_planner/cpu.py makes all of these choices.
 #pragma once
 
 #include <cstddef>
@@ -36,12 +36,17 @@ struct Table {
   Offset count;
 };
 
-enum class Move { none, units, tiles, split, merge, blocks };
+enum class Move { none, units, tiles, split, merge, blocks, strips };
 
 // Contiguous runs of one length.
 struct Runs {
   Table starts;
   Offset bytes;
+};
+
+// A box as a batch of matrices, with offsets into the source and the destination.
+struct Sides {
+  Table along_src, along_dst, repeats;
 };
 
 struct Box {
@@ -50,13 +55,14 @@ struct Box {
   int tile_i, tile_j;     // in units; for `blocks`, tile_i is the blocks in one step
   Table along_src;        // i: contiguous in the source; for `blocks`, the units of one
   Table along_dst;        // j: contiguous in the destination
-  Loop inner;             // the one loop that every move but `tiles` runs by its strides
+  Loop inner;             // the one loop that every move but `tiles` and `strips` runs by its strides
   Table repeats;          // the box's other loops
   const char* masks;      // for `split`, `merge` and `blocks`: [output][input][16]
   Offset bytes;           // of the source
   Runs src_runs;          // what to prefetch
   Runs flushed;           // in the destination's order
   Offset runs_per_chain;  // how many consecutive flushed runs touch one another in the destination
+  Sides summed;           // for a call with a beta; along_src has a single step if that does not apply
 };
 
 // A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its

@@ -1,0 +1,109 @@
+// Transposes straight into the destination, a strip of rows at a time: the strip takes one cache line from
+// each of the source's runs, and is written from end to end before the next begins. So few of the
+// destination's lines are ever half written, however its rows fall in the cache.
+//
+// A strip is either copied, or summed: alpha * tile + beta * destination, as each tile leaves the registers.
+// A sum cannot be done twice, so edges go unit by unit instead of overlapping.
+#pragma once
+
+#include "prefetch.h"
+#include "tile.h"
+
+namespace cuttpy {
+namespace {
+
+// Calls write(to, value) with vectors of Parts, and with single ones at the edges.
+template <class Part, int Unit, class Write, class Worked>
+CUTTPY_INLINE void walk_strips(const Sides& sides, const char* origin, char* target, Write write,
+                               Worked worked) {
+  typedef typename VectorOf<Part, kLanes>::Type Parts;
+  constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kLanes, kLine = kLineBytes / Unit;
+  const Table is = sides.along_src, js = sides.along_dst;
+
+  for (Offset repeat = 0; repeat < sides.repeats.count; repeat++) {
+    const char* const from = origin + sides.repeats.steps[repeat].from;
+    char* const to = target + sides.repeats.steps[repeat].to;
+    auto tiles = [&](auto stacked, Offset first_i, Offset last_i, Offset j) CUTTPY_LAMBDA {
+      constexpr int kStacked = decltype(stacked)::value;
+      const char* rows[kStacked * kTall];
+#pragma GCC unroll 32
+      for (int r = 0; r < kStacked * kTall; r++) rows[r] = from + js.steps[j + r].from;
+      for (Offset i = first_i; i < last_i; i += kNarrow) {
+        char* columns[kNarrow];
+#pragma GCC unroll 32
+        for (int k = 0; k < kNarrow; k++) columns[k] = to + is.steps[i + k].to + j * Unit;
+#pragma GCC unroll 32
+        for (int s = 0; s < kStacked; s++) {
+          Vector<kLanes> tile[kNarrow];
+#pragma GCC unroll 32
+          for (int r = 0; r < kNarrow; r++)
+            tile[r] = load_tile_row<Unit, kNarrow, kNarrow, kLanes>(rows + s * kTall, r, i * Unit);
+          shuffle_tile<Unit, kNarrow, kLanes>(tile);
+#pragma GCC unroll 32
+          for (int k = 0; k < kNarrow; k++) write(columns[k] + s * sizeof(Parts), (Parts)tile[k]);
+        }
+      }
+    };
+    auto units = [&](Offset first_i, Offset last_i, Offset first_j) CUTTPY_LAMBDA {
+      for (Offset i = first_i; i < last_i; i++)
+        for (Offset j = first_j; j < js.count; j++)
+          for (Offset part = 0; part < Unit; part += sizeof(Part))
+            write(to + is.steps[i].to + j * Unit + part,
+                  load<Part>(from + js.steps[j].from + i * Unit + part));
+    };
+
+    const Offset tiled_is = is.count / kNarrow * kNarrow;
+    for (Offset i = 0; i < tiled_is; i += kLine) {
+      const Offset last_i = least(i + kLine, tiled_is);
+      Offset j = 0;
+      for (; j + kLine <= js.count; j += kLine) {
+        worked((last_i - i) * kLine * Unit);
+        tiles(std::integral_constant<int, kLine / kTall>{}, i, last_i, j);
+      }
+      worked((last_i - i) * (js.count - j) * Unit);
+      for (; j + kTall <= js.count; j += kTall) tiles(std::integral_constant<int, 1>{}, i, last_i, j);
+      if (j < js.count) units(i, last_i, j);
+    }
+    worked((is.count - tiled_is) * js.count * Unit);
+    units(tiled_is, is.count, 0);
+  }
+}
+
+template <int Unit>
+void move_strips(const Box& box, const char* from, char* to, Prefetcher& ahead) {
+  walk_strips<Unsigned<Unit>, Unit>(
+      {box.along_src, box.along_dst, box.repeats}, from, to,
+      [](char* at, auto value) CUTTPY_LAMBDA { store(at, value); },
+      [&](Offset bytes) CUTTPY_LAMBDA { ahead.worked(bytes); });
+}
+
+using Summer = void(const Sides&, const char* from, char* to, const Scaling&, Prefetcher& src_ahead,
+                    Prefetcher& dst_ahead);
+
+// Multiplying a part by 1 changes nothing that the addition would not.
+template <class Real, int Unit>
+void sum_strips(const Sides& sides, const char* from, char* to, const Scaling& scaling, Prefetcher& src_ahead,
+                Prefetcher& dst_ahead) {
+  const Real alpha = sizeof(Real) == 8 ? scaling.alpha[0] : scaling.alpha32[0];
+  const Real beta = sizeof(Real) == 8 ? scaling.beta[0] : scaling.beta32[0];
+  walk_strips<Real, Unit>(
+      sides, from, to,
+      [=](char* at, auto value)
+          CUTTPY_LAMBDA { store(at, alpha * value + beta * load<decltype(value)>(at)); },
+      [&](Offset bytes) CUTTPY_LAMBDA {
+        src_ahead.worked(bytes);
+        dst_ahead.worked(bytes);
+      });
+}
+
+// Sums serve floats that keep their format, with real factors. Null if the call must go through the stage.
+CUTTPY_INLINE Summer* summer_for(Format format, const Scaling& scaling) {
+  if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex) return nullptr;
+  if (format == Format::float32) return sum_strips<float, 4>;
+  if (format == Format::float64) return sum_strips<double, 8>;
+  if (format == Format::complex64) return sum_strips<float, 8>;
+  return format == Format::complex128 ? sum_strips<double, 16> : nullptr;
+}
+
+}  // namespace
+}  // namespace cuttpy
