@@ -86,9 +86,10 @@ class CpuRecipe:
 def candidates(problem: Problem, host: Host) -> Iterator[CpuRecipe]:
     """Every recipe worth trying, the likeliest first. They are built only as they are asked for."""
     moved_bytes = problem.elements * (problem.src_size + problem.dst_size)
-    in_cache = moved_bytes <= min(CPU.cached_l2s * host.l2_bytes, CPU.stream_l3s * host.l3_bytes)
-    choices = _routes(problem, host, moved_bytes, in_cache)
     boxes = sorted(_boxes(problem, host), key=lambda box: _cost(problem, box, host))
+    cached_l3s = CPU.streak_cached_l3s if _streak(problem, boxes[0]) else CPU.cached_l3s
+    in_cache = moved_bytes <= cached_l3s * min(host.l3_bytes, CPU.most_l3_bytes)
+    choices = _routes(problem, host, moved_bytes, in_cache)
     for box in boxes:
         for route, stream in choices:
             if recipe := _build(problem, host, box, route, stream, stream or not in_cache):
@@ -109,8 +110,7 @@ def _routes(problem: Problem, host: Host, moved_bytes: int, in_cache: bool) -> l
         routes = ["direct", "staged"] if in_cache else ["staged", "direct"]
     choices = [(route, False) for route in routes]
     if routes[0] != "direct" and dst_run_bytes >= CPU.long_run_bytes and moved_bytes > host.l2_bytes:
-        large = moved_bytes > min(CPU.stream_l3s * host.l3_bytes, CPU.most_unstreamed_bytes)
-        choices.insert(0 if large else 1, (routes[0], True))
+        choices.insert(1 if in_cache else 0, (routes[0], True))
     return choices
 
 
@@ -127,6 +127,9 @@ def _boxes(problem: Problem, host: Host) -> list[Box]:
         for run_bytes in CPU.run_bytes
         if run_bytes * run_bytes <= 4 * box_bytes * size or run_bytes == CPU.run_bytes[0]
     ]
+    small = grower.grow(0, CPU.run_bytes[0] // size, CPU.streak_box_bytes // size)
+    if _streak(problem, small):
+        boxes.append(small)
     # This one's tables fit however scattered the arrays are.
     boxes.append(grower.grow(1, 32, CPU.table_entries // 4))
     return list(dict.fromkeys(boxes))
@@ -146,14 +149,29 @@ def _dst_run(problem: Problem, box: Box | None) -> list[int]:
     return _run(problem, box, range(len(problem.loops)), 1, problem.dst_size)
 
 
+def _streak(problem: Problem, box: Box) -> Box | None:
+    """What successive boxes cover, if each only continues the few runs of the one before, on both sides.
+    Then the processor fetches ahead by itself, as it does for a copy."""
+    cut = next((i for i, loop in enumerate(problem.loops) if box[i] < loop.length), None)
+    if cut is None:
+        return None
+    streak = (*box[:cut], problem.loops[cut].length, *box[cut + 1 :])
+    for run in _src_run, _dst_run:
+        runs = prod(box) // prod(box[i] for i in run(problem, box))
+        if cut not in run(problem, streak) or runs > CPU.streak_runs:
+            return None
+    return streak
+
+
 def _cost(problem: Problem, box: Box, host: Host) -> float:
     """Time lost, as a share of a copy's."""
-    src_bytes = mean_elements(problem.loops, box, _src_run(problem, box)) * problem.src_size
-    dst_bytes = mean_elements(problem.loops, box, _dst_run(problem, box)) * problem.dst_size
+    walked = _streak(problem, box) or box
+    src_bytes = mean_elements(problem.loops, walked, _src_run(problem, walked)) * problem.src_size
+    dst_bytes = mean_elements(problem.loops, walked, _dst_run(problem, walked)) * problem.dst_size
     box_bytes = prod(box) * problem.src_size
     return (
-        CPU.src_jump_bytes / src_bytes
-        + CPU.dst_jump_bytes / dst_bytes
+        CPU.run_jump_bytes / src_bytes
+        + CPU.run_jump_bytes / dst_bytes
         + CPU.box_jump_bytes / box_bytes
         + CPU.l2_cost * box_bytes / host.l2_bytes
     )
@@ -214,17 +232,18 @@ def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool)
             src_bytes, NO_MOVE, src_runs, flushed, prod(box[i] for i in dst_run if i not in kept), 0
         )
 
-    stage_bytes, staged = problem.src_size, []
-    rows: list[Loop] = []
-    for i, loop in loops.items():
-        if i not in dst_run:
-            if not rows and stage_bytes > LINE_BYTES:
-                # An odd number of lines apart, rows spread over all of the cache's sets.
-                stage_bytes = (ceil_div(stage_bytes, LINE_BYTES) | 1) * LINE_BYTES
-            rows.append(loop._replace(src_stride=stage_bytes))
-        staged.append(loop._replace(dst_stride=stage_bytes))
-        stage_bytes *= loop.length
-    flushed = Runs(tuple(rows), prod(box[i] for i in dst_run) * problem.dst_size)
+    # In the source's order, the rows that a tile writes are neighbours in the stage.
+    rows = [i for i in source_order(problem.loops) if i in loops and i not in dst_run]
+    stage_bytes, in_stage = problem.src_size, {}
+    for i in dst_run + rows:
+        if [i] == rows[:1] and stage_bytes > LINE_BYTES:
+            # An odd number of lines apart, rows spread over all of the cache's sets.
+            stage_bytes = (ceil_div(stage_bytes, LINE_BYTES) | 1) * LINE_BYTES
+        in_stage[i] = stage_bytes
+        stage_bytes *= loops[i].length
+    staged = [loops[i]._replace(dst_stride=stride) for i, stride in in_stage.items()]
+    starts = tuple(loops[i]._replace(src_stride=in_stage[i]) for i in rows)
+    flushed = Runs(starts, prod(box[i] for i in dst_run) * problem.dst_size)
     move = choose_move(staged, problem.src_size, host.lanes, direct=False)
     summed, epilogue = NO_MOVE, problem.epilogue
     if epilogue and epilogue.src == epilogue.dst == epilogue.arithmetic and not epilogue.conj:

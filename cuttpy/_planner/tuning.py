@@ -18,22 +18,23 @@ class CpuTuning(NamedTuple):
     most_box_bytes: int = 128 * KIB
     run_bytes: tuple[int, ...] = (256, 512, 1024)
     # Starting a run costs as much as moving this many bytes; so does starting a box.
-    src_jump_bytes: int = 128
-    dst_jump_bytes: int = 160
-    box_jump_bytes: int = 512
+    run_jump_bytes: int = 128
+    box_jump_bytes: int = 256
     # Time lost by a box as large as the L2 cache, through what it pushes out of the nearer caches.
-    l2_cost: float = 0.8
+    l2_cost: float = 1.6
     # Two pages of the source. Short of that, a sweep still leaves enough of them to share among threads.
     sweep_bytes: int = 8 * KIB
     least_sweeps: int = 32
     # A run of four lines is worth copying by itself, and worth streaming.
     long_run_bytes: int = 256
-    # Up to this many L2 caches of traffic, a stage and prefetches cost more than they save.
-    cached_l2s: float = 8
-    # Past this share of the L3 cache, the result would not stay there anyway.
-    stream_l3s: float = 0.3
+    # The processor's own prefetcher follows this many runs. Their boxes can be small enough for the L1 cache.
+    streak_runs: int = 16
+    streak_box_bytes: int = 8 * KIB
+    # Up to this share of the L3 cache in traffic, a stage, prefetches and streaming cost more than they save.
+    cached_l3s: float = 0.5
+    streak_cached_l3s: float = 1
     # A virtual machine reports all of an L3 cache that it shares with others.
-    most_unstreamed_bytes: int = 32 * KIB * KIB
+    most_l3_bytes: int = 32 * KIB * KIB
     # Waking another thread pays once it has this much to do.
     bytes_per_thread: int = 256 * KIB
     # Bounds a plan's memory: an entry takes 16 bytes.

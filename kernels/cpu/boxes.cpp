@@ -100,11 +100,15 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
       src_ahead = {call.src + next.place.src, next_box.src_runs, &Step::from, work_bytes};
     }
     if (fetch_dst) dst_ahead = {to, box.flushed, &Step::to, box.bytes};
+    // With no move to do that, the flush fetches both sides of the next box.
+    if (accumulate && fetch_next && !moves)
+      dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Step::to, flushed_bytes};
     if (moves) {
       mover_for(box)(box, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
-    if (flushed_bytes) flush(box, from, to, scratch.carries + place.in_sweep * recipe.chains, src_ahead);
+    if (flushed_bytes)
+      flush(box, from, to, scratch.carries + place.in_sweep * recipe.chains, src_ahead, dst_ahead);
   }
 
   for (Offset i = 0; i < carries; i++) release(scratch.carries[i]);

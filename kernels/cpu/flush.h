@@ -75,8 +75,8 @@ struct Flusher {
   // Small enough to stay in the L1 cache, and to keep the prefetches evenly spaced.
   static constexpr Offset kChunkBytes = 1024;
 
-  void operator()(const Box& box, const char* origin, char* target, Carry* carries,
-                  Prefetcher& prefetcher) const {
+  void operator()(const Box& box, const char* origin, char* target, Carry* carries, Prefetcher& prefetcher,
+                  Prefetcher& dst_ahead) const {
     const Offset bytes = box.flushed.bytes;
     Carry unused;
     auto each = [&](auto write) CUTTPY_LAMBDA {
@@ -94,6 +94,7 @@ struct Flusher {
             stream_run(chunk, out, now * converter.to_bytes, carry, ahead);
           } else {
             ahead.worked(now * converter.to_bytes);
+            dst_ahead.worked(now * converter.to_bytes);
           }
         }
       });
