@@ -42,7 +42,9 @@ def read(path: str | os.PathLike[str]) -> Entries:
         raise ValueError(f"{path} is not a wisdom file: it is not valid JSON ({error})") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'{path} is not a wisdom file: it lacks "format": "{FORMAT}"')
-    if (version := document.get("version")) != VERSION:
+    if type(version := document.get("version")) is not int or version < 1:
+        raise ValueError(f'{path} is damaged: "version" must be a positive integer, not {version!r}')
+    if version != VERSION:
         raise ValueError(
             f"{path} has wisdom version {version!r}, and this cuttpy reads {VERSION}; upgrade cuttpy"
         )

@@ -108,6 +108,7 @@ def test_a_file_saved_again_by_an_editor(saved, encoding):
     ("change", "message"),
     [
         (lambda document: document.update(version=2), "version 2"),
+        (lambda document: document.update(version="1"), "must be a positive integer, not '1'"),
         (lambda document: document.pop("format"), "not a wisdom file"),
         (lambda document: document["entries"].append(3), "damaged in entry 2"),
         (lambda document: document["entries"][0]["key"].update(perm=[0, 0]), "not a permutation"),
