@@ -63,21 +63,34 @@ def prepare_venv(task: str, optional: list[str]) -> Path:
         stamps.mkdir()
     # Compiling kernels needs no GPU, so on Linux the tests get CuPy and NVRTC either way.
     cuda = cuda_extra() or ("cuda13" if task == "test" and sys.platform == "linux" else None)
-    extras = EXTRAS[task] + ([cuda] if cuda and task in ("demo", "test", "gpu") else [])
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = [name for extra in extras for name in project["optional-dependencies"][extra]]
-    wanted += [OPTIONAL[name] for name in optional] + (
-        [f"cuda-toolkit[nvcc]=={cuda[4:]}.*"] if cuda and task == "test" else []
-    )
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    wanted = [name for extra in EXTRAS[task] for name in extras[extra]] + [
+        OPTIONAL[name] for name in optional
+    ]
+    for_cuda = extras[cuda] if cuda and task in ("demo", "test", "gpu") else []
+    if cuda and task == "test":
+        for_cuda.append(f"cuda-toolkit[nvcc]=={cuda[4:]}.*")
     sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt", *sorted(ROOT.glob("kernels/**/*.[ch]*"))]
     built = hashlib.sha256(
         b"".join(path.read_bytes() for path in sources if "__pycache__" not in path.parts)
     ).hexdigest()
-    for name, state, arguments in ("cuttpy", built, ["-e", "."]), (task, " ".join(wanted), wanted):
-        if arguments and not ((stamps / name).exists() and (stamps / name).read_text() == state):
+
+    def install(name: str, arguments: list[str], version: str = "") -> bool:
+        stamp, state = stamps / name, " ".join([*arguments, version])
+        if arguments and not (stamp.exists() and stamp.read_text() == state):
             print(f"Installing {' '.join(arguments)} into .venv ...", flush=True)
-            run(python, "-m", "pip", "install", "--quiet", *arguments)
-            (stamps / name).write_text(state)
+            if subprocess.call([python, "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT):
+                return False
+            stamp.write_text(state)
+        return True
+
+    if not (install("cuttpy", ["-e", "."], built) and install(task, wanted)):
+        sys.exit(1)
+    # CuPy's wheels come some months after a new Python.
+    if not install(f"{task}-cuda", for_cuda):
+        if task == "gpu":
+            sys.exit(1)
+        print("CuPy could not be installed for this Python, so whatever needs it is left out.", flush=True)
     os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     return python
 

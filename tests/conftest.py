@@ -21,12 +21,18 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run everything where the tests would sample")
-    parser.addoption("--require", default="", help="comma-separated modules whose tests must not skip")
+    parser.addoption(
+        "--require",
+        action="extend",
+        default=[],
+        type=lambda text: text.replace(",", " ").split(),
+        help="comma-separated modules whose tests must not skip",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(module): skips unless that module is installed")
-    for module in filter(None, config.getoption("--require").split(",")):
+    for module in config.getoption("--require"):
         if not importlib.util.find_spec(module):
             raise pytest.UsageError(f"{module} is required, but is not installed")
 
@@ -48,7 +54,7 @@ def pytest_runtest_setup(item):
 
 
 def pytest_sessionfinish(session):
-    required = list(filter(None, session.config.getoption("--require").split(",")))
+    required = session.config.getoption("--require")
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     reasons = [report.longrepr[2] for report in reporter.stats.get("skipped", [])] if reporter else []
     if any(module in reason for module in required for reason in reasons):
