@@ -5,6 +5,7 @@ transpose that into another, and write its destination runs.
 """
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import isqrt, prod
@@ -40,7 +41,8 @@ def transpose_file(
     _check_target(source, target, force)
     with replacing(target) as writer, source.open("rb", buffering=0) as reader:
         shape = tuple(x.shape[axis] for axis in order)
-        start = np.lib.format.open_memmap(writer.name, "w+", x.dtype, shape).offset
+        with warnings.catch_warnings(action="ignore"):  # that NumPy before 1.17 cannot read the header
+            start = np.lib.format.open_memmap(writer.name, "w+", x.dtype, shape).offset
         if x.nbytes:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(writer.fileno(), start, x.nbytes)  # a full disk shows now, not in an hour

@@ -172,6 +172,8 @@ def _real_device(device: str) -> str:
 
 
 def _spec(array: Any) -> ArraySpec:
+    if isinstance(array, tuple | list) and all(isinstance(each, int) for each in array):
+        raise TypeError("plan takes an array, not a shape; pass ArraySpec(shape, dtype)")
     given = array if isinstance(array, ArraySpec) else describe(array)
     device = _real_device(given.device) if given.device.startswith("cuda") else given.device
     return ArraySpec(given.shape, given.dtype, device=device, strides=given.strides)

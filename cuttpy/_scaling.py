@@ -2,7 +2,10 @@
 
 import ctypes
 import struct
+from numbers import Number
 from typing import Any, NamedTuple
+
+import numpy as np
 
 _ZERO, _ONE, _REAL, _COMPLEX = range(4)
 
@@ -27,17 +30,13 @@ def _number(value: Any, name: str) -> complex:
         return value  # type: ignore[no-any-return]
     if type(value) is complex:
         return value if value.imag else value.real
-    if getattr(value, "requires_grad", False):
-        raise TypeError(
-            f"{name} requires a gradient, but it is taken as a plain number; multiply by it instead"
-        )
-    if not isinstance(value, str | bytes) and not getattr(value, "ndim", 0):
-        try:
-            number = complex(value)
-            return number if number.imag else number.real
-        except TypeError:
-            pass
-    raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        value = value.item()
+    if isinstance(value, Number):
+        return _number(complex(value), name)  # type: ignore[call-overload]
+    # Reading another library's scalar would wait for its device, and drop its derivative.
+    fix = f"; pass {name}.item(), or multiply by it" if getattr(value, "ndim", None) == 0 else ""
+    raise TypeError(f"{name} must be a number, not {type(value).__name__}{fix}")
 
 
 def make_scaling(alpha: Any, beta: Any, has_out: bool) -> Scaling | None:

@@ -1,6 +1,7 @@
 """out = alpha * op(x transposed) + beta * out, bit for bit."""
 
 import itertools
+from fractions import Fraction
 
 import fuzz
 import ml_dtypes
@@ -123,6 +124,13 @@ def test_the_factors_are_not_in_the_key_but_the_dtypes_are():
     assert keys == [
         f"2,5,4,1,0,4.cpu{epilogue}" for epilogue in ("", " float32->float32", " float32->float16")
     ]
+
+
+@pytest.mark.parametrize(
+    "two", [np.float16(2), np.array(2), np.longdouble(2), np.complex64(2), ml_dtypes.bfloat16(2), Fraction(2)]
+)
+def test_factors_of_any_numeric_type(two):
+    assert cuttpy.transpose(np.ones(1), alpha=two) == 2
 
 
 def test_keywords_that_change_nothing_are_a_plain_copy():

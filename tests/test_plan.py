@@ -125,3 +125,8 @@ def test_array_specs():
             ArraySpec(**{"shape": (2,), "dtype": "f4"} | keywords)
     with pytest.raises(ValueError, match=r"at most 2\*\*40 bytes"):
         cuttpy.plan(ArraySpec((2**20, 2**20), "f4", device="sm_90"))
+
+
+def test_a_shape_is_not_taken_for_an_array():
+    with pytest.raises(TypeError, match="ArraySpec"):
+        cuttpy.plan((2, 3, 4))

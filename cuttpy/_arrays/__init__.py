@@ -48,6 +48,8 @@ def _is_instance(x: Any, module: str, name: str) -> bool:
 
 
 def _adapter_for_foreign(x: Any) -> tuple[Adapter, Any]:
+    if _is_instance(x, "torch.fx", "Proxy"):
+        raise TypeError("torch.fx.symbolic_trace gives no shapes; use torch.compile, torch.export or make_fx")
     dlpack_device = x.__dlpack_device__()[0] if hasattr(x, "__dlpack_device__") else None
     if hasattr(x, "__cuda_array_interface__") or dlpack_device in _DLPACK_CUDA:
         from . import cuda_foreign

@@ -55,3 +55,7 @@ class Adapter(ABC):
 
 def refuse_copy(cause: str) -> ValueError:
     return ValueError(f"copy=False, but {cause}; use copy=None to copy only when that is needed")
+
+
+def refuse_view(axes: Ints, values_change: bool) -> ValueError:
+    return refuse_copy("the values change" if values_change else f"axes={axes} moves the data")

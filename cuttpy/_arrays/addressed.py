@@ -15,7 +15,7 @@ from .._planner.axes import find_diagonal, find_diagonal_for_grad
 from .._planner.key import Ints, PlanKey, c_strides, same_strides
 from .._request import Options, find_epilogue, key_for, memo_axes, route_for
 from .._scaling import UNSCALED
-from .adapter import Adapter, Where, refuse_copy
+from .adapter import Adapter, Where, refuse_view
 
 NO_SCOPE = nullcontext()
 
@@ -91,7 +91,7 @@ class Addressed(Adapter):
                 with self.scope((src,), options.stream):
                     return self.permuted_view(x, route.axes)
             if options.copy is False:
-                raise refuse_copy("the values change" if epilogue else f"axes={route.axes} moves the data")
+                raise refuse_view(route.axes, bool(epilogue))
         with self.scope((src,), options.stream):
             result, address = self.allocate(x, route.out_shape, dtype if epilogue else None)
             self._copy(route.key, src.address, address, options)
@@ -142,7 +142,8 @@ class Addressed(Adapter):
             raise ValueError(f"out has shape {view.shape}, but the result has shape {shape}")
         if not _dtypes.same(view.dtype, dtype):
             raise ValueError(
-                f"out has dtype {view.dtype}, but the result has dtype {dtype}; out never converts"
+                f"out has dtype {view.dtype}, but the result has dtype {dtype}; "
+                "out never converts, but transpose's dtype= does"
             )
         if not view.writable:
             raise ValueError("out is read-only")

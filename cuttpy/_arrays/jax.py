@@ -9,7 +9,7 @@ from jax import lax
 from .. import _dtypes
 from .._planner.axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
 from .._request import Options, find_epilogue
-from .adapter import Adapter, Where, refuse_copy
+from .adapter import Adapter, Where, refuse_view
 
 
 class JaxAdapter(Adapter):
@@ -22,7 +22,7 @@ class JaxAdapter(Adapter):
         dtype, epilogue = find_epilogue(_dtypes.canonical(x.dtype), options) if changes else (x.dtype, None)
         kept = [axis for axis in order if x.shape[axis] != 1]
         if options.copy is False and (epilogue or (x.size and kept != sorted(kept))):
-            raise refuse_copy("the values change" if epilogue else f"axes={order} moves the data")
+            raise refuse_view(order, bool(epilogue))
         result = jnp.transpose(x, order)
         if not epilogue:
             return result

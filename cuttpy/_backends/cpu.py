@@ -1,7 +1,7 @@
 """The host back end."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from time import perf_counter
 
@@ -29,19 +29,22 @@ class CpuExecutable:
         self.program.run(src, dst, scaling, threads)
 
 
+def _recipes(key: PlanKey) -> Iterator[CpuRecipe]:
+    return candidates(simplify(from_key(key)), host.HOST)
+
+
 def prepare(key: PlanKey, choice: str | None = None) -> CpuExecutable:
-    recipes = candidates(simplify(from_key(key)), host.HOST)
-    return CpuExecutable(next(each for each in recipes if choice in (None, each.name)), choice is not None)
+    return CpuExecutable(
+        next(each for each in _recipes(key) if choice in (None, each.name)), choice is not None
+    )
 
 
 def choices(key: PlanKey) -> list[str]:
-    return [recipe.name for recipe in candidates(simplify(from_key(key)), host.HOST)]
+    return [recipe.name for recipe in _recipes(key)]
 
 
 def contenders(key: PlanKey, count: int) -> list[Executable]:
-    return [
-        CpuExecutable(each, True) for each in islice(candidates(simplify(from_key(key)), host.HOST), count)
-    ]
+    return [CpuExecutable(each, True) for each in islice(_recipes(key), count)]
 
 
 def model(device: str) -> str:

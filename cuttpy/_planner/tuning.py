@@ -1,4 +1,5 @@
-"""Every tuning constant, with its reason. None of them affects which bytes are written."""
+"""The constants to tune, each with its reason. None of them affects which bytes are written. Those that
+mirror a kernel or the hardware stay beside the code that they describe."""
 
 from typing import NamedTuple
 

@@ -138,6 +138,42 @@ def test_gradients_follow_the_epilogue(conj):
     assert torch.equal(x.grad, torch.full_like(x, 3))
 
 
+def test_a_factor_that_could_carry_a_derivative_is_refused():
+    x, alpha = sample(), torch.tensor(2.0)
+    for transform in torch.func.jacfwd, torch.func.jacrev, lambda f: f:
+        with pytest.raises(TypeError, match=r"pass alpha.item\(\), or multiply by it"):
+            transform(lambda alpha: cuttpy.transpose(x, alpha=alpha))(alpha)
+
+
+def test_freed_storage_is_refused(where):
+    whole = sample(30, 40, device=where)
+    part = whole[1:]
+    whole.untyped_storage().resize_(0)
+    for call in (
+        lambda: cuttpy.transpose(part),
+        lambda: cuttpy.diagonal(whole),
+        lambda: cuttpy.transpose(sample(40, 30, device=where), out=whole),
+    ):
+        with pytest.raises(ValueError, match="storage has been freed"):
+            call()
+
+
+def test_symbolic_tracing_is_told_what_to_use():
+    with pytest.raises(TypeError, match=r"use torch\.compile"):
+        torch.fx.symbolic_trace(lambda x: cuttpy.transpose(x))
+
+
+@pytest.mark.parametrize("factor", [lambda x, _: x.shape[-1] ** -0.5, lambda _, given: given])
+def test_a_varying_factor_is_not_compiled_for_each_value(factor):
+    def ours(x, given):
+        return cuttpy.transpose(x, alpha=factor(x, given))
+
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    for n in range(2, 14):
+        x = sample(n, n + 1, n + 2)
+        torch.testing.assert_close(compiled(x, 1 / n), ours(x, 1 / n))
+
+
 @each_call
 def test_backward_saves_no_tensor(ours, theirs):
     saved = []
@@ -168,6 +204,7 @@ def test_compile_with_dynamic_shapes(ours, theirs, where):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             results = compiled(x), theirs(x)
         assert torch.equal(*results)
+        assert cuttpy.plan_cache.info().misses
         torch.testing.assert_close(*[torch.autograd.grad(result.sin().sum(), x)[0] for result in results])
 
 

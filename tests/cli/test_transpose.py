@@ -67,7 +67,7 @@ def test_any_shape_in_little_memory(command):
         assert_same(result, x.transpose(axes))
 
 
-@pytest.mark.filterwarnings("ignore:Stored array")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("version", "x"),
     [

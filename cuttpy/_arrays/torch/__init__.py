@@ -19,7 +19,7 @@ from ..._planner.axes import find_diagonal, find_diagonal_for_grad, invert, perm
 from ..._planner.key import Ints
 from ..._request import Options, find_epilogue
 from ..._scaling import Scaling
-from ..adapter import Adapter, Where, refuse_copy
+from ..adapter import Adapter, Where, refuse_view
 from ..addressed import Addressed, View
 from . import fallback, graph
 from .memory import MEMORY, check_dense, dtype_of, has_memory, torch_dtype, torch_stream
@@ -99,10 +99,8 @@ class TorchAdapter(Adapter):
             if arithmetic is None and x.permute(order).is_contiguous():
                 return x.permute(order)
             if options.copy is False:
-                raise refuse_copy(
-                    f"axes={order} moves the data" if arithmetic is None else "the values change"
-                )
-        if _needs_fallback(x, options):
+                raise refuse_view(order, arithmetic is not None)
+        if _needs_fallback(x, options) or _varies(alpha):
             return fallback.transpose(x, order, dtype, arithmetic, options)
         return _apply(graph.Permute(order, alpha, options.conj, dtype), x, options)
 
@@ -173,6 +171,13 @@ def _needs_fallback(x: Any, options: Options) -> bool:
     if torch.compiler.is_compiling():
         return not (x.is_cpu or x.is_cuda) or _transforms_active() or forward_ad._current_level >= 0
     return not has_memory(x)
+
+
+def _varies(alpha: complex) -> bool:
+    """The custom op would be compiled again for each value."""
+    if not torch.compiler.is_compiling() or isinstance(alpha, complex):
+        return False
+    return not torch.fx.experimental.symbolic_shapes.has_static_value(alpha)
 
 
 def _apply(operation: graph.Operation, x: Any, options: Options) -> Any:

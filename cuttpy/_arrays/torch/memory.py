@@ -48,6 +48,12 @@ def has_memory(x: Any) -> bool:
     )
 
 
+def _address(x: Any) -> int:
+    if not x.untyped_storage().nbytes() and x.numel():
+        raise ValueError("the tensor's storage has been freed, as FSDP does between uses of a parameter")
+    return x.data_ptr()
+
+
 @lru_cache(MEMO_SIZE)
 def _host_route(shape: Ints, steps: Ints, itemsize: int, axes: Ints | str | None) -> Route:
     return route_for(tuple(shape), tuple([itemsize * step for step in steps]), itemsize, "cpu", axes, None)
@@ -59,11 +65,11 @@ class TensorMemory(Addressed):
     def plain_transpose_on_host(self, x: Any, axes: Any) -> Any:
         route = _host_route(x.shape, x.stride(), x.itemsize, memo_axes(axes))
         result = x.new_empty(route.out_shape)
-        plan_cache._get(route.key).run(x.data_ptr(), result.data_ptr(), UNSCALED, 0)
+        plan_cache._get(route.key).run(_address(x), result.data_ptr(), UNSCALED, 0)
         return result
 
     def view(self, x: Any) -> View:
-        return self.describe(x, x.data_ptr())
+        return self.describe(x, _address(x))
 
     def describe(self, x: Any, address: int) -> View:
         size, device = x.itemsize, "cpu" if x.is_cpu else f"cuda:{x.get_device()}"
