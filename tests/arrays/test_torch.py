@@ -208,6 +208,13 @@ def test_compile_with_dynamic_shapes(ours, theirs, where):
         torch.testing.assert_close(*[torch.autograd.grad(result.sin().sum(), x)[0] for result in results])
 
 
+@pytest.mark.parametrize("alpha", [2 - 1j, 3 + 0j])
+def test_a_complex_factor_compiles(alpha):
+    z = sample(dtype=torch.complex64)
+    compiled = torch.compile(lambda z: cuttpy.transpose(z, alpha=alpha), fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(z), cuttpy.transpose(z, alpha=alpha))
+
+
 def test_a_cold_compile_imports_the_adapter(python):
     script = """
         import torch, cuttpy
