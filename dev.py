@@ -64,9 +64,8 @@ def prepare_venv(task: str, optional: list[str]) -> Path:
     # Compiling kernels needs no GPU, so on Linux the tests get CuPy and NVRTC either way.
     cuda = cuda_extra() or ("cuda13" if task == "test" and sys.platform == "linux" else None)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    wanted = [name for extra in EXTRAS[task] for name in extras[extra]] + [
-        OPTIONAL[name] for name in optional
-    ]
+    wanted = [name for extra in EXTRAS[task] for name in extras[extra]]
+    wanted += [OPTIONAL[name] for name in optional]
     for_cuda = extras[cuda] if cuda and task in ("demo", "test", "gpu") else []
     if cuda and task == "test":
         for_cuda.append(f"cuda-toolkit[nvcc]=={cuda[4:]}.*")

@@ -96,10 +96,10 @@ class PlanCache:
                 self._misses += 1
                 self._put(key, executable)
         # Nobody listens who has not imported logging, and importing it takes milliseconds.
-        if (logging := sys.modules.get("logging")) and (log := logging.getLogger("cuttpy")).isEnabledFor(
-            logging.DEBUG
-        ):
-            log.debug("planned %s: %s", key, executable.describe()["kernel"])
+        if logging := sys.modules.get("logging"):
+            log = logging.getLogger("cuttpy")
+            if log.isEnabledFor(logging.DEBUG):
+                log.debug("planned %s: %s", key, executable.describe()["kernel"])
         return executable
 
     def _refresh(self) -> None:

@@ -234,13 +234,7 @@ def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool)
 
     # In the source's order, the rows that a tile writes are neighbours in the stage.
     rows = [i for i in source_order(problem.loops) if i in loops and i not in dst_run]
-    stage_bytes, in_stage = problem.src_size, {}
-    for i in dst_run + rows:
-        if [i] == rows[:1] and stage_bytes > LINE_BYTES:
-            # An odd number of lines apart, rows spread over all of the cache's sets.
-            stage_bytes = (ceil_div(stage_bytes, LINE_BYTES) | 1) * LINE_BYTES
-        in_stage[i] = stage_bytes
-        stage_bytes *= loops[i].length
+    in_stage, stage_bytes = _stage(box, dst_run, rows, problem.src_size)
     staged = [loops[i]._replace(dst_stride=stride) for i, stride in in_stage.items()]
     starts = tuple(loops[i]._replace(src_stride=in_stage[i]) for i in rows)
     flushed = Runs(starts, prod(box[i] for i in dst_run) * problem.dst_size)
@@ -249,6 +243,19 @@ def _shape(problem: Problem, host: Host, box: Box, route: Route, prefetch: bool)
     if epilogue and epilogue.src == epilogue.dst == epilogue.arithmetic and not epilogue.conj:
         summed = strips(list(loops.values()), problem.src_size) or NO_MOVE
     return BoxShape(src_bytes, move, src_runs, flushed, 1, stage_bytes, summed)
+
+
+def _stage(box: Box, run: list[int], rows: list[int], size: int) -> tuple[dict[int, int], int]:
+    """Each loop's stride in the stage, and the stage's size."""
+    strides = {}
+    for i in run:
+        strides[i], size = size, size * box[i]
+    if rows and size > LINE_BYTES:
+        # An odd number of lines apart, rows spread over all of the cache's sets.
+        size = (ceil_div(size, LINE_BYTES) | 1) * LINE_BYTES
+    for i in rows:
+        strides[i], size = size, size * box[i]
+    return strides, size
 
 
 def _src_runs(loops: list[Loop], run_bytes: int) -> Runs:
