@@ -46,6 +46,11 @@ def run(*command: str | Path) -> None:
         sys.exit(status)
 
 
+def native_sources(*folders: str) -> list[Path]:
+    paths = [path for folder in folders for path in ROOT.glob(f"{folder}/**/*")]
+    return sorted(path for path in paths if path.suffix in (".h", ".cpp", ".cu", ".cuh"))
+
+
 def cuda_extra() -> str | None:
     """The extra that suits the installed driver, if there is one."""
     if not shutil.which("nvidia-smi"):
@@ -69,10 +74,8 @@ def prepare_venv(task: str, optional: list[str]) -> Path:
     for_cuda = extras[cuda] if cuda and task in ("demo", "test", "gpu") else []
     if cuda and task == "test":
         for_cuda.append(f"cuda-toolkit[nvcc]=={cuda[4:]}.*")
-    sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt", *sorted(ROOT.glob("kernels/**/*.[ch]*"))]
-    built = hashlib.sha256(
-        b"".join(path.read_bytes() for path in sources if "__pycache__" not in path.parts)
-    ).hexdigest()
+    sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt", *native_sources("kernels", "native")]
+    built = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
     def install(name: str, arguments: list[str], version: str = "") -> bool:
         stamp, state = stamps / name, " ".join([*arguments, version])
@@ -136,16 +139,10 @@ def main() -> None:
     elif args.task == "bench":
         run(*python, "-m", "pytest", "-q", "bench", "--benchmark-quiet", *rest)
     elif args.task == "lint":
-        native = [
-            path
-            for folder in ("kernels", "tests")
-            for path in ROOT.glob(f"{folder}/**/*")
-            if path.suffix in (".h", ".cpp", ".cu", ".cuh")
-        ]
         run("ruff", "check", ".")
         run("ruff", "format", "--check", ".")
         run("mypy")
-        run("clang-format", "--dry-run", "--Werror", *native)
+        run("clang-format", "--dry-run", "--Werror", *native_sources("kernels", "native", "tests"))
     else:
         run(python[0], "tests/fuzz.py" if args.task == "fuzz" else f"bench/{args.task}.py", *rest)
 

@@ -6,11 +6,11 @@
 """
 
 from . import wisdom
-from ._cache import plan_cache
-from ._errors import BackendError
+from ._engine.cache import plan_cache
 from ._ops import ascontiguousarray, diagonal, diagonal_grad, transpose, transpose_grad
 from ._plan import Plan, plan
-from ._spec import ArraySpec
+from ._request.errors import BackendError
+from ._request.spec import ArraySpec
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,19 +1,164 @@
-from collections.abc import Sequence
+"""native/binding/ defines these, and says what they do."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from typing import Any
 
-def get_threads() -> int: ...
-def set_threads(threads: int, /) -> None: ...
+MAX_RANK: int
+PASSES: int
+LINE_BYTES: int
+SECTOR_BYTES: int
+WORD_BYTES: int
+WARP: int
+FEW_LOOPS: int
+MANY_LOOPS: int
+MOST_BLOCK_THREADS: int
+MOST_STEPS: int
+MOST_OUTER: int
+MOST_DIGITS: int
+COLUMNS: int
+COLUMN_BITS: int
+IDLE: int
+FORMATS: dict[str, int]
+
+# planning.cpp
+
+class Problem:
+    loops: list[tuple[int, int, int]]
+    src_size: int
+    dst_size: int
+    src_start: int
+    dst_start: int
+    bytes: int
+    is_copy: bool
+    src_span: tuple[int, int]
+    dst_span: tuple[int, int]
+    signature: object
+    def __init__(self, key: tuple[Any, ...], /, alignment: int = ..., passes: int = ...) -> None: ...
+
+class Family:
+    def __init__(
+        self, founder: Problem, box: Sequence[int], src_run: list[int], dst_run: list[int], /
+    ) -> None: ...
+    def waste(self, problem: Problem, /) -> float: ...
+
 def cache_bytes(level: int, /) -> int: ...
 def instruction_sets() -> list[str]: ...
-def address(array: Any, /) -> int: ...
+
+class Machine:
+    def __init__(self, fields: dict[str, Any], instruction_set: int, /) -> None: ...
+
+Route: Mapping[str, Enum]
+Store: Mapping[str, Enum]
+
+class Box:
+    move: Enum
+    bytes: int
+    unit_bytes: int
+    tile_i: int
+    tile_j: int
+    channels: int
+    block_bytes: int
+    src_run_bytes: int
 
 class Program:
-    def __init__(self, words: Sequence[int], instruction_set: int, /) -> None: ...
-    def run(self, src: int, dst: int, scaling: bytes, threads: int, /) -> None: ...
+    first_box: Box
+    sweep_boxes: int
+    scratch_bytes: int
+    def lay_out(
+        self,
+        problem: Problem,
+        machine: Machine,
+        route: Enum,
+        stream: bool,
+        prefetch: bool,
+        box: Sequence[int],
+        /,
+    ) -> bool: ...
+    def lay_out_by_rule(self, problem: Problem, machine: Machine, /) -> None: ...
 
-class Layout:
-    def __init__(self, shape: Sequence[int], strides: Sequence[int], low: int, high: int, /) -> None: ...
+def unroll(store: Enum, word_bytes: int, /) -> int: ...
+def layout_assertions() -> str: ...
 
-class Shortcut:
-    def __init__(self, src: Layout, dst: Layout, dtype: Any, /) -> None: ...
-    def call(self, program: Program, x: Any, out: Any, /) -> Any: ...
+class Tiling:
+    def __init__(self, fields: dict[str, Any], /) -> None: ...
+    def ends_well(self, problem: Problem, /) -> bool: ...
+
+class Launch:
+    function: int
+    index_bits: int
+    loop_capacity: int
+    blocks: int
+    threads: int
+    shared_bytes: int
+    def arguments(self, src: int, dst: int, alpha: complex, beta: complex, /) -> tuple[bytes, ...]: ...
+
+def device_copy(problem: Problem, /) -> Launch: ...
+def generic_launch(problem: Problem, /) -> Launch: ...
+def tiled_launch(problem: Problem, tiling: Tiling, /) -> Launch: ...
+
+# library.cpp
+
+class Library: ...
+
+NUMPY: Library
+
+def claim(adapter: Any, /) -> Library: ...
+def address(array: Any, /) -> int: ...
+def get_threads() -> int: ...
+def set_threads(threads: int, /) -> None: ...
+
+# executable.cpp
+
+def word_driver_errors_with(make: Callable[[str], Exception], /) -> None: ...
+def hits() -> int: ...
+def take_used() -> list[Any]: ...
+
+class Gpu:
+    number: int
+    def __init__(self, driver: str, number: int, /) -> None: ...
+    def enter(self) -> bool: ...
+    def leave(self) -> None: ...
+
+class Executable:
+    cached: bool
+    def __init__(self, empty: bool, /) -> None: ...
+    def discard(self) -> None: ...
+    def run(self, library: Library, gpu: Gpu | None, src: int, dst: int, stream: int, /) -> None: ...
+
+# bound.cpp
+
+class Bound:
+    zeroed_bytes: int
+    producers: Callable[[Any, Any], Iterable[int]]
+    through: Callable[[Any, Bound, int, Any], Any]
+    context: Any
+    counted: bool
+    def __init__(
+        self,
+        library: Library,
+        gpu: Gpu | None,
+        threads: int,
+        executable: Executable | None,
+        src_offset: int,
+        dst_offset: int,
+        /,
+    ) -> None: ...
+    def allocate_with(self, allocator: Any, shape: Sequence[int], nbytes: int, /) -> None: ...
+    def write_to(
+        self, library: Library, src_low: int, src_high: int, dst_low: int, dst_high: int, /
+    ) -> None: ...
+    def spread(self, executable: Executable, offset: int, /) -> None: ...
+    def run(
+        self, x: Any, src: int, out: Any, dst: int, stream: Any, alpha: complex, beta: complex, /
+    ) -> Any: ...
+
+# memo.cpp
+
+class Memo:
+    def call(self, first_call: Callable[..., Any], /, *arguments: Any) -> Any: ...
+    def forget(self, executable: Executable, /) -> None: ...
+    def __len__(self) -> int: ...
+
+class Ticket:
+    def redeem(self, bound: Bound, x: Any, out: Any, /) -> None: ...

@@ -1,13 +1,8 @@
-"""The public operations. Each checks its keywords and hands over to the adapter for its array."""
+"""The public operations. Each hands its arguments to the memo as they are."""
 
 from typing import Any
 
-from numpy import ndarray
-
-from ._arrays import adapter_for
-from ._arrays.numpy_shortcut import shortcut_transpose
-from ._request import Options, check_flag, check_threads
-from ._scaling import make_scaling
+from ._arrays.dispatch import entrance, first_call
 
 
 def transpose(
@@ -39,22 +34,7 @@ def transpose(
     array([[0.],
            [1.]], dtype=float32)
     """
-    plain = type(alpha) is type(beta) is int and alpha == 1 and beta == 0 and conj is False and dtype is None
-    if plain and stream is None and threads is None and copy is True:
-        if type(x) is ndarray:
-            return shortcut_transpose(x, axes, out)
-        if out is None:
-            adapter, x = adapter_for(x)
-            return adapter.plain_transpose(x, axes)
-        options = Options(out)
-    else:
-        copy = None if copy is None else check_flag(copy, "copy")
-        scaling = make_scaling(alpha, beta, out is not None)
-        options = Options(out, stream, check_threads(threads), copy, scaling, check_flag(conj, "conj"), dtype)
-        if copy is False and out is not None:
-            raise ValueError("copy=False asks for a view, which cannot be written to out; drop one of them")
-    adapter, x = adapter_for(x)
-    return adapter.transpose(x, axes, options)
+    return entrance(x)(first_call, x, out, stream, alpha, beta, threads, "transpose", axes, copy, conj, dtype)
 
 
 def transpose_grad(
@@ -66,9 +46,7 @@ def transpose_grad(
     >>> transpose_grad(np.zeros((4, 2, 3)), (2, 0, 1)).shape
     (2, 3, 4)
     """
-    adapter, grad = adapter_for(grad)
-    axes = adapter.inverse_axes(axes, len(grad.shape))
-    return adapter.transpose(grad, axes, Options(out, stream, check_threads(threads)))
+    return entrance(grad)(first_call, grad, out, stream, 1, 0, threads, "transpose_grad", axes)
 
 
 def diagonal(
@@ -88,8 +66,7 @@ def diagonal(
     >>> diagonal(np.arange(9).reshape(3, 3), 1)
     array([1, 5])
     """
-    adapter, x = adapter_for(x)
-    return adapter.diagonal(x, (offset, axis1, axis2), Options(out, stream, check_threads(threads)))
+    return entrance(x)(first_call, x, out, stream, 1, 0, threads, "diagonal", offset, axis1, axis2)
 
 
 def diagonal_grad(
@@ -110,9 +87,9 @@ def diagonal_grad(
     array([[0, 7, 0],
            [0, 0, 8]])
     """
-    adapter, grad = adapter_for(grad)
-    options = Options(out, stream, check_threads(threads))
-    return adapter.diagonal_grad(grad, shape, (offset, axis1, axis2), options)
+    return entrance(grad)(
+        first_call, grad, out, stream, 1, 0, threads, "diagonal_grad", shape, offset, axis1, axis2
+    )
 
 
 def ascontiguousarray(x: Any, /, *, stream: Any = None, threads: int | None = None) -> Any:
@@ -122,5 +99,4 @@ def ascontiguousarray(x: Any, /, *, stream: Any = None, threads: int | None = No
     >>> ascontiguousarray(np.zeros((2, 3)).T).strides
     (16, 8)
     """
-    adapter, x = adapter_for(x)
-    return adapter.contiguous(x, Options(None, stream, check_threads(threads)))
+    return entrance(x)(first_call, x, None, stream, 1, 0, threads, "contiguous")

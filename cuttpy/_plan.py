@@ -1,23 +1,24 @@
-"""A request bound to its recipe."""
+"""A public handle on one request and its executable."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _dtypes, _measured
-from ._arrays import adapter_for, describe
-from ._arrays.numpy_shortcut import bind_shortcut
-from ._backends import Executable, is_empty
-from ._cache import plan_cache
-from ._overlap import check_no_self_overlap
-from ._planner.axes import integer, invert, permutation
-from ._planner.key import Ints, PlanKey, c_strides, same_strides
-from ._request import Options, check_flag, check_threads, find_epilogue, key_for
-from ._scaling import UNSCALED, Scaling, make_scaling
-from ._spec import ArraySpec
+from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call
+from ._backends.executable import Executable
+from ._engine import measured
+from ._engine.cache import plan_cache
+from ._engine.overlap import check_no_self_overlap
+from ._request import devices, dtypes
+from ._request.axes import integer, invert
+from ._request.key import PlanKey, is_empty
+from ._request.keywords import Scaling, check_flag, make_scaling
+from ._request.layout import Ints
+from ._request.native import native
+from ._request.requests import check_matches, transposing
+from ._request.spec import ArraySpec, layout_of
 
 if TYPE_CHECKING:
-    from ._backends.cuda import Launch
+    from ._backends.cuda.launches import Launch
 
 _PICKLE_VERSION = 1
 
@@ -37,7 +38,11 @@ class Plan:
     _out: ArraySpec
     _conj: bool
 
-    @cached_property
+    def __post_init__(self) -> None:
+        # The Bounds of its calls, which no eviction takes away.
+        vars(self).update(_recall=native.Memo().call, _held=None)
+
+    @property
     def key(self) -> PlanKey:
         """The cache key. `dims`, `shape`, `perm` and `dsize` are Jittor's."""
         return self._key(None)
@@ -63,21 +68,7 @@ class Plan:
         threads: int | None = None,
     ) -> Any:
         """Transpose `x`, which must have the planned shape, dtype, strides and device. So must `out`."""
-        if stream is threads is None and type(alpha) is type(beta) is int and alpha == 1 and beta == 0:
-            result = self._shortcut(x, out)
-            if result is not None:
-                return result
-        scaling = make_scaling(alpha, beta, out is not None)
-        adapter, x = adapter_for(x)
-        _check_matches("x", adapter.view(x), self._x)
-        if out is not None:
-            _check_matches("out", describe(out), self._out)
-        elif not self._out_is_packed:
-            raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
-        dtype = None if _dtypes.same(self._x.dtype, self._out.dtype) else self._out.dtype
-        pinned = self.key, self._executable
-        options = Options(out, stream, check_threads(threads), True, scaling, self._conj, dtype, pinned)
-        return adapter.transpose(x, self._axes, options)
+        return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, threads)  # type: ignore[attr-defined]
 
     def inverse(self) -> "Plan":
         """The plan of the inverse axes, between C-contiguous arrays of the result's dtype."""
@@ -93,7 +84,7 @@ class Plan:
         and NVRTC, but no GPU. Device copies and empty arrays have none."""
         from ._backends.cuda import CudaExecutable
 
-        if self._x.device == "cpu":
+        if self._x.device == devices.HOST:
             raise ValueError(
                 "a host plan has no CUDA launches; plan an ArraySpec with device='sm_90' or 'cuda'"
             )
@@ -105,7 +96,7 @@ class Plan:
         executable = self._executable if key == self.key else plan_cache._get(key)
         if not isinstance(executable, CudaExecutable):
             return ()
-        return executable.lower(src, dst, scaling.pack() if scaling else UNSCALED)
+        return executable.lower(src, dst, *scaling or (1, 0))
 
     def __repr__(self) -> str:
         x, out = self._x, self._out
@@ -118,25 +109,35 @@ class Plan:
         return _unpickle, (_PICKLE_VERSION, *request)
 
     def _key(self, scaling: Scaling | None) -> PlanKey:
-        x, out = self._x, self._out
-        _, epilogue = find_epilogue(x.dtype, Options(scaling=scaling, conj=self._conj, dtype=out.dtype))
-        return key_for(
-            x.shape, self._axes, _dtypes.itemsize(x.dtype), x.device, x.strides, out.strides, epilogue
+        return transposing(layout_of(self._x), self._axes, scaling, self._conj, self._out.dtype).key(
+            self._out.strides
         )
 
-    @cached_property
+    @property
     def _executable(self) -> Executable:
-        if self._x.device.startswith("cuda"):
-            _real_device(self._x.device)
-        return plan_cache._get(self.key)
+        """An unpickled plan has none until it is used."""
+        if not (executable := vars(self)["_held"]):
+            real_device(self._x.device)
+            executable = plan_cache._get(self.key)
+            executable.plan_in_full()
+            vars(self)["_held"] = executable
+        return executable  # type: ignore[no-any-return]
 
-    @cached_property
-    def _out_is_packed(self) -> bool:
-        return is_empty(self.key) or self.key.dst_strides is None
-
-    @cached_property
-    def _shortcut(self) -> Any:
-        return bind_shortcut(self._x, self._out, self.key, self._executable)
+    def _first_call(
+        self, ticket: Any, x: Any, out: Any, stream: Any, alpha: Any, beta: Any, threads: Any
+    ) -> Any:
+        array, target = adopt(x), adopt_out(out)
+        if array is not x or target is not out:
+            result = self.execute(array, out=target, stream=stream, alpha=alpha, beta=beta, threads=threads)
+            return result if out is None else out
+        check_matches("x", describe(x), layout_of(self._x))
+        if out is not None:
+            check_matches("out", describe(out), layout_of(self._out))
+        elif not (is_empty(key := self.key) or key.dst_strides is None):
+            raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
+        dtype = None if dtypes.same(self._x.dtype, self._out.dtype) else self._out.dtype
+        operation = "transpose", self._axes, True, self._conj, dtype
+        return first_call(ticket, x, out, stream, alpha, beta, threads, *operation, held=self._executable)
 
 
 def _unpickle(version: int, *request: Any) -> Plan:
@@ -149,46 +150,30 @@ def _unpickle(version: int, *request: Any) -> Plan:
     return _checked(x, axes, out, conj, out_dtype)
 
 
-def _check_matches(name: str, given: Any, planned: ArraySpec) -> None:
-    if given.shape != planned.shape:
-        field = "shape"
-    elif not _dtypes.same(given.dtype, planned.dtype):
-        field = "dtype"
-    elif given.device != planned.device:
-        field = "device"
-    elif not same_strides(planned.shape, given.strides, planned.strides):
-        field = "strides"
-    else:
-        return
-    raise ValueError(
-        f"{name} has {field} {getattr(given, field)}, but the plan needs {getattr(planned, field)}"
-    )
+def real_device(device: str) -> str:
+    """A GPU by its number, if it is there."""
+    if not devices.is_gpu(device):
+        return device
+    from ._backends.cuda.devices import resolve
+
+    return resolve(device)
 
 
-def _real_device(device: str) -> str:
-    from ._backends.cuda import device_number
-
-    return f"cuda:{device_number(device)}"
-
-
-def _spec(array: Any) -> ArraySpec:
+def spec_of(array: Any) -> ArraySpec:
     if isinstance(array, tuple | list) and all(isinstance(each, int) for each in array):
         raise TypeError("plan takes an array, not a shape; pass ArraySpec(shape, dtype)")
     given = array if isinstance(array, ArraySpec) else describe(array)
-    device = _real_device(given.device) if given.device.startswith("cuda") else given.device
-    return ArraySpec(given.shape, given.dtype, device=device, strides=given.strides)
+    return ArraySpec(given.shape, given.dtype, device=real_device(given.device), strides=given.strides)
 
 
 def _checked(x: ArraySpec, axes: Any, out: ArraySpec | None, conj: bool, dtype: Any) -> Plan:
-    order = permutation(axes, len(x.shape))
-    dtype, epilogue = find_epilogue(x.dtype, Options(conj=conj, dtype=dtype))
-    shape, size = tuple([x.shape[axis] for axis in order]), _dtypes.itemsize(dtype)
-    strides = out.strides if out and out.shape == shape else c_strides(shape, size)
-    wanted = ArraySpec(shape, dtype, device=x.device, strides=strides)
+    request = transposing(layout_of(x), axes, None, conj, dtype)
+    strides = out.strides if out and out.shape == request.shape else None
+    wanted = ArraySpec(request.shape, request.dtype, device=x.device, strides=strides)
     if out:
-        _check_matches("out", out, wanted)
-        check_no_self_overlap(shape, strides, size)
-    return Plan(x, order, wanted, bool(epilogue and epilogue.conj))
+        check_matches("out", layout_of(out), layout_of(wanted))
+        check_no_self_overlap(layout_of(out))
+    return Plan(x, request.axes, wanted, bool(request.epilogue and request.epilogue.conj))
 
 
 def plan(
@@ -211,10 +196,10 @@ def plan(
     """
     if mode not in ("estimate", "measure"):
         raise ValueError(f"mode={mode!r} must be 'estimate' or 'measure'")
-    made = _checked(_spec(x), axes, None if out is None else _spec(out), check_flag(conj, "conj"), dtype)
-    executable = plan_cache._get(made.key)
-    if mode == "measure" and (winner := _measured.measure(made.key)):
-        executable = winner
+    made = _checked(spec_of(x), axes, None if out is None else spec_of(out), check_flag(conj, "conj"), dtype)
+    key = made.key
+    if mode == "measure" and measured.measure(key):
         plan_cache._refresh()
-    vars(made)["_executable"] = executable
+    executable = vars(made)["_held"] = plan_cache._get(key)
+    executable.plan_in_full()
     return made

@@ -6,9 +6,12 @@ from math import prod
 from typing import Any
 
 from ._atomic import replacing
-from ._planner.axes import MAX_RANK
-from ._planner.epilogue import FORMATS, make_epilogue
-from ._planner.key import Ints, PlanKey
+from ._request.axes import MAX_RANK
+from ._request.devices import ANY_GPU, HOST
+from ._request.epilogue import FORMATS, make_epilogue
+from ._request.key import PlanKey
+from ._request.layout import MOST_BYTES as MOST_ARRAY_BYTES
+from ._request.layout import Ints
 
 FORMAT, VERSION = "cuttpy-wisdom", 1
 MOST_BYTES = 16 << 20
@@ -87,9 +90,9 @@ def _key(record: dict[str, Any]) -> PlanKey:
     )
     if dims > MAX_RANK or sorted(perm) != list(range(dims)):
         raise ValueError(f'"perm" is not a permutation of at most {MAX_RANK} axes')
-    if any(length < 2 for length in shape) or not 0 < dsize * prod(shape) < 2**63:
+    if any(length < 2 for length in shape) or not 0 < dsize * prod(shape) <= MOST_ARRAY_BYTES:
         raise ValueError('"shape" and "dsize" do not describe an array')
-    if device not in ("cpu", "cuda"):
+    if device not in (HOST, ANY_GPU):
         raise ValueError('"device" must be "cpu" or "cuda"')
     epilogue = None
     if (fields := record.get("epilogue")) is not None:

@@ -1,17 +1,18 @@
 """Carry the choices of `plan(..., mode="measure")` to another process.
 
-A file names recipes and holds no offsets. A name is applied only if the planner itself offers it for
-that key on that hardware, so no edit to a file can change which bytes are read or written.
+A file names recipes and holds no offsets. A recipe is rebuilt from its name and checked against its key, so
+no edit to a file can change which bytes are read or written.
 """
 
 import os
 from typing import NamedTuple
 
-from . import _measured
-from ._backends import backend_for, is_empty
-from ._cache import plan_cache
-from ._errors import BackendError
-from ._planner.key import PlanKey
+from ._backends import backend_for
+from ._engine import measured as _measured
+from ._engine.cache import plan_cache
+from ._request.devices import HOST
+from ._request.errors import BackendError
+from ._request.key import PlanKey
 
 __all__ = ["load", "save"]
 
@@ -44,7 +45,9 @@ def load(path: str | os.PathLike[str]) -> _Loaded:
     entries = _wisdom_file.read(path)
     models = {kind: _models(kind) for kind in {key.device for _, key in entries}}
     here = {slot: name for slot, name in entries.items() if slot[0] in models[slot[1].device]}
-    applied = {slot: name for slot, name in here.items() if _offered(slot[1], name)}
+    applied = {
+        slot: name for slot, name in here.items() if backend_for(slot[1].device).accepts(slot[1], name)
+    }
     _unapplied.update({slot: name for slot, name in entries.items() if slot not in applied})
     _measured.choices.update(applied)
     plan_cache._refresh()
@@ -52,15 +55,11 @@ def load(path: str | os.PathLike[str]) -> _Loaded:
 
 
 def _models(kind: str) -> set[str]:
-    if kind == "cpu":
+    if kind == HOST:
         return {backend_for(kind).model(kind)}
-    from ._backends import cuda
+    from ._backends.cuda import devices
 
     try:
-        return {cuda.model(device) for device in cuda.devices()}
+        return {devices.model(device) for device in devices.present()}
     except BackendError:
         return set()
-
-
-def _offered(key: PlanKey, name: str) -> bool:
-    return not is_empty(key) and name in backend_for(key.device).choices(key)

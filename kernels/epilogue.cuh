@@ -1,7 +1,7 @@
 // The epilogue, out = alpha * op(x) + beta * out, for one element. Both back ends compile this file.
 //
 // Its includer supplies CUTTPY_INLINE, the integer names and the rounded operations: ptx.cuh on a GPU,
-// cpu/arithmetic.h on the host. Arithmetic is in the wider of the two types, float32 at least, with no
+// native/arithmetic.h on the host. Arithmetic is in the wider of the two types, float32 at least, with no
 // fused multiply-add, and its result is rounded once to the destination type.
 #pragma once
 

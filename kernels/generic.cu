@@ -8,14 +8,9 @@
 
 using Op = CUTTPY_OP;
 using Index = CUTTPY_INDEX;
+using Plan = GenericPlan<Index, CUTTPY_LOOPS>;
 
-constexpr int kThreads = 256, kEach = 4;
-
-struct Plan {
-  Index elements, src_origin, dst_origin, loop_count;
-  Loop<Index> loops[CUTTPY_LOOPS];
-  Scaling scaling;
-};
+constexpr int kThreads = kGenericThreads, kEach = kGenericEach;
 
 // The pointers are to each side's lowest byte.
 extern "C" __global__ void __launch_bounds__(kThreads)
@@ -29,10 +24,10 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   }
 #pragma unroll 1
   for (u32 k = 1; k < plan.loop_count; k++) {
-    const Loop<Index> loop = plan.loops[k];
+    const Radix<Index> loop = plan.loops[k];
 #pragma unroll
     for (int i = 0; i < kEach; i++) {
-      const Index q = loop.quotient(number[i]);
+      const Index q = quotient(loop.below, number[i]);
       from[i] += q * loop.src;
       to[i] += q * loop.dst;
     }

@@ -21,48 +21,20 @@
 //            where it is, and needs no other thread's.
 //
 // Compile with CUTTPY_OP (Bits or Convert), CUTTPY_INDEX (u32 or u64), CUTTPY_WIDTH and CUTTPY_STORE.
-// cuttpy/_planner/tiled.py chooses the layout, and cuttpy/_backends/cuda_format.py writes the Plan.
+// cuttpy/_planner/cuda/tiled.py chooses the layout, and native/cuda/tiled.cpp fills in the plan.
 #include "element.cuh"
 #include "index.cuh"
-
-enum class Store { aligned, ragged, walking, sliding };
 
 using Op = CUTTPY_OP;
 using Index = CUTTPY_INDEX;
 using Element = Op::In;
+using Plan = TiledPlan<Index>;
+using Size = Plan::Size;
+using Step = Plan::Step;
 
 constexpr Store kStore = Store::CUTTPY_STORE;
 constexpr int kWidth = CUTTPY_WIDTH, kBytes = sizeof(Element);
-constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 32;
-// The planner pads the steps to a multiple of this.
-constexpr int kUnroll = kStore == Store::aligned && kWidth * kBytes > 4 ? 2 : 4;
-
-// Added to the counters of a thread or a step that stores nothing. It and the bit above are guard bits.
-constexpr u32 kIdle = 1u << 30;
-
-// The box's size, which is smaller where it is the last along one of the two cut loops.
-struct alignas(16) Size {
-  u32 src_rows, src_run_bytes, dst_run, bias;
-  Index safe_first, safe_count;  // the origins at which no aligned word can stick out of the array
-};
-
-struct alignas(16) Step : Place<Index> {};
-
-struct Plan {
-  Index src_bytes, src_origin, dst_origin;
-  u32 outer_count, first_count, second_count;  // the first two outer loops are the cut ones
-  u32 pitch, group_shift, group_pad;
-  u32 row_lanes, row_lanes_magic, rows_at_once;
-  u32 warp_lanes, store_threads, store_columns, last_column, guard, step_count, walk, rotation_mask, dst_rows;
-  Size sizes[4];
-  Loop<Index> outer[kMostOuter];
-  Digits<Index> src_rows;
-  Digits<Place<Index>> threads;  // the low half of `counters` is the thread's first column
-  Digits<u32> columns;           // skew << 28 | row << 16 | row * pitch + offset in the row
-  Digits<Place<Index>> fringes;  // every destination run
-  Step steps[kMostSteps];
-  Scaling scaling;
-};
+constexpr int kUnroll = unroll(kStore, kWidth * kBytes);
 
 struct Box {
   Index src, dst;
@@ -71,14 +43,14 @@ struct Box {
 
 CUTTPY_INLINE Box find_box(const Plan& plan) {
   const u32 n = blockIdx.x;
-  const u32 q1 = plan.outer[1].quotient(n), q2 = plan.outer[2].quotient(n);
+  const u32 q1 = quotient<Index>(plan.outer[1].below, n), q2 = quotient<Index>(plan.outer[2].below, n);
   Box box;
   box.src = plan.src_origin + n * plan.outer[0].src + q1 * plan.outer[1].src + q2 * plan.outer[2].src;
   box.dst = plan.dst_origin + n * plan.outer[0].dst + q1 * plan.outer[1].dst + q2 * plan.outer[2].dst;
 #pragma unroll 1
   for (u32 k = 3; k < plan.outer_count; k++) {
-    const Loop<Index> loop = plan.outer[k];
-    const Index q = loop.quotient(n);
+    const Radix<Index> loop = plan.outer[k];
+    const Index q = quotient<Index>(loop.below, n);
     box.src += q * loop.src;
     box.dst += q * loop.dst;
   }
@@ -108,7 +80,7 @@ CUTTPY_INLINE void load(const Plan& plan, const Size& size, const char* src, Ind
 #pragma unroll 1
   for (u32 row = first_row; row < size.src_rows; row += plan.rows_at_once) {
     Index from = origin;
-    plan.src_rows.for_each([&](Index weight, auto quotient_of) { from += quotient_of(row) * weight; });
+    for_each(plan.src_rows, [&](Index weight, auto quotient_of) { from += quotient_of(row) * weight; });
     const u32 skew = from % 16, to = tile + row * plan.pitch + (row >> plan.group_shift) * plan.group_pad;
 #pragma unroll 1
     for (u32 word = first_word; word < skew + size.src_run_bytes; word += 16 * plan.row_lanes) {
@@ -127,15 +99,15 @@ template <int Count>
 CUTTPY_INLINE void find_columns(const Plan& plan, u32 tile, u32 origin_skew, u32 (&columns)[Count]) {
   u32 packed[Count];
 #pragma unroll
-  for (int j = 0; j < Count; j++) packed[j] = origin_skew << 28;
-  plan.columns.for_each([&](u32 weight, auto quotient_of) {
+  for (int j = 0; j < Count; j++) packed[j] = origin_skew << kSkewShift;
+  for_each(plan.columns, [&](u32 weight, auto quotient_of) {
 #pragma unroll
     for (int j = 0; j < Count; j++) packed[j] += quotient_of(columns[j]) * weight;
   });
 #pragma unroll
   for (int j = 0; j < Count; j++) {
-    const u32 group = (packed[j] & 0x0fffffff) >> (16 + plan.group_shift);
-    columns[j] = tile + (packed[j] & 0xffff) + group * plan.group_pad + (packed[j] >> 28);
+    const u32 group = packed[j] % (1u << kSkewShift) >> (kRowShift + plan.group_shift);
+    columns[j] = tile + packed[j] % (1u << kRowShift) + group * plan.group_pad + (packed[j] >> kSkewShift);
   }
 }
 
@@ -202,60 +174,85 @@ CUTTPY_INLINE void transpose_words(u32 (&words)[Width], u32 rotated) {
   exchange(0, Width / 2, low, high);
 }
 
-template <int Width>
-CUTTPY_INLINE void store_ragged(const Plan& plan, char* dst, Place<Index> mine, const u32 (&columns)[Width]) {
-  const u32 dst_skew = u64(dst) % 4, guard = plan.guard;
-  char* const words = dst - dst_skew;
-  // With 3 added, an offset's high bits are the next aligned word, and its low bits 3 less the head.
-  mine.global += dst_skew + 3;
-  mine.counters += 3 / kBytes;
-  auto emit = [&](u32 word, const Step step) {
-    const Index at = mine.global + step.global;
-    const u32 counters = mine.counters + step.counters - u32(at) % 4 / kBytes;
-    if constexpr (kStore == Store::sliding) {
-      const u32 first = columns[0] + 3 + step.shared - u32(at) % 4;
-      word = funnel(load_shared<4>(first & ~3), load_shared<4>((first & ~3) + 4), 8 * first);
-    } else {
-      word = funnel(word, from_next_lane(word), u32(at) * -8 + 24);
-    }
-    store_unless(counters & guard, words, at & ~Index(3), word);
-  };
+// Stores, for each step, the aligned word of the destination that starts in a thread's columns.
+class RaggedWriter {
+ public:
+  CUTTPY_INLINE RaggedWriter(const Plan& plan, char* dst, Place<Index> mine)
+      : words_(dst - u32(u64(dst) % 4)), guard_(plan.guard), mine_(mine) {
+    // With 3 added, an offset's high bits are the next aligned word, and its low bits 3 less the head.
+    mine_.global += u32(u64(dst) % 4) + 3;
+    mine_.counters += 3 / kBytes;
+  }
 
+  // `word` is the thread's own four bytes. The rest come from its neighbour.
+  CUTTPY_INLINE void join(u32 word, const Step step) const {
+    store(funnel(word, from_next_lane(word), u32(offset(step)) * -8 + 24), step);
+  }
+
+  // The bytes follow one another in shared memory, from the thread's first column.
+  CUTTPY_INLINE void slide(u32 column, const Step step) const {
+    const u32 first = column + 3 + step.shared - u32(offset(step)) % 4;
+    store(funnel(load_shared<4>(first & ~3), load_shared<4>((first & ~3) + 4), 8 * first), step);
+  }
+
+ private:
+  CUTTPY_INLINE Index offset(const Step step) const { return mine_.global + step.global; }
+
+  CUTTPY_INLINE void store(u32 word, const Step step) const {
+    const u32 counters = mine_.counters + step.counters - u32(offset(step)) % 4 / kBytes;
+    store_unless(counters & guard_, words_, offset(step) & ~Index(3), word);
+  }
+
+  char* words_;
+  u32 guard_;
+  Place<Index> mine_;
+};
+
+template <int Width>
+CUTTPY_INLINE void store_by_steps(const Plan& plan, const RaggedWriter& writer, const u32 (&columns)[Width]) {
+#pragma unroll 1
+  for (u32 k = 0; k < plan.step_count; k += kUnroll) {
+    const Step* const steps = plan.steps + k;
+#pragma unroll
+    for (int i = 0; i < kUnroll; i++) {
+      if constexpr (kStore == Store::sliding) {
+        writer.slide(columns[0], steps[i]);
+      } else {
+        writer.join(gather_word(columns, steps[i].shared), steps[i]);
+      }
+    }
+  }
+}
+
+template <int Width>
+CUTTPY_INLINE void store_by_walks(const Plan& plan, const RaggedWriter& writer, const u32 (&columns)[Width]) {
 #pragma unroll 1
   for (u32 k = 0; k < plan.step_count;) {
-    if constexpr (kStore == Store::walking) {
-      u32 address[Width], shift[Width], held[Width];
+    u32 address[Width], shift[Width], held[Width];
 #pragma unroll
-      for (int j = 0; j < Width; j++) {
-        shift[j] = 8 * (columns[j] + plan.steps[k].shared);
-        address[j] = (columns[j] + plan.steps[k].shared) & ~3;
-        held[j] = load_shared<4>(address[j]);
-      }
-      const u32 end = k + plan.walk;
+    for (int j = 0; j < Width; j++) {
+      shift[j] = 8 * (columns[j] + plan.steps[k].shared);
+      address[j] = (columns[j] + plan.steps[k].shared) & ~3;
+      held[j] = load_shared<4>(address[j]);
+    }
+    const u32 end = k + plan.walk;
 #pragma unroll 1
-      do {
-        const Step* const steps = plan.steps + k;
-#pragma unroll
-        for (int i = 0; i < kUnroll; i += Width) {
-          u32 square[Width];
-#pragma unroll
-          for (int j = 0; j < Width; j++) {
-            const u32 next = load_shared<4>(address[j] += 4);
-            square[j] = funnel(held[j], next, shift[j]);
-            held[j] = next;
-          }
-          transpose_words(square, rotation(plan));
-#pragma unroll
-          for (int j = 0; j < Width; j++) emit(square[j], steps[i + j]);
-        }
-      } while ((k += kUnroll) < end);
-    } else {
+    do {
       const Step* const steps = plan.steps + k;
 #pragma unroll
-      for (int i = 0; i < kUnroll; i++)
-        emit(kStore == Store::sliding ? 0 : gather_word(columns, steps[i].shared), steps[i]);
-      k += kUnroll;
-    }
+      for (int i = 0; i < kUnroll; i += Width) {
+        u32 square[Width];
+#pragma unroll
+        for (int j = 0; j < Width; j++) {
+          const u32 next = load_shared<4>(address[j] += 4);
+          square[j] = funnel(held[j], next, shift[j]);
+          held[j] = next;
+        }
+        transpose_words(square, rotation(plan));
+#pragma unroll
+        for (int j = 0; j < Width; j++) writer.join(square[j], steps[i + j]);
+      }
+    } while ((k += kUnroll) < end);
   }
 }
 
@@ -293,7 +290,7 @@ extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
   const u32 lane = threadIdx.x % 32, number = threadIdx.x / 32 * plan.warp_lanes + lane;
   const bool needed = number < plan.store_threads;
   Place<Index> mine = locate(plan.threads, needed ? number : 0);
-  const u32 first_column = mine.counters & 0xffff;
+  const u32 first_column = mine.counters % (1u << kColumnBits);
   u32 columns[kWidth];
 #pragma unroll
   for (int j = 0; j < kWidth; j++)
@@ -309,7 +306,12 @@ extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
   if constexpr (kRagged) {
     // These threads only lend their word to the one before.
     if (!needed || lane >= plan.warp_lanes || first_column >= plan.store_columns) mine.counters += kIdle;
-    store_ragged(plan, dst, mine, columns);
+    const RaggedWriter writer(plan, dst, mine);
+    if constexpr (kStore == Store::walking) {
+      store_by_walks(plan, writer, columns);
+    } else {
+      store_by_steps(plan, writer, columns);
+    }
     store_fringes(plan, box, dst, tile, origin);
   } else if (needed && lane < plan.warp_lanes) {
     store_aligned(plan, dst, mine, columns);

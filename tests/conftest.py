@@ -7,11 +7,12 @@ import textwrap
 
 import devices
 import pytest
+import tunings
 from hypothesis import HealthCheck, settings
 
 import cuttpy
-from cuttpy._backends import cuda
-from cuttpy._planner import cuda as cuda_planner
+from cuttpy._backends.cuda.devices import present
+from cuttpy._engine import measured
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -40,7 +41,7 @@ def pytest_configure(config):
 @functools.cache
 def _gpu_count():
     try:
-        return len(cuda.devices())
+        return len(present())
     except cuttpy.BackendError:
         return 0
 
@@ -80,14 +81,14 @@ def _fresh_state():
     cuttpy.plan_cache.clear()
     yield
     cuttpy.plan_cache.resize(size)
-    cuttpy._measured.choices.clear()
+    measured.choices.clear()
     cuttpy.wisdom._unapplied.clear()
 
 
 @pytest.fixture
 def always_tiled(monkeypatch):
     """Small arrays would go to the generic kernel."""
-    monkeypatch.setattr(cuda_planner, "CUDA", cuda_planner.CUDA._replace(least_tiled_bytes=0))
+    tunings.always_tile(monkeypatch)
 
 
 @pytest.fixture
@@ -95,13 +96,15 @@ def emulated(monkeypatch):
     return devices.Emulated(monkeypatch)
 
 
-@pytest.fixture(params=["cpu", "emulated", "emulated-tiled", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "cpu-planned", "emulated", "emulated-tiled", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "emulated-tiled":
         request.getfixturevalue("always_tiled")
+    if request.param == "cpu-planned":
+        tunings.plan_at_first_sight(request.getfixturevalue("monkeypatch"))
     if request.param.startswith("emulated"):
         return request.getfixturevalue("emulated")
-    return devices.Host() if request.param == "cpu" else devices.Gpu()
+    return devices.Gpu() if request.param == "gpu" else devices.Host()
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 """The places where a test body can run. Each takes NumPy views in, and gives NumPy arrays back."""
 
-import emulator
 import numpy as np
 import pytest
+from emulator import driver
 
-import cuttpy
-from cuttpy._arrays.numpy import NumpyAdapter
-from cuttpy._backends import cpu
-from cuttpy._scaling import UNSCALED
+from cuttpy._arrays import dispatch
+from cuttpy._arrays.direct import Direct
+from cuttpy._backends.cuda import devices, nvrtc
+from cuttpy._engine.adapter import Adapter
+from cuttpy._request import dtypes
+from cuttpy._request.layout import Layout
 
 
 class Host:
@@ -25,37 +27,53 @@ class EmulatedArray:
         self.array, self.shape = array, array.shape
 
 
-class _EmulatedAdapter(NumpyAdapter):
+class _EmulatedAdapter(Adapter):
     """Host memory, planned for and run as an sm_90."""
 
-    def view(self, x):
-        return super().view(x.array)._replace(device="sm_90")
+    types = (EmulatedArray,)
 
-    def allocate(self, like, shape, dtype, zeros=False):
-        array, address = super().allocate(like.array, shape, dtype, zeros)
-        return EmulatedArray(array), address
+    def glance(self, x, writable=False):
+        return driver.expose(x.array, writable), 0, 0, x.array.dtype, x.shape, x.array.strides
 
-    def permuted_view(self, x, axes):
-        return EmulatedArray(x.array.transpose(axes))
+    def glance_out(self, out):
+        return self.glance(out, True) if out.array.flags.writeable else None
 
-    def backend(self, device):
-        return cpu
+    def stream(self, given, device):
+        return 1
 
-    def run(self, executable, src, dst, options):
-        if executable.kernel != "empty":
-            emulator.run(executable, src, dst, options.scaling.pack() if options.scaling else UNSCALED)
+    def describe(self, x):
+        array = x.array
+        layout = Layout(array.shape, array.strides, dtypes.canonical(array.dtype), array.itemsize, "sm_90")
+        return driver.expose(array), layout
+
+    def allocator(self, shape, dtype, device):
+        def allocate(x, stream):
+            array = np.ndarray(shape, x.array.dtype if dtype is None else dtypes.for_numpy(dtype))
+            return EmulatedArray(array), driver.expose(array, True)
+
+        return allocate
+
+    def view(self, x, axes):
+        return x if axes is None else EmulatedArray(x.array.transpose(axes))
+
+    def is_writable(self, out):
+        return bool(self.glance_out(out))
+
+
+_EMULATED = Direct("emulated", _EmulatedAdapter())
 
 
 class Emulated:
     name, spec_device = "emulated", "sm_90"
 
     def __init__(self, monkeypatch):
-        adapter, otherwise = _EmulatedAdapter(), cuttpy._arrays._adapter_for_foreign
+        otherwise = dispatch.operations_for
         monkeypatch.setattr(
-            cuttpy._arrays,
-            "_adapter_for_foreign",
-            lambda x: (adapter, x) if isinstance(x, EmulatedArray) else otherwise(x),
+            dispatch, "operations_for", lambda x: _EMULATED if isinstance(x, EmulatedArray) else otherwise(x)
         )
+        monkeypatch.setattr(devices, "gpu", driver.gpu)
+        monkeypatch.setattr(nvrtc, "load", driver.load)
+        driver.launches.clear()
 
     def put(self, x):
         return EmulatedArray(x)

@@ -12,9 +12,10 @@ import arrays_for_tests as reference
 import devices
 import numpy as np
 import pytest
+import tunings
 
 import cuttpy
-from cuttpy._planner import cpu, cuda, epilogue, tuning
+from cuttpy._request import epilogue
 
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 100, 129, 256, 515, 2051]
 ITEM_SIZES = [1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 20]
@@ -113,20 +114,6 @@ def check(seed, device, most_bytes, conversions=CONVERSIONS):
         raise
 
 
-def shrink_the_machine(monkeypatch):
-    """Makes small arrays take the routes of large ones: many boxes, a stage, streaming and threads."""
-    small = tuning.CPU._replace(table_entries=256, least_sweeps=2, run_bytes=(64, 256), long_run_bytes=64)
-    monkeypatch.setattr(cpu, "CPU", small)
-    monkeypatch.setattr(cuttpy._backends.cpu_format, "CPU", small._replace(bytes_per_thread=1024))
-    host = cuttpy._backends.host
-    monkeypatch.setattr(host, "HOST", host.HOST._replace(l2_bytes=8 << 10, l3_bytes=32 << 10))
-
-
-def use_large_boxes(monkeypatch):
-    """Makes small arrays get the GPU's boxes for large ones."""
-    monkeypatch.setattr(cuda, "CUDA", tuning.CUDA._replace(least_tiled_bytes=0, least_blocks=1))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cpu", type=int, default=0, metavar="CASES")
@@ -139,11 +126,13 @@ def main():
                 cuttpy.plan_cache.clear()
                 if name == "cpu":
                     if seed % 2:
-                        shrink_the_machine(monkeypatch)
+                        tunings.shrink_the_machine(monkeypatch)
+                    if seed % 4 > 1:
+                        tunings.plan_at_first_sight(monkeypatch)
                     check(seed, devices.Host(), 20_000_000 if seed % 1000 == 0 else 60_000)
                 else:
-                    if seed % 2:
-                        use_large_boxes(monkeypatch)
+                    if seed % 4:
+                        (tunings.use_large_boxes if seed % 2 else tunings.always_tile)(monkeypatch)
                     check(seed, devices.Emulated(monkeypatch), 300_000)
         print(f"{count} {name} cases agree with NumPy")
 

@@ -13,6 +13,7 @@ import pytest
 from arrays_for_tests import assert_same, random_bytes
 
 import cuttpy
+from cuttpy._backends.cuda.devices import import_cupy
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -66,7 +67,7 @@ def test_command_line_examples(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "module", [cuttpy, cuttpy._ops, cuttpy._plan, cuttpy._spec], ids=lambda module: module.__name__
+    "module", [cuttpy, cuttpy._ops, cuttpy._plan, cuttpy._request.spec], ids=lambda module: module.__name__
 )
 def test_docstrings(module):
     found = doctest.DocTestParser().get_doctest(
@@ -96,7 +97,7 @@ def check_through_the_guide(guide, where, dim, permutation, size):
     if where == "cpu":
         result = plan.execute(data.view(spec.dtype).reshape(spec.shape)).view(data.dtype).ravel()
     else:
-        cupy = cuttpy._backends.nvrtc.import_cupy()
+        cupy = import_cupy()
         idata, odata = cupy.asarray(data), cupy.empty(data.shape, data.dtype)
         guide["cutt_execute"](spec, plan, idata.data.ptr, odata.data.ptr)
         result = odata.get()

@@ -35,4 +35,3 @@ def test_an_installed_copy(source, full, tmp_path):
     python("-m", "pip", "install", url, "cupy-cuda13x", "cuda-toolkit[cudart,nvrtc]==13.*")
     assert python("-c", CHECK) == "tiled\n"
     assert next(tmp_path.glob("venv/lib/*/site-packages/cuttpy/py.typed"))
-    assert not list(tmp_path.glob("venv/lib/*/site-packages/cuttpy/kernels/cpu"))

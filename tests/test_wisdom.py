@@ -8,13 +8,15 @@ from arrays_for_tests import assert_same, random_bytes
 
 import cuttpy
 from cuttpy import ArraySpec, wisdom
-from cuttpy._backends import cpu
+from cuttpy._backends import backend_for, cpu
+from cuttpy._backends.cuda import devices
+from cuttpy._engine import cache, measured
 
 X = random_bytes((300, 400), np.float32)
 
 
 def forget():
-    cuttpy._measured.choices.clear()
+    measured.choices.clear()
     wisdom._unapplied.clear()
     cuttpy.plan_cache.clear()
 
@@ -41,7 +43,7 @@ def test_the_fastest_wins_and_survives_eviction(monkeypatch):
     monkeypatch.setattr(cpu, "time", lambda key, executables: [abs(i - 2) for i in range(len(executables))])
     assert choice() is None
     plan = cuttpy.plan(X, mode="measure")
-    assert plan._executable.choice == choice() == cpu.choices(plan.key)[2]
+    assert plan._executable.choice == choice() == cpu.contenders(plan.key, 3)[2].choice
     cuttpy.plan_cache.clear()
     assert choice() == plan._executable.choice
     assert "measured" in plan.explain()
@@ -54,12 +56,12 @@ def test_measuring_never_touches_the_users_arrays():
     assert_same(plan.execute(x, out=out), x.T)
 
 
-def test_every_choice_gives_the_same_bytes(device):
+def test_every_choice_gives_the_same_bytes(device, monkeypatch):
     x = random_bytes((150, 7, 90), np.uint16)
     key = cuttpy.plan(device.put(x)).key
-    backend = cuttpy._backends.backend_for(key.device)
-    for name in backend.choices(key)[:: 6 if device.name == "gpu" else 1]:
-        cuttpy.plan_cache._put(key, backend.prepare(key, name))
+    for executable in backend_for(key.device).contenders(key, 99)[:: 6 if device.name == "gpu" else 1]:
+        cuttpy.plan_cache.clear()
+        monkeypatch.setattr(cache, "make_executable", lambda key, choice, executable=executable: executable)
         assert_same(device.get(cuttpy.transpose(device.put(x))), x.T)
 
 
@@ -96,6 +98,29 @@ def test_a_file_of_format_1_opens_whole(tmp_path):
     assert wisdom.load(released) == (0, 2, 0)
     wisdom.save(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(released.read_text())
+
+
+def test_the_entries_of_format_1_apply_on_their_hardware(monkeypatch):
+    monkeypatch.setattr(cpu, "model", lambda device: "Example CPU (avx2, L2 512 KiB, L3 32768 KiB)")
+    monkeypatch.setattr(devices, "present", lambda: ["cuda:0"])
+    monkeypatch.setattr(devices, "model", lambda device: "Example GPU (sm_90)")
+    monkeypatch.setattr(cuttpy._backends.cuda, "model", devices.model)
+    assert wisdom.load(Path(__file__).parent / "released/wisdom-1.json") == (2, 0, 0)
+
+    x = random_bytes((300, 800), np.uint8)[:, ::2]
+    plan = cuttpy.plan(x, dtype="float32")
+    assert plan._executable.planned().recipe.name == "staged 300x200"
+    assert_same(plan.execute(x), x.T.astype(np.float32))
+    on_gpu = cuttpy.plan_cache._get(cuttpy.plan(X).key._replace(device="cuda:0"))
+    assert (on_gpu.choice, on_gpu.kernel) == ("tiled box=16K run=256 order=dst", "tiled")
+
+
+def test_a_recipe_that_is_not_offered_applies_and_loading_plans_nothing(saved, monkeypatch):
+    edit(saved, lambda document: document["entries"][0].update(recipe="staged-streamed 37x11"))
+    monkeypatch.delattr(cpu.programs, "candidates")
+    assert wisdom.load(saved) == (1, 0, 0)
+    assert cuttpy.plan(X)._executable.planned().recipe.box == (37, 11)
+    assert_same(cuttpy.transpose(X), X.T)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

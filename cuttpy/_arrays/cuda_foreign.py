@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
-from .._planner.key import Ints, c_strides
-from .._request import Options
-from .adapter import Adapter
-from .addressed import View
+from .._backends.cuda import devices
+from .._engine.adapter import Glance
+from .._request import dtypes
+from .._request.devices import gpu_named
+from .._request.layout import Ints, Layout, c_strides
 from .cupy import CupyAdapter, cupy
-
-_LEGACY_STREAM = 1
+from .direct import Direct
 
 
 class Foreign:
@@ -20,7 +19,7 @@ class Foreign:
     def __init__(self, owner: Any, interface: dict[str, Any]) -> None:
         if interface.get("mask") is not None:
             raise TypeError("a __cuda_array_interface__ with a mask is not supported: the mask would be lost")
-        if (stream := interface.get("stream")) == 0:
+        if interface.get("stream") == 0:
             raise ValueError(
                 "__cuda_array_interface__ gives stream 0, which the protocol forbids as ambiguous"
             )
@@ -28,39 +27,59 @@ class Foreign:
         fields = interface.get("descr") or [("",)]
         if self.dtype.kind == "V" and any(field[0] for field in fields):
             self.dtype = np.lib.format.descr_to_dtype(fields)
-        address, read_only = interface["data"]
-        runtime, size = cupy.cuda.runtime, self.dtype.itemsize
-        device = runtime.pointerGetAttributes(address).device if address else runtime.getDevice()
-        if device < 0:
-            raise ValueError(f"__cuda_array_interface__ points at {address:#x}, which is not device memory")
-        strides = tuple(interface.get("strides") or c_strides(self.shape, size))
-        dtype = _dtypes.canonical(self.dtype)
-        self.view = View(address, self.shape, strides, size, dtype, f"cuda:{device}", not read_only, stream)
+        self.address, self.read_only = interface["data"]
+        self.strides = tuple(interface.get("strides") or c_strides(self.shape, self.dtype.itemsize))
+        self.stream: int | None = interface.get("stream")
+        runtime = cupy.cuda.runtime
+        self.device = (
+            runtime.pointerGetAttributes(self.address).device if self.address else runtime.getDevice()
+        )
+        if self.device < 0:
+            raise ValueError(
+                f"__cuda_array_interface__ points at {self.address:#x}, which is not device memory"
+            )
 
 
 class ForeignAdapter(CupyAdapter):
-    def view(self, x: Foreign) -> View:
-        return x.view
+    types = (Foreign,)
 
-    def permuted_view(self, x: Foreign, axes: Ints) -> Any:
-        memory = cupy.cuda.UnownedMemory(x.view.address, 0, x.owner, int(x.view.device[5:]))
-        return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, 0), x.view.strides).transpose(
-            axes
+    @staticmethod
+    def glance(x: Foreign) -> Glance:
+        return x.address, x.device, 0, x.dtype, x.shape, x.strides
+
+    @staticmethod
+    def glance_out(out: Foreign) -> Glance | None:  # type: ignore[override]
+        return None if out.read_only else ForeignAdapter.glance(out)
+
+    @staticmethod
+    def producer(x: Foreign) -> int | None:
+        return x.stream
+
+    def describe(self, x: Foreign) -> tuple[int, Layout]:
+        return x.address, Layout(
+            x.shape, x.strides, dtypes.canonical(x.dtype), x.dtype.itemsize, gpu_named(x.device)
         )
 
-    def contiguous(self, x: Foreign, options: Options) -> Any:
-        return self.transpose(x, range(len(x.shape)), options._replace(copy=None))
+    def view(self, x: Foreign, axes: Ints | None) -> Any:
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(x.address, 0, x.owner, x.device), 0)
+        return super().view(cupy.ndarray(x.shape, x.dtype, memory, x.strides), axes)
+
+    def is_writable(self, out: Foreign) -> bool:
+        return not out.read_only
 
 
-_ADAPTER = ForeignAdapter()
+OPERATIONS = Direct("CUDA", ForeignAdapter())
 
 
-def adopt(x: Any) -> tuple[Adapter, Foreign]:
+def adopt(x: Any) -> Foreign:
     if hasattr(x, "__cuda_array_interface__"):
-        return _ADAPTER, Foreign(x, x.__cuda_array_interface__)
+        return Foreign(x, x.__cuda_array_interface__)
     # The producer orders its work before CuPy's current stream, which then stands in for it.
-    with cupy.cuda.Device(x.__dlpack_device__()[1]):
-        array, stream = cupy.from_dlpack(x), cupy.cuda.get_current_stream().ptr or _LEGACY_STREAM
-        foreign = Foreign(array, array.__cuda_array_interface__ | {"stream": stream})
-    foreign.dtype, foreign.view = array.dtype, foreign.view._replace(dtype=_dtypes.canonical(array.dtype))
-    return _ADAPTER, foreign
+    number = x.__dlpack_device__()[1]
+    with devices.current(gpu_named(number)):
+        array = cupy.from_dlpack(x)
+        foreign = Foreign(
+            array, array.__cuda_array_interface__ | {"stream": CupyAdapter.stream(None, number)}
+        )
+    foreign.dtype = array.dtype
+    return foreign

@@ -1,56 +1,92 @@
-"""CuPy arrays."""
+"""CuPy arrays, on CuPy's memory pool and its current stream."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from .. import _dtypes
-from .._backends import cuda
-from .._backends.nvrtc import import_cupy
-from .._cache import plan_cache
-from .._dtypes import DType
-from .._planner.key import Ints
-from .._request import memo_axes, route_for
-from .._scaling import UNSCALED
-from .addressed import NO_SCOPE, Addressed, View
-from .streams import on_stream
+from .._backends.cuda import devices
+from .._engine.adapter import Adapter, Allocator, Glance
+from .._request import dtypes
+from .._request.devices import gpu_named, gpu_number
+from .._request.dtypes import DType
+from .._request.keywords import LEGACY_STREAM, stream_handle
+from .._request.layout import Ints, Layout
+from .direct import Direct
 
-cupy = import_cupy()
-_current_device = cupy.cuda.runtime.getDevice
+cupy = devices.import_cupy()
+_ndarray, _current_device, _current_stream = (
+    cupy.ndarray,
+    cupy.cuda.runtime.getDevice,
+    cupy.cuda.get_current_stream,
+)
 
 
-class CupyAdapter(Addressed):
-    name = "CuPy"
+def _default_stream() -> int:
+    """What CuPy means by stream 0, which CUPY_CUDA_PER_THREAD_DEFAULT_STREAM changes."""
+    from cupy_backends.cuda.stream import get_default_stream_ptr
 
-    def plain_transpose(self, x: Any, axes: Any) -> Any:
-        if type(x) is not cupy.ndarray or (data := x.data).device_id != _current_device():
-            return super().plain_transpose(x, axes)
-        dtype = x.dtype
-        route = route_for(x.shape, x.strides, dtype.itemsize, f"cuda:{data.device_id}", memo_axes(axes), None)
-        result = cupy.ndarray(route.out_shape, dtype)
-        plan_cache._get(route.key).run(data.ptr, result.data.ptr, UNSCALED, 0)
-        return result
+    return int(get_default_stream_ptr())
 
-    def view(self, x: Any) -> View:
-        data, dtype = x.data, x.dtype
-        return View(
-            data.ptr, x.shape, x.strides, dtype.itemsize, _dtypes.canonical(dtype), f"cuda:{data.device_id}"
+
+_DEFAULT_STREAM = _default_stream()
+
+
+class _Handle(NamedTuple):
+    value: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.value
+
+
+@lru_cache(64)
+def _wrap(handle: int, device: int) -> Any:
+    """The pool keeps memory apart by stream. CuPy may note the device that is current when it wraps one."""
+    if handle == LEGACY_STREAM == _DEFAULT_STREAM:
+        return cupy.cuda.Stream.null
+    return cupy.cuda.Stream.from_external(_Handle(handle))
+
+
+class CupyAdapter(Adapter):
+    types: tuple[type, ...] = (_ndarray,)
+
+    @staticmethod
+    def glance(x: Any) -> Glance:
+        data = x.data
+        return data.ptr, data.device_id, 0, x.dtype, x.shape, x.strides
+
+    glance_out = glance
+
+    @staticmethod
+    def stream(given: Any, device: int) -> int:
+        return (
+            _current_stream(device).ptr or _DEFAULT_STREAM if given is None else stream_handle(given, device)
         )
 
-    def allocate(self, like: Any, shape: Ints, dtype: DType | None, zeros: bool = False) -> tuple[Any, int]:
-        array = cupy.ndarray(shape, like.dtype if dtype is None else _dtypes.for_numpy(dtype))
-        if zeros and array.nbytes:
-            cuda.zero(array.data.ptr, array.nbytes)
-        return array, array.data.ptr
+    def describe(self, x: Any) -> tuple[int, Layout]:
+        data, dtype = x.data, x.dtype
+        return data.ptr, Layout(
+            x.shape, x.strides, dtypes.canonical(dtype), dtype.itemsize, gpu_named(data.device_id)
+        )
 
-    def permuted_view(self, x: Any, axes: Ints) -> Any:
-        return x.transpose(axes)
+    def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        number, wanted = gpu_number(device), None if dtype is None else dtypes.for_numpy(dtype)
+        assert number is not None
 
-    def scope(self, views: Sequence[View], stream: Any) -> AbstractContextManager[Any]:
-        ordered = stream is None and views[0].stream is None and views[-1].stream is None
-        if ordered and views[0].device == f"cuda:{_current_device()}":
-            return NO_SCOPE
-        return on_stream(views, stream)
+        def allocate(x: Any, stream: Any) -> tuple[Any, int]:
+            if stream is None and _current_device() == number:
+                array = _ndarray(shape, x.dtype if wanted is None else wanted)
+            else:
+                with devices.current(device), devices.using(_stream_object(stream, number)):
+                    array = _ndarray(shape, x.dtype if wanted is None else wanted)
+            return array, array.data.ptr
+
+        return allocate
+
+    def view(self, x: Any, axes: Ints | None) -> Any:
+        return x if axes is None else x.transpose(axes)
 
 
-ADAPTER = CupyAdapter()
+def _stream_object(given: Any, device: int) -> Any:
+    return _current_stream(device) if given is None else _wrap(stream_handle(given, device), device)
+
+
+OPERATIONS = Direct("CuPy", CupyAdapter())

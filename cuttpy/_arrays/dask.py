@@ -1,5 +1,6 @@
 """Dask arrays. Every operation is lazy, and each task calls cuttpy on one chunk."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, pairwise, product
 from math import isnan, isqrt, prod
@@ -12,34 +13,29 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import parse_bytes
 
-from .. import _dtypes, _ops
-from .._planner.axes import find_diagonal, find_diagonal_for_grad, permutation
-from .._planner.key import Ints
-from .._request import Options, find_epilogue
-from .adapter import Adapter, Where, refuse_copy
+from .._request import dtypes
+from .._request.axes import find_diagonal, find_diagonal_for_grad, permutation
+from .._request.epilogue import find_epilogue
+from .._request.layout import Ints
+from .._request.requests import refuse_copy
+from .operations import Call, Operations
 
 
-class DaskAdapter(Adapter):
+class DaskOperations(Operations):
     name = "Dask"
 
-    def transpose(self, x: Any, axes: Any, options: Options) -> Any:
-        order, threads = permutation(axes, x.ndim), self._threads(options)
-        if options.copy is False:
+    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        self.refuse_out_and_stream(call)
+        order = permutation(axes, x.ndim)
+        if copy is False:
             raise refuse_copy("a lazy array cannot promise a view")
-        dtype, epilogue = find_epilogue(_dtypes.canonical(x.dtype), options)
-        keywords: dict[str, Any] = {"axes": order, "threads": threads, "copy": options.copy}
-        if epilogue:
-            keywords |= {
-                "alpha": options.scaling.alpha if options.scaling else 1,
-                "conj": epilogue.conj,
-                "dtype": dtype,
-            }
-        meta = da.utils.meta_from_array(x, dtype=_dtypes.for_numpy(dtype))
-        task = partial(_ops.transpose, **keywords)
+        dtype, epilogue = find_epilogue(dtypes.canonical(x.dtype), call.scaling, conj, dtype)
+        meta = da.utils.meta_from_array(x, dtype=dtypes.for_numpy(dtype))
+        task = _task(call, "transpose", order, copy, *((epilogue.conj, dtype) if epilogue else (False, None)))
         return da.blockwise(task, order, x, tuple(range(x.ndim)), meta=meta, token="cuttpy-transpose")
 
-    def diagonal(self, x: Any, where: Where, options: Options) -> Any:
-        threads = self._threads(options)
+    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
+        self.refuse_out_and_stream(call)
         first, second, start1, start2, shape = find_diagonal(_known_shape(x), *where)
         others = [axis for axis in range(x.ndim) if axis not in (first, second)]
         meta = da.utils.meta_from_array(x, ndim=len(shape))
@@ -52,12 +48,12 @@ class DaskAdapter(Adapter):
         edges = sorted({0, *accumulate(square.chunks[first]), *accumulate(square.chunks[second])})
         lengths = tuple(b - a for a, b in pairwise(edges))
         square = square.rechunk({first: lengths, second: lengths}, method="tasks")
-        task = partial(_ops.diagonal, axis1=first, axis2=second, threads=threads)
+        task = _task(call, "diagonal", 0, first, second)
         index = tuple(first if axis == second else axis for axis in range(x.ndim))
         return da.blockwise(task, (*others, first), square, index, meta=meta, token="cuttpy-diagonal")
 
-    def diagonal_grad(self, grad: Any, shape: Any, where: Where, options: Options) -> Any:
-        threads = self._threads(options)
+    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
+        self.refuse_out_and_stream(call)
         shape, (first, second, start1, start2, _) = find_diagonal_for_grad(_known_shape(grad), shape, where)
         # A chunk of n becomes a block of n by n, which must still fit in memory.
         depth = max(1, grad.dtype.itemsize * prod(grad.chunksize[:-1]))
@@ -77,21 +73,37 @@ class DaskAdapter(Adapter):
             for axis in sorted(skipped):
                 place.insert(axis, skipped[axis] + block[-1])
             size = tuple(lengths[i] for lengths, i in zip(chunks, place, strict=True))
-            task = partial(_ops.diagonal_grad, shape=size, axis1=first, axis2=second, threads=threads)
+            task = _task(call, "diagonal_grad", size, 0, first, second)
             tasks[tuple(place)] = task, (grad.name, *block)
-        name = "cuttpy-diagonal-grad-" + tokenize(grad, shape, first, second, start1, start2, side, threads)
+        name = "cuttpy-diagonal-grad-" + tokenize(
+            grad, shape, first, second, start1, start2, side, call.threads
+        )
         return _from_blocks(
             name, tuple(chunks), da.utils.meta_from_array(grad, ndim=len(shape)), tasks, [grad]
         )
 
-    def contiguous(self, x: Any, options: Options) -> Any:
-        task = partial(_ops.ascontiguousarray, threads=self._threads(options))
-        return x.map_blocks(task, meta=da.utils.meta_from_array(x), token="cuttpy-contiguous")
+    def contiguous(self, x: Any, call: Call) -> Any:
+        self.refuse_out_and_stream(call)
+        return x.map_blocks(
+            _task(call, "contiguous"), meta=da.utils.meta_from_array(x), token="cuttpy-contiguous"
+        )
 
-    def _threads(self, options: Options) -> int:
-        """The scheduler already runs a task on each core."""
-        self.refuse_out_and_stream(options)
-        return options.threads or 1
+
+def _task(call: Call, name: str, *arguments: Any) -> Callable[[Any], Any]:
+    """It takes one thread unless told otherwise, because the scheduler already runs a task on each core."""
+    alpha = call.scaling.alpha if call.scaling else 1
+    return partial(_on_chunk, call.perform, name, arguments, alpha, call.threads or 1)
+
+
+def _on_chunk(
+    perform: Callable[..., Any],
+    name: str,
+    arguments: tuple[Any, ...],
+    alpha: complex,
+    threads: int,
+    chunk: Any,
+) -> Any:
+    return perform(name, chunk, *arguments, alpha=alpha, threads=threads)
 
 
 def _known_shape(x: Any) -> Ints:
@@ -115,4 +127,4 @@ def _from_blocks(
     return da.Array(HighLevelGraph.from_collections(name, layer, inputs), name, chunks, meta=meta)
 
 
-ADAPTER = DaskAdapter()
+OPERATIONS = DaskOperations()

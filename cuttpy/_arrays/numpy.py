@@ -6,117 +6,107 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
-from .._backends.host import native
-from .._dtypes import DType
-from .._planner.axes import find_diagonal, find_diagonal_for_grad, permutation
-from .._planner.key import Ints
-from .._request import Options, find_epilogue
-from .adapter import Adapter, Where
-from .addressed import Addressed, View
+from .._engine.adapter import Adapter
+from .._engine.binding import open_target
+from .._request import dtypes
+from .._request.devices import HOST
+from .._request.dtypes import DType
+from .._request.keywords import refuse_stream
+from .._request.layout import Ints, Layout
+from .._request.native import native
+from .._request.requests import Request
+from .direct import Direct
+from .operations import Call, Operations
 
 
-class NumpyAdapter(Addressed):
-    name = "NumPy"
+class NumpyAdapter(Adapter):
+    """Native code reads and allocates NumPy's arrays itself."""
 
-    def view(self, x: Any) -> View:
-        dtype = _dtypes.canonical(x.dtype)
-        return View(native.address(x), x.shape, x.strides, x.itemsize, dtype, "cpu", x.flags.writeable)
+    def __init__(self) -> None:
+        self.library = native.NUMPY
 
-    def allocate(self, like: Any, shape: Ints, dtype: DType | None, zeros: bool = False) -> tuple[Any, int]:
-        dtype = like.dtype if dtype is None else _dtypes.for_numpy(dtype)
-        # np.empty and np.zeros would turn strings of length 0 into strings of length 1.
-        array = np.zeros(shape, dtype) if zeros and dtype.itemsize else np.ndarray(shape, dtype)
-        return array, native.address(array)
+    def describe(self, x: Any) -> tuple[int, Layout]:
+        return native.address(x), Layout(x.shape, x.strides, dtypes.canonical(x.dtype), x.itemsize, HOST)
 
-    def permuted_view(self, x: Any, axes: Ints) -> Any:
-        return np.asarray(x).transpose(axes)
+    def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Any:
+        return None if dtype is None else dtypes.for_numpy(dtype)
+
+    def view(self, x: Any, axes: Ints | None) -> Any:
+        return x if axes is None else np.asarray(x).transpose(axes)
+
+    def is_writable(self, out: Any) -> bool:
+        return bool(out.flags.writeable)
 
 
-class ReferenceAdapter(NumpyAdapter):
+class References(Direct):
     """Objects and StringDType. Their bytes are pointers, so NumPy copies them."""
 
-    def transpose(self, x: Any, axes: Any, options: Options) -> Any:
-        find_epilogue(x.dtype, options)
-        order = permutation(axes, x.ndim)
-        moved = self.permuted_view(x, order)
-        if options.out is None and (
-            options.copy is False or (options.copy is None and moved.flags.c_contiguous)
-        ):
-            return super().transpose(x, order, options)
-        return self._assign(moved, moved.shape, np.asarray, options)
-
-    def diagonal(self, x: Any, where: Where, options: Options) -> Any:
-        found = find_diagonal(x.shape, *where)
-        part = np.asarray(x).diagonal(found.offset, found.axis1, found.axis2)
-        return self._assign(part, part.shape, np.asarray, options)
-
-    def diagonal_grad(self, grad: Any, shape: Any, where: Where, options: Options) -> Any:
-        shape, found = find_diagonal_for_grad(grad.shape, shape, where)
-
-        def zeroed_diagonal(result: Any) -> Any:
-            np.copyto(result, np.zeros((), grad.dtype))
-            part = np.asarray(result).diagonal(found.offset, found.axis1, found.axis2)
+    def copy(self, x: Any, address: int, call: Call, request: Request) -> Any:
+        if call.stream is not None:
+            raise refuse_stream(call.stream)
+        if call.writer:
+            open_target(call.writer.for_writing(call.out), call.out, request, address)
+        result = np.empty(request.shape, x.dtype) if call.out is None else call.out
+        values, part = np.asarray(x), np.asarray(result)
+        if taken := request.taken:
+            values = values.diagonal(taken.offset, taken.axis1, taken.axis2)
+        if onto := request.onto:
+            np.copyto(part, np.zeros((), x.dtype))
+            part = part.diagonal(onto.offset, onto.axis1, onto.axis2)
             part.flags.writeable = True
-            return part
-
-        return self._assign(grad, shape, zeroed_diagonal, options)
-
-    def _assign(self, values: Any, shape: Ints, part_of: Callable[[Any], Any], options: Options) -> Any:
-        src = self.view(values)
-        with self.scope((src,), options.stream):
-            if options.out is None:
-                result = array = np.empty(shape, values.dtype)
-            else:
-                result, array = options.out, self.check_out(options.out, src, shape, src.dtype).array
-            np.copyto(part_of(array), values)
+        np.copyto(part, values.transpose(request.axes))
         return result
 
 
-class MaskedAdapter(Adapter):
+class Masked(Operations):
     """The mask goes through the same operation as the data."""
 
     name = "masked"
 
-    def transpose(self, x: Any, axes: Any, options: Options) -> Any:
-        return self._both(x, options, lambda adapter, part, options: adapter.transpose(part, axes, options))
+    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        data = self._data(x, call, "transpose", axes, copy, conj, dtype)
+        # The mask is a view only where the data is.
+        copy = None if np.may_share_memory(data, x) else True
+        return _with_mask(x, data, lambda mask: self._mask(mask, call, "transpose", axes, copy, False, None))
 
-    def diagonal(self, x: Any, where: Where, options: Options) -> Any:
-        return self._both(x, options, lambda adapter, part, options: adapter.diagonal(part, where, options))
+    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
+        return self._both(x, call, "diagonal", *where)
 
-    def diagonal_grad(self, grad: Any, shape: Any, where: Where, options: Options) -> Any:
-        return self._both(
-            grad, options, lambda adapter, part, options: adapter.diagonal_grad(part, shape, where, options)
-        )
+    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
+        return self._both(grad, call, "diagonal_grad", shape, *where)
 
-    def contiguous(self, x: Any, options: Options) -> Any:
-        data = np.asarray(x)
-        return (
-            x
-            if adapter_for_ndarray(data).contiguous(data, options) is data
-            else self.transpose(x, range(x.ndim), options)
-        )
+    def contiguous(self, x: Any, call: Call) -> Any:
+        data = self._data(x, call, "contiguous")
+        return x if x.flags.c_contiguous else _with_mask(x, data, lambda mask: mask.copy())
 
-    def view(self, x: Any) -> View:
-        return ADAPTER.view(x)
+    def layout(self, x: Any) -> Layout:
+        return PLAIN.layout(x)
 
-    def _both(self, x: Any, options: Options, operation: Callable[[Adapter, Any, Options], Any]) -> Any:
-        if options.out is not None:
+    def _both(self, x: Any, call: Call, *operation: Any) -> Any:
+        return _with_mask(x, self._data(x, call, *operation), lambda mask: self._mask(mask, call, *operation))
+
+    def _data(self, x: Any, call: Call, name: str, *arguments: Any) -> Any:
+        if call.out is not None:
             raise TypeError("out= would lose the mask of a masked array; leave it out, or pass x.filled()")
-        data, mask = np.asarray(x), np.ma.getmask(x)
-        result = operation(adapter_for_ndarray(data), data, options)
-        if mask is not np.ma.nomask:
-            # The mask is a view only where the data is.
-            copy = None if np.may_share_memory(result, data) else True
-            mask = operation(ADAPTER, mask, Options(threads=options.threads, copy=copy))
-        fill_value = x.fill_value if result.dtype == x.dtype and x is not np.ma.masked else None
-        return np.ma.MaskedArray(result, mask, fill_value=fill_value, hard_mask=x.hardmask)
+        return call.again(name, np.asarray(x), *arguments)
+
+    def _mask(self, mask: Any, call: Call, name: str, *arguments: Any) -> Any:
+        return call.perform(name, mask, *arguments, threads=call.threads or None)
 
 
-ADAPTER, _REFERENCES, _MASKED = NumpyAdapter(), ReferenceAdapter(), MaskedAdapter()
+def _with_mask(x: Any, data: Any, move: Callable[[Any], Any]) -> Any:
+    mask = np.ma.getmask(x)
+    fill_value = x.fill_value if data.dtype == x.dtype and x is not np.ma.masked else None
+    return np.ma.MaskedArray(
+        data, mask if mask is np.ma.nomask else move(mask), fill_value=fill_value, hard_mask=x.hardmask
+    )
 
 
-def adapter_for_ndarray(x: Any) -> Adapter:
+_ADAPTER = NumpyAdapter()
+PLAIN, _REFERENCES, _MASKED = Direct("NumPy", _ADAPTER), References("NumPy", _ADAPTER), Masked()
+
+
+def operations_for_ndarray(x: Any) -> Operations:
     if type(x) is not np.ndarray and "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray):
         return _MASKED
-    return _REFERENCES if x.dtype.hasobject else ADAPTER
+    return _REFERENCES if x.dtype.hasobject else PLAIN

@@ -2,31 +2,19 @@
 
 from typing import Protocol
 
-from .._planner.key import PlanKey
-
-
-class Executable(Protocol):
-    """What the plan cache holds. It has no stream, pointer or device memory."""
-
-    @property
-    def kernel(self) -> str: ...
-
-    @property
-    def choice(self) -> str | None:
-        """The name of its recipe if that was measured, or None if it was estimated."""
-
-    def describe(self) -> dict[str, str]: ...
-
-    def run(self, src: int, dst: int, scaling: bytes, threads: int) -> None:
-        """Copy between the arrays whose first items have these addresses, on the current stream."""
+from .._request import devices
+from .._request.key import PlanKey, is_empty
+from .._request.native import native
+from . import cpu
+from .executable import Executable, Nothing
 
 
 class Backend(Protocol):
-    def prepare(self, key: PlanKey, choice: str | None = None) -> Executable:
-        """Follow one of `choices(key)`, or else the planner's estimate."""
+    def executable(self, key: PlanKey, choice: str | None, /) -> Executable:
+        """It follows the recipe named `choice`, or else the planner's estimate. Nothing is planned yet."""
 
-    def choices(self, key: PlanKey) -> list[str]:
-        """The names of all the recipes for a key."""
+    def accepts(self, key: PlanKey, choice: str) -> bool:
+        """Whether that names a recipe that is valid for the key. It need not be one that is offered."""
 
     def contenders(self, key: PlanKey, count: int) -> list[Executable]:
         """At most `count` different recipes that are worth timing, the estimate among them."""
@@ -37,34 +25,20 @@ class Backend(Protocol):
     def time(self, key: PlanKey, executables: list[Executable]) -> list[float]:
         """Each one's seconds on scratch buffers."""
 
-    def zero(self, address: int, nbytes: int) -> None: ...
 
-
-class Nothing:
-    """The executable for an array with no bytes, on any device."""
-
-    kernel, choice = "empty", None
-
-    def describe(self) -> dict[str, str]:
-        return {"kernel": self.kernel, "why": "the array has no bytes"}
-
-    def run(self, src: int, dst: int, scaling: bytes, threads: int) -> None:
-        pass
-
-
-def is_empty(key: PlanKey) -> bool:
-    return not key.dsize or 0 in key.shape
-
-
-def prepare(key: PlanKey, choice: str | None) -> Executable:
-    return Nothing() if is_empty(key) else backend_for(key.device).prepare(key, choice)
+def make_executable(key: PlanKey, choice: str | None) -> Executable:
+    return Nothing(key) if is_empty(key) else backend_for(key.device).executable(key, choice)
 
 
 def backend_for(device: str) -> Backend:
-    if device == "cpu":
-        from . import cpu
-
+    if device == devices.HOST:
         return cpu
-    from . import cuda
+    import cuttpy._backends.cuda
 
-    return cuda
+    return cuttpy._backends.cuda
+
+
+def gpu_for(device: str) -> native.Gpu:
+    import cuttpy._backends.cuda.devices
+
+    return cuttpy._backends.cuda.devices.gpu(device)

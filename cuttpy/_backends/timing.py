@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 
-from .._planner.key import PlanKey, reach
-from .._planner.problem import from_key
+from .._request.key import PlanKey
+from .._request.native import native
 
 LEAST_ROUNDS, ENOUGH_SECONDS = 3, 0.02
 
 
 def scratch_reach(key: PlanKey) -> list[tuple[int, int]]:
     """For each side, the bytes that a scratch buffer needs around an aligned first item."""
-    problem = from_key(key)
-    sides = (1, problem.src_size), (2, problem.dst_size)
-    spans = [reach([(loop[0], loop[side]) for loop in problem.loops], size) for side, size in sides]
+    problem = native.Problem(key)
+    spans = problem.src_span, problem.dst_span
     return [(low // 256 * 256, high) for low, high in spans]
 
 

@@ -11,11 +11,11 @@ from rich import progress
 from rich.console import Console
 from rich.table import Table
 
-from .._errors import BackendError
-from .._npy import transpose_file
 from .._plan import plan
-from .._spec import ArraySpec
+from .._request.errors import BackendError
+from .._request.spec import ArraySpec
 from . import arguments, bench, doctor
+from .npy import transpose_file
 
 # What Python and NumPy take of --memory.
 _INTERPRETER_BYTES = 64 << 20

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from .._planner.key import Ints
+from .._request.layout import Ints
 
 _LEAST_MEMORY_BYTES = 64 << 10
 

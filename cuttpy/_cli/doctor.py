@@ -6,12 +6,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import __version__
-from .._backends import cuda, host, nvrtc
-from .._errors import BackendError
+from .._backends.cpu import machine
+from .._backends.cuda import devices
 from .._ops import transpose
-from .._peers import random_array
 from .._plan import plan
-from .._spec import ArraySpec
+from .._request.errors import BackendError
+from .._request.native import native
+from .._request.spec import ArraySpec
+from .peers import random_array
 
 # Between them, these reach every kernel family on either kind of device.
 CHECKS: dict[str, tuple[tuple[int, ...], tuple[int, ...], str]] = {
@@ -34,11 +36,11 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
-    threads, sets = host.native.get_threads(), ", ".join(host.native.instruction_sets())
+    threads, sets = native.get_threads(), ", ".join(native.instruction_sets())
     return [
         Finding("cuttpy", "ok", f"{__version__}, with NumPy {np.__version__}"),
-        Finding("cpu", "ok", f"{host.model()}, {threads} threads"),
-        Finding("instruction set", "ok", f"{host.INSTRUCTION_SET}, of {sets}"),
+        Finding("cpu", "ok", f"{machine.model()}, {threads} threads"),
+        Finding("instruction set", "ok", f"{machine.INSTRUCTION_SET}, of {sets}"),
         *_self_check("cpu", np.asarray, np.asarray),
         *_examine_cuda(),
     ]
@@ -47,15 +49,15 @@ def examine() -> list[Finding]:
 def _examine_cuda() -> Iterator[Finding]:
     subject = "CuPy"
     try:
-        cupy = nvrtc.import_cupy()
+        cupy = devices.import_cupy()
         yield Finding(subject, "ok", cupy.__version__)
         subject = "NVRTC"
         plan(ArraySpec((8, 8), "float32", device="sm_80")).lower(0, 1024)
         yield Finding(subject, "ok", ".".join(map(str, cupy.cuda.nvrtc.getVersion())))
         subject = "CUDA devices"
-        for number, device in enumerate(cuda.devices()):
-            yield Finding(device, "ok", cuda.model(device))
-            with cupy.cuda.Device(number):
+        for device in devices.present():
+            yield Finding(device, "ok", devices.model(device))
+            with devices.current(device):
                 yield from _self_check(device, cupy.asarray, cupy.asnumpy)
     except BackendError as error:
         yield Finding(subject, "missing", " ".join(str(error).split()))
@@ -64,7 +66,11 @@ def _examine_cuda() -> Iterator[Finding]:
 def _self_check(device: str, put: Callable[[Any], Any], get: Callable[[Any], Any]) -> Iterator[Finding]:
     def check(name: str, x: Any, axes: tuple[int, ...], expected: Any, **keywords: Any) -> Finding:
         try:
-            right = get(transpose(put(x), axes, **keywords)).tobytes() == expected.tobytes()
+            there = put(x)
+            # A first call, and then the full plan.
+            first = get(transpose(there, axes, **keywords))
+            planned = plan(there, axes, dtype=expected.dtype).execute(there, alpha=keywords.get("alpha", 1))
+            right = first.tobytes() == get(planned).tobytes() == expected.tobytes()
         except (RuntimeError, MemoryError) as error:
             return Finding(f"{device} {name}", "failed", str(error))
         if not right:

@@ -12,7 +12,7 @@ So at most two loops are cut, and each ends the run that it is in.
 from collections.abc import Iterable, Sequence
 from math import gcd, prod
 
-from .problem import Loop
+from .problem import DST, SRC, Loop, Side
 
 Box = tuple[int, ...]
 
@@ -38,12 +38,12 @@ def chain(order: Iterable[int], lengths: Sequence[int], strides: Sequence[int], 
 
 
 def count_boxes(loops: Sequence[Loop], box: Box) -> int:
-    return prod([-(-loop[0] // extent) for loop, extent in zip(loops, box, strict=True)])
+    return prod([-(-loop.length // extent) for loop, extent in zip(loops, box, strict=True)])
 
 
 def mean_elements(loops: Sequence[Loop], box: Box, run: Iterable[int]) -> float:
     """The mean length of a run, short last boxes included."""
-    return prod([loops[i][0] / -(-loops[i][0] // box[i]) for i in run])
+    return prod([loops[i].length / -(-loops[i].length // box[i]) for i in run])
 
 
 class Grower:
@@ -52,23 +52,23 @@ class Grower:
     def __init__(
         self, loops: Sequence[Loop], src_order: Sequence[int], dst_order: Sequence[int], align_bytes: int
     ) -> None:
-        self._loops, self._orders, self._align_bytes = loops, (src_order, dst_order), align_bytes
+        self._loops, self._orders, self._align_bytes = loops, {SRC: src_order, DST: dst_order}, align_bytes
 
-    def grow(self, side: int, run_elements: int, box_elements: int) -> Box:
-        """Give one side (0 for the source) its run, then spend the rest of the box on the other."""
+    def grow(self, side: Side, run_elements: int, box_elements: int) -> Box:
+        """Give one side its run, then spend the rest of the box on the other."""
         extents = [1] * len(self._loops)
         self._fill(extents, side, run_elements)
-        if self._fill(extents, 1 - side, box_elements):
+        if self._fill(extents, side.other, box_elements):
             self._fill(extents, side, box_elements)
         return tuple(extents)
 
-    def _fill(self, extents: list[int], side: int, elements: int) -> bool:
+    def _fill(self, extents: list[int], side: Side, elements: int) -> bool:
         """Extend one side until the box has about `elements`. True if it ran out of loops first."""
         size = prod(extents)
         for i in self._orders[side]:
             size //= extents[i]
             loop, room = self._loops[i], max(1, elements // size)
-            extents[i] = max(extents[i], self._cut(loop, room, loop[1 + side]))
+            extents[i] = max(extents[i], self._cut(loop, room, loop.stride(side)))
             if extents[i] < loop.length:
                 return False
             size *= loop.length

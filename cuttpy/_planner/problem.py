@@ -1,19 +1,34 @@
-"""A strided copy, and the passes that simplify it. No pass changes which byte goes where."""
+"""A strided copy, simplified. The passes are native/problem.cpp's."""
 
-from dataclasses import dataclass, replace
-from math import gcd, prod
+from dataclasses import dataclass
+from enum import Enum
+from math import prod
 from typing import NamedTuple
 
-from .epilogue import Epilogue
-from .key import PlanKey, packed_strides
+from .._request.epilogue import Epilogue
+from .._request.key import PlanKey
+from .._request.native import native
 
-WIDEST_ELEMENT_BYTES = 16
+
+class Side(Enum):
+    SRC = "x"
+    DST = "out"
+
+    @property
+    def other(self) -> "Side":
+        return DST if self is SRC else SRC
+
+
+SRC, DST = Side
 
 
 class Loop(NamedTuple):
     length: int
     src_stride: int  # bytes
     dst_stride: int
+
+    def stride(self, side: Side) -> int:
+        return self.src_stride if side is SRC else self.dst_stride
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,12 @@ class Problem:
     epilogue: Epilogue | None = None
     src_start: int = 0
     dst_start: int = 0
+
+    def size(self, side: Side) -> int:
+        return self.src_size if side is SRC else self.dst_size
+
+    def start(self, side: Side) -> int:
+        return self.src_start if side is SRC else self.dst_start
 
     @property
     def elements(self) -> int:
@@ -47,75 +68,8 @@ class Problem:
         return f"{self.src_size}-byte elements; loops (length:source stride:result stride) {loops}"
 
 
-def from_key(key: PlanKey) -> Problem:
-    """Unless an epilogue needs whole items, an item is one more loop, over its bytes."""
-    src = key.src_strides or packed_strides(key.shape, key.dsize)
-    dst = key.dst_strides or packed_strides([key.shape[i] for i in key.perm], key.dst_size)
-    loops = tuple(Loop(key.shape[i], src[i], stride) for i, stride in zip(key.perm, dst, strict=True))
-    if key.epilogue:
-        return Problem(loops, key.dsize, key.dst_size, key.epilogue)
-    return Problem((Loop(key.dsize, 1, 1), *loops), 1, 1)
-
-
-def drop_unit_loops(problem: Problem) -> Problem:
-    return replace(problem, loops=tuple(loop for loop in problem.loops if loop.length != 1))
-
-
-def _reverse(problem: Problem, i: int) -> Problem:
-    length, src, dst = problem.loops[i]
-    return replace(
-        problem,
-        loops=(*problem.loops[:i], Loop(length, -src, -dst), *problem.loops[i + 1 :]),
-        src_start=problem.src_start + (length - 1) * src,
-        dst_start=problem.dst_start + (length - 1) * dst,
-    )
-
-
-def flip(problem: Problem) -> Problem:
-    """Walk the destination forwards."""
-    for i, loop in enumerate(problem.loops):
-        if loop.dst_stride < 0:
-            problem = _reverse(problem, i)
-    return problem
-
-
-def sort(problem: Problem) -> Problem:
-    return replace(problem, loops=tuple(sorted(problem.loops, key=lambda loop: abs(loop.dst_stride))))
-
-
-def fuse(problem: Problem) -> Problem:
-    """Join neighbours that are contiguous on both sides."""
-    fused = list(problem.loops[:1])
-    for loop in problem.loops[1:]:
-        length, src, dst = fused[-1]
-        if loop[1:] == (length * src, length * dst):
-            fused[-1] = Loop(length * loop.length, src, dst)
-        else:
-            fused.append(loop)
-    return replace(problem, loops=tuple(fused))
-
-
-def widen(problem: Problem, alignment: int = WIDEST_ELEMENT_BYTES) -> Problem:
-    """Move the widest element that divides the kept run, every stride and both addresses."""
-    if problem.epilogue or problem.kept_run == 1:
-        return problem
-    run_bytes, rest = problem.kept_run * problem.src_size, problem.loops[1:]
-    strides = [stride for loop in rest for stride in loop[1:]]
-    size = gcd(WIDEST_ELEMENT_BYTES, alignment, run_bytes, problem.src_start, problem.dst_start, *strides)
-    run = [Loop(run_bytes // size, size, size)] if run_bytes > size else []
-    return replace(problem, loops=(*run, *rest), src_size=size, dst_size=size)
-
-
-def face_source(problem: Problem) -> Problem:
-    """Walk a reversed source run forwards, unless it is the destination's run too."""
-    unit = problem.kept_run * problem.src_size
-    first = 2 if problem.kept_run > 1 else 1
-    for i in range(first, len(problem.loops)):
-        if problem.loops[i].src_stride == -unit:
-            return _reverse(problem, i)
-    return problem
-
-
-def simplify(problem: Problem, alignment: int = WIDEST_ELEMENT_BYTES) -> Problem:
+def simplified(key: PlanKey, alignment: int = native.WORD_BYTES, passes: int = native.PASSES) -> Problem:
     """The loops come out in the destination's order. `alignment` divides both arrays' addresses."""
-    return face_source(widen(fuse(sort(flip(drop_unit_loops(problem)))), alignment))
+    found = native.Problem(key, alignment, passes)
+    loops = tuple([Loop(*loop) for loop in found.loops])
+    return Problem(loops, found.src_size, found.dst_size, key.epilogue, found.src_start, found.dst_start)

@@ -11,6 +11,9 @@ class Host(NamedTuple):
     l3_bytes: int
     lanes: int  # 16-byte lanes in a vector
 
+    def l3_share(self, share: float) -> int:
+        return int(share * min(self.l3_bytes, CPU.most_l3_bytes))
+
 
 class CpuTuning(NamedTuple):
     # The L2 cache holds the stage, the box being read and the box being prefetched.
@@ -40,6 +43,77 @@ class CpuTuning(NamedTuple):
     bytes_per_thread: int = 256 * KIB
     # Bounds a plan's memory: an entry takes 16 bytes.
     table_entries: int = 4096
+    # With the carries of its runs, a stage of this size keeps a thread's scratch memory under 2 MiB.
+    most_stage_bytes: int = 1536 * KIB
+    # Rows a multiple of this apart share an eighth of the L1 cache's sets, or less. Tiles would leave a line
+    # half written in each of them, and lose it before they came back.
+    crowded_bytes: int = 512
+    # With a shorter side, a strip would be mostly edges.
+    least_strip_bytes: int = 64
+    # The box of a first call: the planner's usual choice out of cache, and what fits the L1 cache in it.
+    rule_run_bytes: int = 512
+    rule_box_bytes: int = 64 * KIB
+    rule_cached_box_bytes: int = 32 * KIB
+    # A full plan takes about a millisecond, which a box by rule has lost once it has moved this much.
+    earning_bytes: int = 32 * KIB * KIB
+    # Every call counts for this much at least, so that any shape that keeps coming back gets its plan.
+    least_call_bytes: int = 64 * KIB
+    # Past this share of a family's boxes left empty, their runs are much shorter than the founder's.
+    family_waste: float = 0.3
+
+
+class Instructions(NamedTuple):
+    """Warp instructions of kernels/tiled.cu, by part, fitted to its PTX for sm_90."""
+
+    # Each warp finds its box and its place in it, and then each of its columns.
+    setup: int = 120
+    outer_loop: int = 9  # past the three that are always there
+    thread_digit: int = 11
+    column: int = 8
+    column_digit: int = 7
+    column_digit_column: int = 2
+    # Loading a row: its address, and each word that a lane takes.
+    row: int = 18
+    row_digit: int = 9
+    row_word: int = 7
+    # A step gathers a word. Elements of 1 and 2 bytes must also be packed; a walk or a slide reads words.
+    gather_element: float = 2
+    gather_one_byte: float = 2.75
+    gather_two_bytes: float = 2.5
+    gather_word: float = 5
+    aligned_step: float = 9.5
+    ragged_step: int = 16
+    # The second pass of a ragged store, for the heads and tails of runs.
+    fringe_setup: int = 60
+    fringe_column_digit: int = 11
+    fringe: int = 25
+    fringe_digit: int = 9
+
+
+class Costs(NamedTuple):
+    """What a tiling loses, in shares of a copy's time."""
+
+    # Starting a run wastes about this much of a DRAM burst.
+    run_start_bytes: int = 24
+    # An empty place in a box costs its instructions, but no traffic.
+    edge_waste: float = 0.3
+    # Tie-breakers: a box of twice or half the wanted size, and shared memory that holds padding.
+    misfit: float = 0.05
+    shared_memory: float = 0.01
+    # A resource costs a little all the way up to its budget, and steeply from just under it.
+    at_budget: float = 0.08
+    knee: float = 0.95
+    past_knee: float = 1.0
+    # The search stops once every resource is under this share of its budget.
+    comfortable: float = 0.94
+    # The L1 cache merges no stores, and twice the fewest sectors is the most that L2 hides.
+    store_budget: float = 2
+    # A ragged run's head and tail touch this many more sectors, in the mean.
+    fringe_sectors: float = 1.5
+    # A row that starts off a sector needs another wavefront for one piece in this many.
+    split_pieces: int = 8
+    # Bounds the time of a cold plan. The unit is one count of bank conflicts, about 20 microseconds.
+    effort: int = 150
 
 
 class CudaTuning(NamedTuple):
@@ -63,7 +137,19 @@ class CudaTuning(NamedTuple):
     l1_budget: float = 0.4
     small_element_l1_budget: float = 0.5
     issue_budget: float = 0.5
+    # A full plan takes 1 to 2 ms, which the gather that stands in for it has lost once it has moved this
+    # much, if it runs at a tenth of an H100's copy.
+    earning_bytes: int = 256 * KIB * KIB
+    least_call_bytes: int = KIB * KIB
+    # From this size on, a first call gets a tiled kernel whatever that takes.
+    least_planned_bytes: int = 15 * KIB * KIB
+    # Such an array takes a family's box only if that leaves little more of it empty than the founder did,
+    # because empty places cost instructions. A smaller one takes it to get away from the gather.
+    family_extra_waste: float = 0.03
+    small_family_waste: float = 0.5
 
 
 CPU = CpuTuning()
 CUDA = CudaTuning()
+INSTRUCTIONS = Instructions()
+COSTS = Costs()

@@ -8,7 +8,8 @@ import pytest
 from arrays_for_tests import assert_same, diagonal_grad, random_numbers
 
 import cuttpy
-from cuttpy._backends import nvrtc
+from cuttpy._backends.cuda import nvrtc
+from cuttpy._engine import measured
 
 pytestmark = pytest.mark.gpu
 X = random_numbers((130, 140), np.float32)
@@ -145,6 +146,7 @@ def test_a_changed_header_is_compiled_again(cupy, monkeypatch):
     assert_same(cuttpy.transpose(x, alpha=2).get(), 2 * X[:4, :4].T)
     monkeypatch.setattr(nvrtc, "source", lambda kernel: source(kernel).replace("mul.rn.f32", "add.rn.f32"))
     nvrtc.load.cache_clear()
+    cuttpy.plan_cache.clear()
     try:
         assert_same(cuttpy.transpose(x, alpha=2).get(), 2 + X[:4, :4].T)
     finally:
@@ -158,7 +160,7 @@ def test_measured_planning_and_wisdom(cupy, tmp_path):
     assert cupy.get_default_memory_pool().total_bytes() <= held
     assert_same(plan.execute(x).get(), X.T)
     cuttpy.wisdom.save(tmp_path / "wisdom.json")
-    cuttpy._measured.choices.clear()
+    measured.choices.clear()
     cuttpy.plan_cache.clear()
     assert cuttpy.wisdom.load(tmp_path / "wisdom.json").applied == 1
     assert cuttpy.plan(x)._executable.choice == plan._executable.choice

@@ -83,10 +83,10 @@ def test_a_cluster_reuses_plans_keeps_to_its_cores_and_survives_a_killed_worker(
         return block
 
     def threads_used():
-        import cuttpy._backends.cpu
+        import cuttpy._arrays.direct
 
-        used, run = set(), cuttpy._backends.cpu.CpuExecutable.run
-        cuttpy._backends.cpu.CpuExecutable.run = lambda self, *args: (used.add(args[-1]), run(self, *args))
+        used, bind = set(), cuttpy._arrays.direct.bind
+        cuttpy._arrays.direct.bind = lambda *args: (used.add(args[4]), bind(*args))[1]
         cuttpy._threads_used = used
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

@@ -7,7 +7,7 @@ from arrays_for_tests import assert_same, random_bytes
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import cuttpy
-from cuttpy._npy import transpose_file
+from cuttpy._cli.npy import transpose_file
 
 
 class Buffer:

@@ -9,10 +9,12 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import cuttpy
-from cuttpy._backends.nvrtc import import_cupy
+from cuttpy._backends.cuda.devices import import_cupy
 from cuttpy._planner.boxes import ceil_div
-from cuttpy._planner.cuda import GENERIC_BLOCK_ELEMENTS
+from cuttpy._request.spec import layout_of
 
+SRC, DST = 0x2000_0000_0000, 0x3000_0000_0000
+GENERIC_BLOCK_ELEMENTS = 1024
 CASES = [
     ((5800, 5800, 64), (2, 0, 1), "u1", None, 32),
     ((5800, 5800, 64), (1, 0, 2), "u1", None, 32),
@@ -56,21 +58,21 @@ def test_first_last_and_boundary_blocks(shape, axes, dtype, strides, bits):
     spec = cuttpy.ArraySpec(shape, dtype, strides=strides, device="sm_90")
     plan = cuttpy.plan(spec, axes)
     variant = plan._executable.variant(0, 0)
-    assert variant.recipe.index_bits == bits
+    launch, out_spec = variant.launch, cuttpy.ArraySpec(plan.out_shape, dtype)
+    assert launch.index_bits == bits
     src, dst = (
-        emulator.Memory(base, 0, *variant.recipe.reach(side))
-        for side, base in enumerate([emulator.SRC, emulator.DST])
+        emulator.Span(base, base + layout_of(each).span[1], True) for base, each in [(SRC, spec), (DST, out_spec)]
     )
-    x, out = (
-        np.ndarray(shape, dtype, src.bytes, 0, spec.strides),
-        np.ndarray(plan.out_shape, dtype, dst.bytes),
-    )
+    memory = emulator.Memory([src, dst])
+    x = np.ndarray(shape, dtype, memory.bytes(src), 0, spec.strides)
+    out = np.ndarray(plan.out_shape, dtype, memory.bytes(dst))
     places = {index: tuple(index[axis] for axis in axes) for index in probes(shape, axes, x.itemsize)}
     for value, index in enumerate(places, 1):
         x[index] = value
     blocks = {block_of(variant.recipe, int(np.dot(place, out.strides))) for place in places.values()}
-    assert {0, variant.grid[0] - 1} <= blocks
-    emulator.launch(variant, src, dst, blocks=sorted(blocks))
+    assert {0, launch.blocks - 1} <= blocks
+    args = launch.arguments(SRC, DST, 1, 0)
+    emulator.launch(variant.kernel, sorted(blocks), launch.threads, launch.shared_bytes, args, memory)
     assert [out[place] for place in places.values()] == [x[index] for index in places]
 
 

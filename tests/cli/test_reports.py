@@ -6,8 +6,8 @@ import pytest
 
 import cuttpy
 from cuttpy._cli import doctor
-from cuttpy._planner.cpu_moves import Kind
-from cuttpy._planner.stores import Store
+from cuttpy._planner.cuda.stores import Store
+from cuttpy._request.native import native
 
 
 @pytest.mark.parametrize(
@@ -44,17 +44,14 @@ def test_doctor_checks_every_family(command, where):
 
 def test_doctors_checks_reach_every_family():
     def family(device, shape, axes, dtype):
-        recipe = cuttpy.plan(cuttpy.ArraySpec(shape, dtype, device=device), axes)._executable.recipe
-        return (
-            recipe.shapes[0].move.kind
-            if device == "cpu"
-            else recipe.tiling.deal.store
-            if recipe.tiling
-            else recipe.kernel
-        )
+        executable = cuttpy.plan(cuttpy.ArraySpec(shape, dtype, device=device), axes)._executable
+        if device == "cpu":
+            return executable.planned().program.first_box.move.name
+        recipe = executable.variant(0, 0).recipe
+        return recipe.tiling.deal.store if recipe.tiling else recipe.kernel
 
     families = {family(device, *check) for check in doctor.CHECKS.values() for device in ("cpu", "sm_90")}
-    assert families == {*get_args(Kind), *get_args(Store), "copy", "generic"}
+    assert families == {*native.Move.__members__, *get_args(Store), "copy", "generic"}
 
 
 def test_doctor_notices_wrong_bytes_and_says_what_is_missing(command, monkeypatch):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from arrays_for_tests import assert_same, random_bytes
 
-from cuttpy import _npy
+from cuttpy._cli import npy
 
 X = random_bytes((30, 40, 50), np.float32)
 COMMAND = [sys.executable, "-P", "-m", "cuttpy", "transpose", "in.npy", "out.npy"]
@@ -159,9 +159,9 @@ def test_an_interrupt_leaves_nothing(tmp_path, number):
 
 def test_reads_and_writes_are_long(source, tmp_path, monkeypatch):
     np.save(source, np.zeros((3000, 3000), np.float32))
-    sizes, transfer = [], _npy._transfer
-    monkeypatch.setattr(_npy, "_transfer", lambda *args: (sizes.append(len(args[2])), transfer(*args)))
-    _npy.transpose_file(source, tmp_path / "out.npy", None, 16 << 20, False, lambda *_: None)
+    sizes, transfer = [], npy._transfer
+    monkeypatch.setattr(npy, "_transfer", lambda *args: (sizes.append(len(args[2])), transfer(*args)))
+    npy.transpose_file(source, tmp_path / "out.npy", None, 16 << 20, False, lambda *_: None)
     assert np.mean(sizes) > 4000
 
 

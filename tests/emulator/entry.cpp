@@ -1,8 +1,9 @@
 // One kernel type as a shared library, called with the launch's own argument bytes.
 #include CUTTPY_FILE
 
-extern "C" bool call_kernel(const char* args, u64 bytes) {
-  if (bytes != 16 + sizeof(Plan)) return false;
-  CUTTPY_ENTRY(load<const char*>(args), load<char*>(args + 8), load<Plan>(args + 16));
-  return true;
+extern "C" u64 plan_bytes() { return sizeof(Plan); }
+
+extern "C" void call_kernel(const char* args) {
+  static_assert(sizeof(Plan) + 16 <= 32764, "no driver takes more");
+  CUTTPY_ENTRY(load<const char*>(args), load<char*>(args + 8), *reinterpret_cast<const Plan*>(args + 16));
 }

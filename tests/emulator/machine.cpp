@@ -1,4 +1,5 @@
-// Runs launches, one for each line of its input. A block's threads are fibers that take turns, each
+// Runs launches, one for each line of its input, and answers each with the size of the kernel's plan. A
+// launch of no threads only asks for that. A block's threads are fibers that take turns, each
 // running until it has to wait. So a missing barrier or wait always reads stale bytes.
 #include "machine.h"
 
@@ -30,26 +31,47 @@ void require(bool holds, const char* what) {
   _exit(1);
 }
 
-// A file mapped at a fixed address, of which only bytes `begin` to `end` may be touched.
-struct Mapping {
-  Address base, bytes, begin, end;
-
-  Mapping() {
+// Pages of a file at fixed addresses, of which only some spans may be touched.
+class Memory {
+ public:
+  Memory() {
     std::string path;
-    std::cin >> std::quoted(path) >> base >> bytes >> begin >> end;
+    std::size_t count;
+    std::cin >> std::quoted(path) >> count;
     const int file = open(path.c_str(), O_RDWR);
-    require(mmap((void*)base, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) == (void*)base,
-            "no mapping");
+    for (Address begin, end, place; count-- && std::cin >> begin >> end >> place;) {
+      void* const mapped = mmap((void*)begin, end - begin, PROT_READ | PROT_WRITE, MAP_SHARED, file, place);
+      require(mapped == (void*)begin, "no mapping");
+      pages_.emplace_back(begin, end);
+    }
     close(file);
-    ASAN_POISON_MEMORY_REGION((void*)base, begin - base);
-    ASAN_POISON_MEMORY_REGION((void*)end, base + bytes - end);
+    std::cin >> count;
+    for (Address begin, end; count-- && std::cin >> begin >> end;) spans_.emplace_back(begin, end);
+    std::sort(spans_.begin(), spans_.end());
+    for_each_gap([](Address begin, Address end) { ASAN_POISON_MEMORY_REGION((void*)begin, end - begin); });
   }
 
-  ~Mapping() {
-    ASAN_UNPOISON_MEMORY_REGION((void*)base, begin - base);
-    ASAN_UNPOISON_MEMORY_REGION((void*)end, base + bytes - end);
-    munmap((void*)base, bytes);
+  ~Memory() {
+    for_each_gap([](Address begin, Address end) { ASAN_UNPOISON_MEMORY_REGION((void*)begin, end - begin); });
+    for (auto [begin, end] : pages_) munmap((void*)begin, end - begin);
   }
+
+  bool holds(Address begin, Address end) const {
+    return std::any_of(spans_.begin(), spans_.end(), [&](auto span) { return span.first <= begin && end <= span.second; });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_gap(Visit visit) const {
+    auto span = spans_.begin();
+    for (auto [at, end] : pages_) {
+      for (; span != spans_.end() && span->first < end; at = std::max(at, span++->second))
+        if (span->first > at) visit(at, span->first);
+      visit(at, end);
+    }
+  }
+
+  std::vector<std::pair<Address, Address>> pages_, spans_;
 };
 
 enum class State { running, at_barrier, at_shuffle, done };
@@ -64,9 +86,9 @@ struct Fiber {
 
 std::vector<Fiber> fibers(512);
 std::vector<char> shared, args;
-const Mapping* source;
+const Memory* memory;
 ucontext_t scheduler;
-bool (*call_kernel)(const char*, std::uint64_t);
+void (*call_kernel)(const char*);
 
 void pause_in(State state) {
   fibers[threadIdx.x].state = state;
@@ -74,7 +96,7 @@ void pause_in(State state) {
 }
 
 void run_thread() {
-  require(call_kernel(args.data(), args.size()), "arguments of the wrong size");
+  call_kernel(args.data());
   fibers[threadIdx.x].state = State::done;
 }
 
@@ -126,7 +148,7 @@ char* find_shared(unsigned address, unsigned bytes) {
 
 void start_copy(unsigned to, const char* from) {
   require(Address(from) % 16 == 0, "misaligned copy");
-  require(Address(from) >= source->begin && Address(from) + 16 <= source->end, "stray copy");
+  require(memory->holds(Address(from), Address(from) + 16), "stray copy");
   fibers[threadIdx.x].copies.emplace_back(find_shared(to, 16), from);
 }
 
@@ -143,19 +165,22 @@ unsigned from_next_lane(unsigned value) {
 }
 
 int main() {
-  for (std::string library, hex; std::cin >> std::quoted(library); std::cout << "done" << std::endl) {
+  std::uint64_t (*plan_bytes)();
+  for (std::string library, hex; std::cin >> std::quoted(library); std::cout << plan_bytes() << std::endl) {
+    void* const loaded = dlopen(library.c_str(), RTLD_NOW);
+    require(loaded, "no kernel");
+    call_kernel = (decltype(call_kernel))dlsym(loaded, "call_kernel");
+    plan_bytes = (decltype(plan_bytes))dlsym(loaded, "plan_bytes");
+    if (std::cin >> blockDim.x; !blockDim.x) continue;
     std::size_t shared_bytes, blocks;
-    std::cin >> blockDim.x >> shared_bytes >> hex;
+    std::cin >> shared_bytes >> hex;
     require(blockDim.x % 32 == 0 && blockDim.x <= fibers.size() && shared_bytes <= 48 << 10, "bad launch");
-    call_kernel = (decltype(call_kernel))dlsym(dlopen(library.c_str(), RTLD_NOW), "call_kernel");
-    require(call_kernel, "no kernel");
     shared = std::vector<char>(shared_bytes);
     args.resize(hex.size() / 2);
     for (std::size_t i = 0; i < args.size(); i++)
       args[i] = char(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
-    const Mapping src, dst;
-    source = &src;
-    mprotect((void*)src.base, src.bytes, PROT_READ);
+    const Memory mapped;
+    memory = &mapped;
     for (std::cin >> blocks; blocks > 0; blocks--) {
       std::cin >> blockIdx.x;
       run_block(shared_bytes > 0);

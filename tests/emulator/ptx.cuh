@@ -1,7 +1,7 @@
 // Stands in for kernels/ptx.cuh, so that the host compiler can build the kernels unchanged.
 #pragma once
 
-#include "cpu/arithmetic.h"
+#include "arithmetic.h"
 #include "machine.h"
 
 #define __global__

@@ -11,16 +11,21 @@
 #include <fstream>
 #include <thread>
 
-#include "isa.h"
-#include "program.h"
+#include "cuda/digits.h"
+#include "host/isa.h"
+#include "host/program.h"
 
 using namespace cuttpy;
 
 namespace {
 
 struct Case {
-  std::vector<Offset> words, firsts;  // firsts: where each array's first item is in its bytes
-  std::vector<char> scaling, src, dst, expected;
+  std::vector<Offset> machine, loops;
+  std::vector<Offset> items;   // each side's size, and where its start is in its bytes
+  std::vector<Offset> choice;  // the route, whether to stream and to prefetch, and the box; none, to go by rule
+  std::vector<char> from, to;  // the formats' names, if there is an epilogue
+  std::vector<double> factors;  // alpha, beta, and whether to conjugate
+  std::vector<char> src, dst, expected;
 };
 
 template <class T>
@@ -51,11 +56,47 @@ class Fenced {
   std::size_t size_;
 };
 
+void lay_out(Program& program, const Case& c, const InstructionSet& set) {
+  Machine machine;
+  auto number = c.machine.begin();
+#define READ(name) machine.name = *number++;
+  CUTTPY_MACHINE_FIELDS(READ)
+  machine.run_boxes = set.run_boxes;
+
+  auto format = [](const std::vector<char>& name) { return format_named({name.data(), name.size()}); };
+  Problem problem({c.items[0], c.items[1], {true, {}, {}, false}});
+  problem.epilogue = c.from.empty() ? Epilogue{} : Epilogue{true, format(c.from), format(c.to), c.factors[4] != 0};
+  for (std::size_t i = 0; i < c.loops.size(); i += 3) problem.loops.push({c.loops[i], c.loops[i + 1], c.loops[i + 2]});
+  if (c.choice.empty()) return lay_out_by_rule(program, problem, machine);
+  const Offset* const words = c.choice.data();
+  const Choice choice = {Route(words[0]), bool(words[1]), bool(words[2]), {words + 3, words + c.choice.size()}};
+  if (!program.lay_out(problem, choice, machine)) std::abort();
+}
+
 bool passes(const Case& c, const InstructionSet& set, bool at_end, int threads) {
   const Fenced src(c.src, at_end, PROT_READ), dst(c.dst, at_end, PROT_READ | PROT_WRITE);
-  const auto scaling = load<Scaling>(c.scaling.data());
-  Program(c.words, set.run_boxes).run({src.data + c.firsts[0], dst.data + c.firsts[1], &scaling}, threads);
+  const Scaling scaling = make_scaling({c.factors[0], c.factors[1]}, {c.factors[2], c.factors[3]});
+  thread_local Program program;
+  lay_out(program, c, set);
+  program.run({src.data + c.items[2], dst.data + c.items[3], &scaling}, threads);
   return std::memcmp(dst.data, c.expected.data(), c.expected.size()) == 0;
+}
+
+// The constants by which the CUDA kernels divide, at the edges of their ranges.
+template <class Index>
+bool divides() {
+  constexpr u64 top = Index(-1) / 2;
+  std::vector<u64> divisors = {46341, 65535, 65537, top / 3, top - 1, top};
+  for (u64 divisor = 1; divisor < 300; divisor++) divisors.push_back(divisor);
+  for (u64 divisor : divisors) {
+    const auto [magic, shift] = divider<Index>(divisor);
+    for (u64 n : {u64(0), divisor - 1, divisor, top / divisor * divisor - 1, top / divisor * divisor, top})
+      if ((unsigned __int128)(2 * n) * magic >> (8 * sizeof(Index) + shift) != n / divisor) return false;
+  }
+  for (u64 divisor = 2; divisor < 1 << 16; divisor++)
+    for (u64 last = 0xffff / divisor * divisor, n = last - 1; n <= last; n++)
+      if (n * small_divider(divisor) >> 32 != n / divisor) return false;
+  return true;
 }
 
 }  // namespace
@@ -63,11 +104,11 @@ bool passes(const Case& c, const InstructionSet& set, bool at_end, int threads) 
 int main(int, char** arguments) {
   std::ifstream file(arguments[1], std::ios::binary);
   std::vector<Case> cases;
-  for (Case c; read(file, c.words) && read(file, c.firsts) && read(file, c.scaling) && read(file, c.src) &&
-               read(file, c.dst) && read(file, c.expected);)
+  auto read_all = [&](auto&... parts) { return (read(file, parts) && ...); };
+  for (Case c; read_all(c.machine, c.loops, c.items, c.choice, c.from, c.to, c.factors, c.src, c.dst, c.expected);)
     cases.push_back(c);
 
-  std::atomic<std::size_t> next{0}, wrong{0};
+  std::atomic<std::size_t> next{0}, wrong{!divides<u32>() || !divides<u64>()};
   std::vector<std::thread> callers;
   for (int i = 0; i < 3; i++) {
     callers.emplace_back([&] {

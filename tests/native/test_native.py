@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import shutil
 import struct
 import subprocess
@@ -12,43 +13,53 @@ import devices
 import fuzz
 import numpy as np
 import pytest
+import tunings
 
 import cuttpy
-from cuttpy._arrays.numpy import adapter_for_ndarray
-from cuttpy._backends import cpu, host
-from cuttpy._planner.key import reach
+from cuttpy._arrays.direct import Direct
+from cuttpy._backends.cpu import machine
+from cuttpy._planner import tuning
+from cuttpy._request.native import native
 
 ROOT = Path(__file__).parents[2]
 
 
+def machine_numbers():
+    fields = machine.fields(machine.HOST, tuning.CPU)
+    return [fields[name] for name in re.findall(r" X\((\w+)\)", (ROOT / "native/host/machine.h").read_text())]
+
+
 def write_cases(path, monkeypatch, count, lanes):
-    """Records what the back end is asked to do by fuzz cases, which check its results against NumPy."""
-    cases, run = [], cpu.CpuExecutable.run
+    """Records the copies of fuzz cases, which check their results against NumPy."""
+    cases, copy = [], Direct.copy
 
-    def record(executable, src, dst, scaling, threads):
-        problem, spans = executable.recipe.problem, []
-        for side, start, size in (
-            (1, problem.src_start, problem.src_size),
-            (2, problem.dst_start, problem.dst_size),
-        ):
-            low, high = reach([(loop[0], loop[side]) for loop in problem.loops], size)
-            spans.append((start + low, high - low))
-        (src_low, src_bytes), (dst_low, dst_bytes) = spans
-        before = [ctypes.string_at(src + src_low, src_bytes), ctypes.string_at(dst + dst_low, dst_bytes)]
-        run(executable, src, dst, scaling, threads)
-        numbers = [np.int64(each).tobytes() for each in (cpu.encode(executable.recipe), [-src_low, -dst_low])]
-        cases.append([*numbers, scaling, *before, ctypes.string_at(dst + dst_low, dst_bytes)])
+    def record(operations, x, address, call, request):
+        key = request.key(None if call.out is None else call.out.strides)
+        if request.onto or not x.size or 0 in key.shape:
+            return copy(operations, x, address, call, request)
+        problem, recipe, _ = cuttpy.plan_cache._get(key).planned()
+        (src_low, src_high), (dst_low, dst_high) = native.Problem(key).src_span, native.Problem(key).dst_span
 
-    monkeypatch.setattr(cpu.CpuExecutable, "run", record)
-    monkeypatch.setattr(
-        cuttpy._ops,
-        "shortcut_transpose",
-        lambda x, axes, out: adapter_for_ndarray(x).transpose(x, axes, cuttpy._request.Options(out)),
-    )
-    monkeypatch.setattr(host, "HOST", host.HOST._replace(lanes=lanes))
+        def bytes_of(out):
+            return ctypes.string_at(out.ctypes.data + dst_low, dst_high - dst_low)
+
+        before = bytes(dst_high) if call.out is None else bytes_of(call.out)
+        result = copy(operations, x, address, call, request)
+        items = problem.src_size, problem.dst_size, problem.src_start - src_low, problem.dst_start - dst_low
+        choice = [native.Route[recipe.route].value, recipe.stream, recipe.prefetch, *recipe.box]
+        numbers = machine_numbers(), problem.loops, items, choice if len(cases) % 3 else []
+        names = [name.encode() for name in (key.epilogue or ("", ""))[:2]]
+        factors = np.complex128([*(call.scaling or (1, 0)), bool(key.epilogue and key.epilogue.conj)])
+        source = ctypes.string_at(address + request.src_offset + src_low, src_high - src_low)
+        numbers = [np.array(each, np.int64).tobytes() for each in numbers]
+        cases.append([*numbers, *names, factors.tobytes(), source, before, bytes_of(result)])
+        return result
+
+    monkeypatch.setattr(Direct, "copy", record)
+    tunings.use_host(monkeypatch, lanes=lanes)
     for seed in range(count):
         if seed == count // 3:
-            fuzz.shrink_the_machine(monkeypatch)
+            tunings.shrink_the_machine(monkeypatch)
         fuzz.check(seed, devices.Host(), 1_000_000 if seed % 10 == 0 else 40_000)
     path.write_bytes(b"".join(struct.pack("<q", len(part)) + part for case in cases for part in case))
     return len(cases)
@@ -76,7 +87,7 @@ def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     driver = build(sanitizer.partition(",")[0], flags)
     # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
-    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, host.HOST.lanes)
+    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, machine.HOST.lanes)
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
@@ -84,7 +95,7 @@ def test_a_build_for_this_processor_fuses_no_multiply(tmp_path, monkeypatch, ful
     if not full:
         pytest.skip("runs with --full")
     driver = build("native", "-DCMAKE_CXX_FLAGS=-march=native", "-DCMAKE_BUILD_TYPE=Release")
-    check([driver], tmp_path, monkeypatch, 6000, host.HOST.lanes)
+    check([driver], tmp_path, monkeypatch, 6000, machine.HOST.lanes)
 
 
 @pytest.mark.skipif(

@@ -4,31 +4,32 @@ from typing import Any
 
 import torch
 
-from ..._planner.axes import Diagonal
-from ..._planner.key import Ints
-from ..._request import Options
+from ..._request.axes import Diagonal
+from ..._request.layout import Ints
+from ..._request.requests import check_out
+from ..operations import Call
 
 
-def transpose(x: Any, axes: Ints, dtype: Any, arithmetic: Any, options: Options) -> Any:
+def transpose(x: Any, axes: Ints, conj: bool, dtype: Any, arithmetic: Any, call: Call) -> Any:
     result = x.permute(axes)
-    _check_out(options.out, result.shape, dtype, x)
+    _check_out(call.out, result.shape, dtype, x)
     if arithmetic is not None:
-        alpha, beta = options.scaling or (1, 0)
-        result = _scale(result.to(arithmetic).conj() if options.conj else result.to(arithmetic), alpha)
+        alpha, beta = call.scaling or (1, 0)
+        result = _scale(result.to(arithmetic).conj() if conj else result.to(arithmetic), alpha)
         if beta != 0:
-            result = result + _scale(options.out.to(arithmetic), beta)
-    return _deliver(result.to(dtype), options.out)
+            result = result + _scale(call.out.to(arithmetic), beta)
+    return _deliver(result.to(dtype), call.out)
 
 
-def diagonal(x: Any, found: Diagonal, options: Options) -> Any:
-    _check_out(options.out, found.shape, x.dtype, x)
-    return _deliver(x.diagonal(found.offset, found.axis1, found.axis2), options.out)
+def diagonal(x: Any, found: Diagonal, call: Call) -> Any:
+    _check_out(call.out, found.shape, x.dtype, x)
+    return _deliver(x.diagonal(found.offset, found.axis1, found.axis2), call.out)
 
 
-def diagonal_grad(grad: Any, shape: Ints, found: Diagonal, options: Options) -> Any:
-    _check_out(options.out, shape, grad.dtype, grad)
+def diagonal_grad(grad: Any, shape: Ints, found: Diagonal, call: Call) -> Any:
+    _check_out(call.out, shape, grad.dtype, grad)
     return _deliver(
-        torch.ops.aten.diagonal_backward(grad, shape, found.offset, found.axis1, found.axis2), options.out
+        torch.ops.aten.diagonal_backward(grad, shape, found.offset, found.axis1, found.axis2), call.out
     )
 
 
@@ -41,11 +42,8 @@ def _scale(values: Any, factor: complex) -> Any:
 
 
 def _check_out(out: Any, shape: Ints, dtype: Any, x: Any) -> None:
-    if out is not None and (tuple(out.shape), out.dtype, out.device) != (tuple(shape), dtype, x.device):
-        raise ValueError(
-            f"out has shape {tuple(out.shape)}, dtype {out.dtype} and device {out.device}, "
-            f"but the result has {tuple(shape)}, {dtype} and {x.device}"
-        )
+    if out is not None:
+        check_out(out, tuple(shape), dtype, x.device)
 
 
 def _deliver(result: Any, out: Any) -> Any:

@@ -1,18 +1,22 @@
 """The three operations as nodes of torch's graphs. All are linear, so each is its own derivative, and
 needs only an adjoint and a batched form. None saves a tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import torch
 
-from ... import _ops
-from ..._planner.axes import invert
-from ..._planner.key import Ints
-from ..._request import Options
-from ..._scaling import Scaling
-from .memory import MEMORY
+from ..._engine.cache import memo
+from ..._request.axes import invert
+from ..._request.keywords import make_scaling
+from ..._request.layout import Ints
+from ..direct import Direct
+from ..operations import Call
+from .adapter import ADAPTER
+
+DIRECT = Direct("torch", ADAPTER)
+Perform: TypeAlias = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,9 @@ class Permute:
     conj: bool
     dtype: Any
 
-    def __call__(self, x: Any, threads: int | None) -> Any:
-        return _ops.transpose(
-            x, self.axes, alpha=self.alpha, conj=self.conj, dtype=self.dtype, threads=threads
+    def __call__(self, perform: Perform, x: Any, threads: int | None) -> Any:
+        return perform(
+            "transpose", x, self.axes, True, self.conj, self.dtype, alpha=self.alpha, threads=threads
         )
 
     def traced(self, x: Any) -> Any:
@@ -34,8 +38,11 @@ class Permute:
         return torch.ops.cuttpy.transpose(x, self.axes, real, imag, self.conj, self.dtype)
 
     def adjoint(self, x: Any) -> "Permute":
+        return self.adjoint_to(x.dtype)
+
+    def adjoint_to(self, dtype: Any) -> "Permute":
         return Permute(
-            invert(self.axes), self.alpha if self.conj else self.alpha.conjugate(), self.conj, x.dtype
+            invert(self.axes), self.alpha if self.conj else self.alpha.conjugate(), self.conj, dtype
         )
 
     def batched(self, size: int) -> "Permute":
@@ -48,8 +55,8 @@ class TakeDiagonal:
     axis1: int
     axis2: int
 
-    def __call__(self, x: Any, threads: int | None) -> Any:
-        return _ops.diagonal(x, self.offset, self.axis1, self.axis2, threads=threads)
+    def __call__(self, perform: Perform, x: Any, threads: int | None) -> Any:
+        return perform("diagonal", x, self.offset, self.axis1, self.axis2, threads=threads)
 
     def traced(self, x: Any) -> Any:
         return torch.ops.cuttpy.diagonal(x, self.offset, self.axis1, self.axis2)
@@ -68,8 +75,8 @@ class PutDiagonal:
     axis1: int
     axis2: int
 
-    def __call__(self, x: Any, threads: int | None) -> Any:
-        return _ops.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2, threads=threads)
+    def __call__(self, perform: Perform, x: Any, threads: int | None) -> Any:
+        return perform("diagonal_grad", x, self.shape, self.offset, self.axis1, self.axis2, threads=threads)
 
     def traced(self, x: Any) -> Any:
         return torch.ops.cuttpy.diagonal_grad(x, self.shape, self.offset, self.axis1, self.axis2)
@@ -86,29 +93,44 @@ Operation: TypeAlias = Permute | TakeDiagonal | PutDiagonal
 
 class Linear(torch.autograd.Function):
     @staticmethod
-    def forward(x: Any, operation: Operation, threads: int | None) -> Any:
-        return operation(x, threads=threads)
+    def forward(x: Any, operation: Operation, perform: Perform, threads: int | None) -> Any:
+        return operation(perform, x, threads)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, Operation, int | None], output: Any) -> None:
-        x, ctx.operation, ctx.threads = inputs
+    def setup_context(ctx: Any, inputs: tuple[Any, Operation, Perform, int | None], output: Any) -> None:
+        x, ctx.operation, ctx.perform, ctx.threads = inputs
         ctx.adjoint = ctx.operation.adjoint(x)
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None]:
-        return ctx.adjoint(grad, ctx.threads), None, None
+    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None, None]:
+        return ctx.adjoint(ctx.perform, grad, ctx.threads), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Any, *_: None) -> Any:
-        return ctx.operation(tangent, ctx.threads)
+        return ctx.operation(ctx.perform, tangent, ctx.threads)
 
     @staticmethod
-    def vmap(info: Any, dims: Any, x: Any, operation: Operation, threads: int | None) -> tuple[Any, int]:
-        return operation.batched(info.batch_size)(x.movedim(dims[0], 0), threads=threads), 0
+    def vmap(
+        info: Any, dims: Any, x: Any, operation: Operation, perform: Perform, threads: int | None
+    ) -> tuple[Any, int]:
+        return operation.batched(info.batch_size)(perform, x.movedim(dims[0], 0), threads), 0
 
 
-def _shown(x: Any) -> Any:
+def shown(x: Any) -> Any:
     return x.resolve_conj().resolve_neg()
+
+
+def _perform(name: str, x: Any, *arguments: Any, alpha: complex = 1) -> Any:
+    """Inside a custom op, a tensor is plain memory whatever is recording or tracing around it."""
+    return memo.call(_first_call, shown(x), None, None, alpha, 0, None, name, *arguments)
+
+
+def _first_call(ticket: Any, x: Any, out: None, stream: None, alpha: complex, *others: Any) -> Any:
+    _beta, _threads, name, *arguments = others
+    # The memo must not learn that a tensor which requires a gradient can go unrecorded.
+    ticket = None if x.requires_grad and torch.is_grad_enabled() else ticket
+    call = Call(_perform, scaling=make_scaling(alpha, 0, False), ticket=ticket)
+    return getattr(DIRECT, name)(x, call, *arguments)
 
 
 def _alpha(real: float, imag: float) -> complex:
@@ -119,22 +141,21 @@ def _alpha(real: float, imag: float) -> complex:
 def _transpose(
     x: torch.Tensor, axes: Sequence[int], real: float, imag: float, conj: bool, dtype: torch.dtype
 ) -> torch.Tensor:
-    scaling = None if (real, imag) == (1, 0) else Scaling(_alpha(real, imag), 0)
-    return MEMORY.transpose(
-        _shown(x), tuple(axes), Options(scaling=scaling, conj=conj, dtype=None if dtype == x.dtype else dtype)
+    return _perform(
+        "transpose", x, axes, True, conj, None if dtype == x.dtype else dtype, alpha=_alpha(real, imag)
     )
 
 
 @torch.library.custom_op("cuttpy::diagonal", mutates_args=())
 def _diagonal(x: torch.Tensor, offset: int, axis1: int, axis2: int) -> torch.Tensor:
-    return MEMORY.diagonal(_shown(x), (offset, axis1, axis2), Options())
+    return _perform("diagonal", x, offset, axis1, axis2)
 
 
 @torch.library.custom_op("cuttpy::diagonal_grad", mutates_args=())
 def _diagonal_grad(
     x: torch.Tensor, shape: Sequence[int], offset: int, axis1: int, axis2: int
 ) -> torch.Tensor:
-    return MEMORY.diagonal_grad(_shown(x), shape, (offset, axis1, axis2), Options())
+    return _perform("diagonal_grad", x, shape, offset, axis1, axis2)
 
 
 def _register(op: Any, operation_of: Any, fake: Any) -> None:

@@ -1,0 +1,59 @@
+"""The operations on arrays that are an address and strides: describe, request, bind, and run the Bound."""
+
+from typing import Any
+
+from .._engine.adapter import Adapter
+from .._engine.binding import bind, bind_view, open_target
+from .._request.layout import Ints, Layout
+from .._request.native import native
+from .._request.requests import Request, gives_view, putting_diagonal, taking_diagonal, transposing
+from .operations import Call, Operations
+
+
+class Direct(Operations):
+    def __init__(self, name: str, adapter: Adapter) -> None:
+        self.name, self.adapter = name, adapter
+
+    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        address, layout = self.adapter.describe(x)
+        request = transposing(layout, axes, call.scaling, conj, dtype)
+        if not copy and call.out is None:
+            shape, strides, _, itemsize, device = layout
+            if gives_view(copy, shape, strides, itemsize, request.axes, bool(request.epilogue)):
+                return self._view(x, call, device, request.axes)
+        return self.copy(x, address, call, request)
+
+    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
+        address, layout = self.adapter.describe(x)
+        return self.copy(x, address, call, taking_diagonal(layout, where))
+
+    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
+        address, layout = self.adapter.describe(grad)
+        return self.copy(grad, address, call, putting_diagonal(layout, shape, where))
+
+    def contiguous(self, x: Any, call: Call) -> Any:
+        address, layout = self.adapter.describe(x)
+        if layout.is_packed:
+            return self._view(x, call, layout.device, None)
+        return self.copy(x, address, call, transposing(layout, range(len(layout.shape))))
+
+    def layout(self, x: Any) -> Layout:
+        return self.adapter.describe(x)[1]
+
+    def for_writing(self, out: Any) -> Adapter:
+        return self.adapter
+
+    def copy(self, x: Any, address: int, call: Call, request: Request) -> Any:
+        _, out, writer, stream, threads, _, _, held = call
+        target = open_target(writer.for_writing(out), out, request, address) if writer else None
+        bound = bind(self.adapter, request, target, stream, threads, held)
+        return _run(bound, x, address, call, target.address if target else 0)
+
+    def _view(self, x: Any, call: Call, device: str, axes: Ints | None) -> Any:
+        return _run(bind_view(self.adapter, device, axes, call.stream), x, 0, call, 0)
+
+
+def _run(bound: native.Bound, x: Any, src: int, call: Call, dst: int) -> Any:
+    if call.ticket:
+        call.ticket.redeem(bound, x, call.out)
+    return bound.run(x, src, call.out, dst, call.stream, *call.scaling or (1, 0))

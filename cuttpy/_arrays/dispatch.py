@@ -1,0 +1,148 @@
+"""The one way into every operation: the memo, and behind it whatever suits the array.
+
+A library is recognised only if the user has imported it. The imports here are plain ones, which
+torch.compile can follow.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._backends.executable import Executable
+from .._engine.cache import memo
+from .._request.keywords import check_threads, make_scaling
+from .._request.layout import Layout
+from .._request.native import native
+from .numpy import operations_for_ndarray
+from .operations import Call, Operations
+
+_DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)
+_modules, _ndarray = sys.modules, np.ndarray
+
+
+def entrance(x: Any, recall: Callable[..., Any] = memo.call) -> Callable[..., Any]:
+    """Call the result with `first_call` and its arguments but the ticket. torch.compile cannot see through
+    native code, so it goes past the memo."""
+    if type(x) is not _ndarray and "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+        return _past_the_memo
+    return recall
+
+
+def _past_the_memo(first: Callable[..., Any], *arguments: Any) -> Any:
+    return first(None, *arguments)
+
+
+def perform(
+    name: str,
+    x: Any,
+    *arguments: Any,
+    out: Any = None,
+    stream: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    threads: Any = None,
+) -> Any:
+    """`name` is a method of Operations, and `arguments` are its own."""
+    return entrance(x)(first_call, x, out, stream, alpha, beta, threads, name, *arguments)
+
+
+def first_call(
+    ticket: native.Ticket | None,
+    x: Any,
+    out: Any,
+    stream: Any,
+    alpha: Any,
+    beta: Any,
+    threads: Any,
+    name: str,
+    *arguments: Any,
+    held: Executable | None = None,
+) -> Any:
+    """A call that the memo does not know."""
+    operations, writer = operations_for(x), None if out is None else operations_for(out)
+    if not operations or (out is not None and not writer):
+        keywords = {"stream": stream, "alpha": alpha, "beta": beta, "threads": threads}
+        result = perform(name, adopt(x), *arguments, out=adopt_out(out), **keywords)
+        return result if out is None else out
+    scaling = make_scaling(alpha, beta, out is not None)
+    call = Call(perform, out, writer, stream, check_threads(threads), scaling, ticket, held)
+    return getattr(operations, name)(x, call, *arguments)
+
+
+def operations_for(x: Any) -> Operations | None:
+    """None for what must be adopted first."""
+    if "torch" in _modules and isinstance(x, _modules["torch"].Tensor):
+        import cuttpy._arrays.torch
+
+        return cuttpy._arrays.torch.OPERATIONS
+    if isinstance(x, _ndarray):
+        return operations_for_ndarray(x)
+    if _is_instance(x, "cupy", "ndarray"):
+        import cuttpy._arrays.cupy
+
+        return cuttpy._arrays.cupy.OPERATIONS
+    if _is_instance(x, "cuttpy._arrays.cuda_foreign", "Foreign"):
+        import cuttpy._arrays.cuda_foreign
+
+        return cuttpy._arrays.cuda_foreign.OPERATIONS
+    if _is_instance(x, "jax", "Array"):
+        import cuttpy._arrays.jax
+
+        return cuttpy._arrays.jax.OPERATIONS
+    if _is_instance(x, "dask.array", "Array"):
+        import cuttpy._arrays.dask
+
+        return cuttpy._arrays.dask.OPERATIONS
+    return None
+
+
+def _is_instance(x: Any, module: str, name: str) -> bool:
+    return isinstance(x, getattr(_modules.get(module), name, ()))
+
+
+def adopt(x: Any) -> Any:
+    """`x` in a form that has Operations, on its own memory if it has any."""
+    if operations_for(x):
+        return x
+    if _is_instance(x, "torch.fx", "Proxy"):
+        raise TypeError("torch.fx.symbolic_trace gives no shapes; use torch.compile, torch.export or make_fx")
+    dlpack_device = x.__dlpack_device__()[0] if hasattr(x, "__dlpack_device__") else None
+    if hasattr(x, "__cuda_array_interface__") or dlpack_device in _DLPACK_CUDA:
+        from . import cuda_foreign
+
+        return cuda_foreign.adopt(x)
+    if dlpack_device in _DLPACK_HOST:
+        return np.from_dlpack(x)
+    array = np.asarray(memoryview(x) if isinstance(x, bytes) else x)
+    if array.dtype == object and not array.ndim:
+        raise TypeError(f"expected an array, a buffer or a list, not {type(x).__name__}")
+    return array
+
+
+def adopt_out(out: Any) -> Any:
+    """Like `adopt`, for an array whose own memory will be written, or None."""
+    if out is None:
+        return None
+    array = adopt(out)
+    if array is not out and isinstance(array, _ndarray) and not _shares_memory(out):
+        raise TypeError(f"out must be an array or a writable buffer, not {type(out).__name__}")
+    return array
+
+
+def _shares_memory(x: Any) -> bool:
+    if isinstance(x, np.generic):
+        return False
+    if hasattr(x, "__dlpack__") or hasattr(x, "__array_interface__"):
+        return True
+    try:
+        memoryview(x).release()
+    except TypeError:
+        return False
+    return True
+
+
+def describe(x: Any) -> Layout:
+    operations = operations_for(x)
+    return operations.layout(x) if operations else describe(adopt(x))

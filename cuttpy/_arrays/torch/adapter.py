@@ -1,0 +1,134 @@
+"""Tensors as addresses and strides, on torch's allocator and its current stream."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ..._engine.adapter import Adapter, Allocator, Glance
+from ..._request import dtypes
+from ..._request.devices import HOST, gpu_named, gpu_number
+from ..._request.dtypes import DType
+from ..._request.keywords import LEGACY_STREAM, stream_handle
+from ..._request.layout import Ints, Layout, c_strides
+
+PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_C = torch._C
+transforms_active = _C._are_functorch_transforms_active
+_dispatch_modes, _jit_tracing, _grad_enabled = (
+    _C._len_torch_dispatch_stack,
+    _C._is_tracing,
+    torch.is_grad_enabled,
+)
+_WIDEST_ITEM_BYTES = 16
+
+dtype_of = cache(dtypes.canonical)
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, str(dtype))
+
+
+def check_dense(x: Any) -> None:
+    if x.is_quantized:
+        raise TypeError("quantized tensors are not supported; pass x.dequantize() or x.int_repr()")
+    if x.is_nested:
+        raise TypeError("nested tensors are not supported; pass each of x.unbind()")
+    if x.layout != torch.strided:
+        raise TypeError(
+            f"sparse and other non-strided tensors ({x.layout}) are not supported; pass x.to_dense()"
+        )
+
+
+def has_memory(x: Any) -> bool:
+    """Whether the tensor, once torch.func has unwrapped it, is strided memory that our kernels can reach."""
+    return (
+        type(x) in PLAIN_TYPES
+        and (x.is_cpu or (x.is_cuda and torch.version.hip is None))
+        and x.layout is torch.strided
+        and not (x.is_quantized or x.is_nested or x._is_zerotensor())
+        and not (_C._functorch.is_legacy_batchedtensor(x) or torch._is_functional_tensor(x))
+    )
+
+
+def tracing() -> bool:
+    return bool(torch.compiler.is_compiling() or _dispatch_modes() or _jit_tracing())
+
+
+def _glance(x: Any) -> Glance | None:
+    """The mode says whether autograd would record. Tensors that are not plain memory have no address, or
+    one that is only their offset."""
+    try:
+        address, device = x.data_ptr(), -1 if x.is_cpu else x.get_device() if x.is_cuda else -2
+        if address <= _WIDEST_ITEM_BYTES * x.storage_offset() or x.is_neg() or x.is_conj():
+            return None
+        return address, device, x.requires_grad and _grad_enabled(), x.dtype, x.shape, x.stride()
+    except RuntimeError:
+        return None
+
+
+class TorchAdapter(Adapter):
+    types = PLAIN_TYPES
+    glance_out, threads = staticmethod(_glance), staticmethod(torch.get_num_threads)
+    written = staticmethod(torch.autograd.graph.increment_version)
+
+    @staticmethod
+    def glance(x: Any) -> Glance | None:
+        if transforms_active() or _dispatch_modes() or _jit_tracing() or forward_ad._current_level >= 0:
+            return None
+        return _glance(x)
+
+    @staticmethod
+    def stream(given: Any, device: int) -> int:
+        if given is None:
+            return _C._cuda_getCurrentRawStream(device) or LEGACY_STREAM
+        return stream_handle(given, device)
+
+    def describe(self, x: Any) -> tuple[int, Layout]:
+        if not x.untyped_storage().nbytes() and x.numel():
+            raise ValueError("the tensor's storage has been freed, as FSDP does between uses of a parameter")
+        return x.data_ptr(), layout_of(x)
+
+    def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        """Inductor's way to allocate takes a third of the time of `new_empty`, but only on the current GPU."""
+        number, wanted = gpu_number(device), None if dtype is None else torch_dtype(dtype)
+        strides = (
+            c_strides(tuple([length or 1 for length in shape]), 1) if 0 in shape else c_strides(shape, 1)
+        )
+        guards = _C._dynamo.guards
+        empty = guards._empty_strided_cpu if number is None else guards._empty_strided_cuda
+
+        def allocate(x: Any, stream: Any) -> tuple[Any, int]:
+            if number is None or (stream is None and _C._cuda_getDevice() == number):
+                tensor = empty(shape, strides, wanted or x.dtype)
+            elif stream is None:
+                tensor = x.new_empty(shape, dtype=wanted)
+            else:
+                with on_stream(stream, number):
+                    tensor = x.new_empty(shape, dtype=wanted)
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def view(self, x: Any, axes: Ints | None) -> Any:
+        return x if axes is None else x.permute(axes)
+
+
+def layout_of(x: Any) -> Layout:
+    size, device = x.itemsize, HOST if x.is_cpu else gpu_named(x.get_device())
+    return Layout(
+        tuple(x.shape), tuple([size * step for step in x.stride()]), dtype_of(x.dtype), size, device
+    )
+
+
+def on_stream(stream: Any, device: int) -> Any:
+    """A context in which it is torch's current stream."""
+    handle = stream_handle(stream, device)
+    if not isinstance(stream, torch.cuda.Stream):
+        legacy = handle == LEGACY_STREAM
+        stream = torch.cuda.default_stream(device) if legacy else torch.cuda.ExternalStream(handle, device)
+    return torch.cuda.stream(stream)
+
+
+ADAPTER = TorchAdapter()

@@ -1,0 +1,87 @@
+"""Contenders on the current CUDA device, and a timer for them. All work is on the default stream."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from ..._backends.cuda.devices import import_cupy
+from ..._plan import plan
+from ..._request.layout import Ints
+from . import Contender
+
+
+def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
+    """`x` is a CuPy array."""
+    cupy, planned = import_cupy(), plan(x, axes)
+    ours, theirs = (cupy.empty(planned.out_shape, x.dtype) for _ in range(2))
+    found = {"cupy": Contender(lambda: cupy.copyto(theirs, x.transpose(axes)), theirs.get)}
+    if torch := _torch():
+        with suppress(TypeError, BufferError):  # it has no such dtype
+            source = torch.from_dlpack(x)
+            target = source.new_empty(planned.out_shape)
+            found["torch"] = Contender(lambda: target.copy_(source.permute(axes)), lambda: _to_host(target))
+    return found | {
+        "copy": Contender(lambda: theirs.data.copy_from_device_async(x.data, x.nbytes)),
+        "cuttpy": Contender(lambda: planned.execute(x, out=ours), ours.get),
+    }
+
+
+def torch_compiled(x: Any, axes: Ints) -> Contender | None:
+    if not (torch := _torch()):
+        return None
+    torch.compiler.reset()
+    source, held = torch.from_dlpack(x), [None]
+    compiled = torch.compile(lambda x: x.permute(axes).contiguous(), dynamic=False, fullgraph=True)
+
+    def run() -> None:
+        held[0] = compiled(source)
+
+    return Contender(run, lambda: _to_host(held[0]))
+
+
+def cutensor(x: Any, axes: Ints) -> Contender | None:
+    """CuPy wraps no plain permutation, so this is the binary operation with its second factor zero."""
+    try:
+        from cupyx.cutensor import elementwise_binary
+    except ImportError:
+        return None
+    if x.dtype.kind not in "fc":
+        return None
+    out = import_cupy().zeros([x.shape[axis] for axis in axes], x.dtype)
+    return Contender(lambda: elementwise_binary(1, x, tuple(range(x.ndim)), 0, out, axes, out=out), out.get)
+
+
+def _torch() -> Any:
+    if find_spec("torch"):
+        import torch
+
+        return torch if torch.cuda.is_available() else None
+    return None
+
+
+def _to_host(tensor: Any) -> Any:
+    return tensor.reshape(-1).view(_torch().uint8).cpu().numpy()
+
+
+@cache
+def _spoiler(device: int) -> Any:
+    cupy = import_cupy()
+    return cupy.empty(2 * cupy.cuda.Device(device).attributes["L2CacheSize"], np.uint8)
+
+
+def seconds(run: Callable[[], object]) -> float:
+    """The time of one call, by CUDA events. Filling another buffer first empties the L2 cache of both
+    arrays, and keeps the GPU busy while the host queues the call."""
+    cupy = import_cupy()
+    spoiler, start, stop = _spoiler(cupy.cuda.runtime.getDevice()), cupy.cuda.Event(), cupy.cuda.Event()
+    for _ in range(4):
+        spoiler.data.memset_async(0, spoiler.nbytes)
+    start.record()
+    run()
+    stop.record()
+    stop.synchronize()
+    return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3

@@ -1,0 +1,138 @@
+"""The process-wide plan cache, and the memo that stands in front of it."""
+
+import os
+import threading
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from .._backends import make_executable
+from .._backends.executable import Executable, line_of, log
+from .._request.axes import integer
+from .._request.key import PlanKey
+from .._request.native import native
+from . import measured
+
+_DEFAULT_SIZE = 1024
+
+# From a call's arguments to its Bound. An entry goes when the LRU lets go of its executable.
+memo = native.Memo()
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    evictions: int
+    size: int
+    maxsize: int
+
+
+class PlanCache:
+    """A thread-safe LRU of recipes, shared by every request with the same key."""
+
+    def __init__(self, maxsize: int) -> None:
+        self._lru: LRUCache[PlanKey, Executable] = LRUCache(maxsize)
+        self._hits = self._misses = self._evictions = 0
+        self._make_lock()
+
+    def _make_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    def info(self) -> CacheInfo:
+        """The counts since the last `clear`."""
+        with self._lock:
+            hits = self._hits + native.hits()
+            return CacheInfo(hits, self._misses, self._evictions, len(self._lru), int(self._lru.maxsize))
+
+    def keys(self) -> list[PlanKey]:
+        """The keys held, from the least recently used to the most."""
+        with self._lock:
+            return self._rebuild(int(self._lru.maxsize))
+
+    def clear(self) -> None:
+        """Drop every entry and zero the counts. Existing plans, and measured choices, stay valid."""
+        with self._lock:
+            maxsize = int(self._lru.maxsize)
+            self._rebuild(0)
+            self._lru = LRUCache(maxsize)
+            self._hits, self._misses, self._evictions = -native.hits(), 0, 0
+            line_of.cache_clear()
+
+    def resize(self, n: int) -> None:
+        """Keep at most `n` entries, the most recently used. 0 turns the cache off."""
+        if (n := integer(n, "the cache size")) < 0:
+            raise ValueError(f"the cache size must be 0 or more, not {n}")
+        with self._lock:
+            self._rebuild(n)
+
+    def __repr__(self) -> str:
+        hits, misses, evictions, size, maxsize = self.info()
+        return f"<plan cache: {size} of {maxsize} plans, {hits} hits, {misses} misses, {evictions} evictions>"
+
+    def _settle(self) -> None:
+        """Tell the LRU of the memo's hits, in their order."""
+        for executable in native.take_used():
+            if executable.cached:
+                self._lru[executable.key]
+
+    def _rebuild(self, maxsize: int) -> list[PlanKey]:
+        """Popping is cachetools' only way to tell the order of use."""
+        self._settle()
+        entries = [self._lru.popitem()[1] for _ in range(len(self._lru))]
+        self._lru = LRUCache(maxsize)
+        for executable in entries:
+            self._add(executable)
+        return list(self._lru)
+
+    def _add(self, executable: Executable) -> None:
+        lru = self._lru
+        if not (maxsize := lru.maxsize):
+            return _retire(executable)
+        if lru.currsize == maxsize:
+            _retire(lru.popitem()[1])
+            self._evictions += 1
+        lru[executable.key] = executable
+        executable.cached = True
+
+    def _get(self, key: PlanKey) -> Executable:
+        """A new entry is quick to make, because it plans nothing until it runs."""
+        with self._lock:
+            self._settle()
+            if key in self._lru:
+                self._hits += 1
+                return self._lru[key]
+            executable = make_executable(key, measured.choice_for(key) if measured.choices else None)
+            self._misses += 1
+            self._add(executable)
+        log("missed %s", key)
+        return executable
+
+    def _refresh(self) -> None:
+        """Bring the entries in line with the measured choices, in the same order."""
+        with self._lock:
+            for key in self.keys():
+                executable, choice = self._lru[key], measured.choice_for(key)
+                if choice != executable.choice:
+                    _retire(self._lru.pop(key))
+                    self._add(make_executable(key, choice))
+
+
+def _retire(executable: Executable) -> None:
+    executable.cached = False
+    memo.forget(executable)
+
+
+def _size_from_environment() -> int:
+    text = os.environ.get("CUTTPY_PLAN_CACHE_SIZE", "").strip()
+    if text and not text.isdecimal():
+        raise ValueError(f"CUTTPY_PLAN_CACHE_SIZE={text!r} must be a whole number; 0 turns the cache off")
+    return int(text or _DEFAULT_SIZE)
+
+
+plan_cache = PlanCache(_size_from_environment())
+# Holding the lock across a fork keeps the child from inheriting an LRU in mid-update.
+os.register_at_fork(
+    before=lambda: plan_cache._lock.acquire(),
+    after_in_parent=lambda: plan_cache._lock.release(),
+    after_in_child=plan_cache._make_lock,
+)

@@ -1,0 +1,121 @@
+"""The cost model of kernels/tiled.cu. Its coefficients are in tuning.py.
+
+Costs are shares of a copy's time. Three resources count, each for 512 bytes moved: DRAM (sectors
+touched, and short runs), the L1 cache's cycles (sectors and shared-memory wavefronts), and issue slots.
+The last two cost little until they pass their budgets.
+"""
+
+from math import gcd, prod
+
+from ..boxes import ceil_div
+from ..problem import Problem
+from ..tuning import COSTS, INSTRUCTIONS, CudaTuning
+from .banks import WAVEFRONT_BYTES
+from .staging import SECTOR_BYTES, WORD_BYTES, Staging
+from .stores import WARP, Deal
+
+UNIT_BYTES = 512
+# The L1 cache takes a wavefront in a cycle, so a unit takes this many to load, and to store.
+UNIT_CYCLES = UNIT_BYTES // WAVEFRONT_BYTES
+
+
+def wanted_box_bytes(problem: Problem, tuning: CudaTuning) -> int:
+    share = problem.elements * problem.src_size // tuning.least_blocks
+    return min(tuning.box_bytes, max(tuning.least_box_bytes, share))
+
+
+def box_cost(staging: Staging, tuning: CudaTuning) -> float:
+    """What DRAM loses, and what a box loses by being the wrong size."""
+    wanted, run_bytes = wanted_box_bytes(staging.problem, tuning), staging.shorter_run_bytes
+    misfit = max(staging.mean_bytes / wanted, wanted / staging.mean_bytes) - 1
+    # The L2 cache gives a shared sector to the neighbouring block for nothing, most of the time.
+    waste = max(staging.src_sectors, staging.dst_sectors) - 1
+    bursts = COSTS.run_start_bytes / run_bytes + max(0, WAVEFRONT_BYTES / run_bytes - 1)
+    return waste + bursts + COSTS.edge_waste * staging.edge_waste + COSTS.misfit * misfit
+
+
+def block_threads(deal: Deal) -> int:
+    return max(2, deal.warps) * WARP
+
+
+def row_lanes(staging: Staging, threads: int) -> int:
+    """Threads that load one row together: a wavefront's worth, or more if there are few rows."""
+    lanes = WAVEFRONT_BYTES // WORD_BYTES
+    return min(staging.row_words, max(lanes, threads // staging.row_count // lanes * lanes))
+
+
+def instructions(staging: Staging, deal: Deal) -> float:
+    threads = block_threads(deal)
+    total: float = threads // WARP * (_setup(staging, deal) + _loads(staging, threads))
+    total += deal.warps * deal.step_count * _step(deal, staging.problem.src_size)
+    if deal.store != "aligned":
+        total += _fringes(staging, deal, threads)
+    return total * UNIT_BYTES / staging.mean_bytes
+
+
+def _setup(staging: Staging, deal: Deal) -> int:
+    each, loops = INSTRUCTIONS, staging.problem.loops
+    outer = sum([extent < loop.length for extent, loop in zip(staging.box, loops, strict=True)])
+    column_digit = each.column_digit + each.column_digit_column * deal.width
+    places = each.setup + each.outer_loop * max(0, outer - 3) + each.thread_digit * len(deal.rows)
+    return places + each.column * deal.width + column_digit * (len(deal.column_loops) - 1)
+
+
+def _loads(staging: Staging, threads: int) -> int:
+    each, lanes = INSTRUCTIONS, row_lanes(staging, threads)
+    row = each.row + each.row_digit * max(0, len(staging.src_rows) - 1)
+    return ceil_div(staging.row_count, threads // lanes) * (
+        row + each.row_word * ceil_div(staging.row_words, lanes)
+    )
+
+
+def _step(deal: Deal, size: int) -> float:
+    each = INSTRUCTIONS
+    element = {1: each.gather_one_byte, 2: each.gather_two_bytes}.get(size, each.gather_element)
+    gather = each.gather_word if deal.store in ("walking", "sliding") else deal.width * element
+    return gather + (each.aligned_step if deal.store == "aligned" else each.ragged_step + size // 2)
+
+
+def _fringes(staging: Staging, deal: Deal, threads: int) -> int:
+    each = INSTRUCTIONS
+    warps = ceil_div(_dst_rows(staging, deal) * (3 if staging.problem.src_size == 1 else 1), WARP)
+    setup = each.fringe_setup + each.fringe_column_digit * (len(deal.column_loops) - 1)
+    return threads // WARP * setup + warps * (each.fringe + each.fringe_digit * len(staging.src_run))
+
+
+def _dst_rows(staging: Staging, deal: Deal) -> int:
+    return prod([staging.box[i] for i in staging.src_run if i not in deal.column_loops])
+
+
+def l1_cycles(staging: Staging, deal: Deal, lanes_across: int) -> tuple[float, float, float]:
+    """Cycles without the gather, the gather's reads, and sectors stored over the fewest possible."""
+    per_unit = UNIT_BYTES / staging.mean_bytes * (1 - staging.edge_waste)
+    pieces = ceil_div(staging.row_words * WORD_BYTES, WAVEFRONT_BYTES) * staging.row_count * per_unit
+    loads = UNIT_CYCLES * staging.src_sectors + pieces * (
+        1 + (staging.src_align < SECTOR_BYTES) / COSTS.split_pieces
+    )
+
+    word_bytes = deal.width * staging.problem.dst_size
+    segment_bytes = min(lanes_across, WARP) * word_bytes
+    row_strides = [piece.dst_stride for piece in deal.rows + deal.steps]
+    align = gcd(staging.dst_align, lanes_across * word_bytes, *row_strides)
+    stores = 1 + (SECTOR_BYTES - align) / segment_bytes
+    # Ragged steps read even where an edge keeps them from storing.
+    stepped = (
+        deal.warps
+        * deal.step_count
+        * (per_unit if deal.store == "aligned" else UNIT_BYTES / staging.mean_bytes)
+    )
+    reads, others = stepped * deal.width, 0.0
+    if deal.store != "aligned":
+        stores += COSTS.fringe_sectors * _dst_rows(staging, deal) * per_unit * SECTOR_BYTES / UNIT_BYTES
+        others = 1 + stepped * (deal.store != "sliding")
+    if deal.store == "sliding":
+        reads = 2 * stepped
+    if deal.store == "walking":
+        reads = stepped * (1 + deal.width / deal.walk)
+    return loads + UNIT_CYCLES * stores + others, reads, stores
+
+
+def strain(share_of_budget: float) -> float:
+    return COSTS.at_budget * share_of_budget + COSTS.past_knee * max(0, share_of_budget - COSTS.knee)

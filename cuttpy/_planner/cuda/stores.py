@@ -1,0 +1,204 @@
+"""Deal a box's destination runs to threads and steps.
+
+The leading loops of the destination run are the columns; a thread owns `width` of them. Every other
+loop lies in the source run, where shared addresses are linear, and goes to the threads, to the steps,
+or is split between them. A run with too many columns is taken a period at a time, one to a step.
+"""
+
+from collections.abc import Iterator
+from math import gcd, prod
+from typing import Literal, NamedTuple
+
+from ..._request.native import native
+from ..boxes import ceil_div
+from .staging import SECTOR_BYTES, WORD_BYTES, Staging
+
+Store = Literal["aligned", "ragged", "walking", "sliding"]
+MOST_THREADS, MOST_STEPS, WARP = native.MOST_BLOCK_THREADS, native.MOST_STEPS, native.WARP
+# The `loop` of a piece that counts columns.
+COLUMNS = native.COLUMNS
+# Shorter kept runs would waste sectors if each were stored by itself.
+LEAST_SLIDING_BYTES = 96
+
+
+class Piece(NamedTuple):
+    """`length` values of a loop's index, `unit` apart."""
+
+    length: int
+    dst_stride: int
+    shared_stride: int
+    loop: int
+    unit: int
+
+
+class Deal(NamedTuple):
+    store: Store
+    width: int
+    column_loops: list[int]
+    columns: int  # covered at once: all of them, or a period
+    words: int  # threads across them
+    rows: list[Piece]  # the threads' other pieces
+    steps: list[Piece]
+    walk: int  # consecutive steps that are neighbours in the source
+    step_count: int  # with padding
+    periodic: bool
+    unroll: int
+    rotation_mask: int
+    warp_lanes: int  # of each warp's threads, those that store
+
+    @property
+    def store_threads(self) -> int:
+        return self.words * prod([piece.length for piece in self.rows])
+
+    @property
+    def warps(self) -> int:
+        return ceil_div(self.store_threads, self.warp_lanes)
+
+
+def deals(staging: Staging) -> Iterator[list[Deal]]:
+    """For each way to store, the likeliest first, its deals for a few sizes of block."""
+    problem = staging.problem
+    size = problem.dst_size
+    run = [staging.box[i] for i in staging.dst_run]
+    run_bytes = size * prod(run[:-1]) * gcd(run[-1], staging.tail(staging.dst_run[-1]))
+    word_bytes = gcd(WORD_BYTES, staging.dst_align, run_bytes)
+    small = size < 4 and not problem.epilogue
+    least_bytes = 4 if small else max(size, word_bytes // 4)
+    usual = min(256, max(64, int(staging.mean_bytes / 128)))
+
+    def sized(store: Store, width: int, *thread_counts: int) -> list[Deal]:
+        return [deal for threads in thread_counts if (deal := _deal(staging, store, width, threads))]
+
+    for each in 16, 8, 4, 2:
+        if least_bytes <= each <= word_bytes:
+            yield sized("aligned", each // size, usual, usual * 5 // 4)
+    if small:
+        # Idle lanes cost these the most, so they try more sizes.
+        counts = usual, usual * 3 // 4, usual * 5 // 8, usual // 2
+        yield (walking := sized("walking", 4 // size, *counts))
+        if word_bytes < 4 and not (walking and walking[0].walk >= 16):
+            slides = not staging.src_rows and problem.kept_run * size >= LEAST_SLIDING_BYTES
+            yield sized("sliding" if slides else "ragged", 4 // size, *counts, 2 * usual)
+
+
+class _Columns(NamedTuple):
+    loops: list[int]
+    at_once: int
+    period: list[Piece]  # the step from one period to the next, if they are not all covered
+
+
+def _deal(staging: Staging, store: Store, width: int, threads: int) -> Deal | None:
+    loops, box = staging.problem.loops, staging.box
+    columns = _choose_columns(staging, store, width, threads)
+    if store == "aligned" and not _ends_on_words(staging, columns.loops, width):
+        return None
+    lends = store in ("ragged", "walking")
+    # A ragged period ends with a thread that only lends its word.
+    words = ceil_div(columns.at_once, width) + (bool(columns.period) and lends)
+    pieces = [
+        Piece(box[i], loops[i].dst_stride, loops[i].src_stride, i, 1)
+        for i in staging.src_run
+        if i not in columns.loops
+    ]
+    unroll = native.unroll(native.Store[store], width * staging.problem.src_size)
+    if store == "walking":
+        room = min(MOST_STEPS // _count(columns.period), ceil_div(words * _count(pieces), threads))
+        steps, rows = _share(pieces, max(room, 2 * unroll), unroll)
+        if (walk := _walk(steps, staging.problem.src_size)) < 2:
+            return None
+    else:
+        (rows, steps), walk = _share(pieces, threads // words, 1), 0
+    steps += columns.period
+    one_skew = loops[staging.dst_run[0]].src_stride * width % WORD_BYTES == 0
+    deal = Deal(
+        store=store,
+        width=width,
+        column_loops=columns.loops,
+        columns=columns.at_once,
+        words=words,
+        rows=rows,
+        steps=steps,
+        walk=walk,
+        step_count=_padded(_count(steps), walk, unroll),
+        periodic=bool(columns.period),
+        unroll=unroll,
+        rotation_mask=width - 1 if store == "walking" and one_skew else 0,
+        warp_lanes=WARP - lends,
+    )
+    return deal if deal.step_count <= MOST_STEPS and deal.warps * WARP <= MOST_THREADS else None
+
+
+def _choose_columns(staging: Staging, store: Store, width: int, threads: int) -> _Columns:
+    """All the loops that count source rows, and then as much of the run as there are threads for."""
+    loops, box, run = staging.problem.loops, staging.box, staging.dst_run
+    taken = run.index(staging.src_rows[-1]) + 1 if staging.src_rows else 0
+    columns = prod([box[i] for i in run[:taken]])
+    others = prod([box[i] for i in staging.src_run if i not in (run[:1] if store == "sliding" else run)])
+    # Threads that other runs can use are not spent on columns.
+    most_columns = width * max(WARP, threads // others if others > 4 else threads)
+    for i in run[:1] if store == "sliding" else run[taken:]:
+        _, src, dst = loops[i]
+        quantum, to_sector = width // gcd(width, columns), SECTOR_BYTES // gcd(SECTOR_BYTES, dst)
+        if quantum < to_sector <= most_columns // columns // 2:
+            quantum = to_sector
+        count = max(quantum, most_columns // columns // quantum * quantum)
+        if count == 1:
+            break
+        taken += 1
+        if count < box[i]:
+            count = ceil_div(ceil_div(box[i], ceil_div(box[i], count)), quantum) * quantum
+            period = Piece(ceil_div(box[i], count), dst * count, src * count, COLUMNS, columns * count)
+            return _Columns(run[:taken], columns * count, [period])
+        columns *= box[i]
+    return _Columns(run[:taken], columns, [])
+
+
+def _ends_on_words(staging: Staging, column_loops: list[int], width: int) -> bool:
+    if not column_loops:
+        return True
+    *whole, last = column_loops
+    return prod([staging.box[i] for i in whole]) * gcd(staging.box[last], staging.tail(last)) % width == 0
+
+
+def _count(pieces: list[Piece]) -> int:
+    return prod([piece.length for piece in pieces])
+
+
+def _padded(steps: int, walk: int, unroll: int) -> int:
+    """Each walk, or else the whole list of steps, is padded to whole turns of the unrolled loop."""
+    return steps // (walk or steps) * ceil_div(walk or steps, unroll) * unroll
+
+
+def _share(pieces: list[Piece], room: int, quantum: int) -> tuple[list[Piece], list[Piece]]:
+    """The leading pieces that fit `room`, and the rest. One may be split, evenly, between the two."""
+    for k, (length, dst, shared, loop, _) in enumerate(pieces):
+        if length > room:
+            if room < 2:
+                return pieces[:k], pieces[k:]
+            inner = ceil_div(length, ceil_div(length, room))
+            if k == 0:
+                inner = min(length, ceil_div(inner, quantum) * quantum)
+            outer = [Piece(ceil_div(length, inner), dst * inner, shared * inner, loop, inner)] * (
+                inner < length
+            )
+            return [*pieces[:k], Piece(inner, dst, shared, loop, 1)], outer + pieces[k + 1 :]
+        room //= length
+    return pieces, []
+
+
+def _walk(steps: list[Piece], size: int) -> int:
+    count = 1
+    for piece in steps:
+        if piece.shared_stride != count * size:
+            break
+        count *= piece.length
+    return count
+
+
+def thread_pieces(deal: Deal, lanes_across: int, dst_size: int) -> list[Piece]:
+    """A thread's digits: `lanes_across` words, then the rows, then the rest of the words."""
+    near = Piece(lanes_across, deal.width * dst_size, 0, COLUMNS, deal.width)
+    far = Piece(
+        deal.words // lanes_across, lanes_across * near.dst_stride, 0, COLUMNS, lanes_across * near.unit
+    )
+    return [piece for piece in (near, *deal.rows, far) if piece.length > 1]

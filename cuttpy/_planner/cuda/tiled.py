@@ -1,0 +1,220 @@
+"""Plan kernels/tiled.cu: list boxes, lay out the best few, and rank them by the costs of costs.py."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import gcd, isqrt, prod
+from typing import NamedTuple
+
+from ..._request.native import native
+from ..boxes import Grower, chain
+from ..problem import DST, SRC, Problem
+from ..tuning import COSTS, CudaTuning
+from . import costs
+from .banks import Padding, paddings, sample_reads, wavefronts
+from .counters import Counter, make_counters
+from .staging import SECTOR_BYTES, WORD_BYTES, Alignment, Staging, source_chain
+from .stores import MOST_THREADS, WARP, Deal, Piece, deals, thread_pieces
+
+LEAST_BOX_BYTES = 256
+
+
+class Estimate(NamedTuple):
+    cost: float
+    l1_cycles: float
+    instructions: float
+    conflicts: float  # wavefronts over the fewest possible
+    load: float  # the higher of the two resources, as a share of its budget
+
+
+@dataclass(frozen=True)
+class Tiling:
+    staging: Staging
+    deal: Deal
+    threads: list[Piece]
+    padding: Padding
+    counters: list[Counter]
+    shared_bytes: int
+    estimate: Estimate
+
+    @property
+    def block_threads(self) -> int:
+        return costs.block_threads(self.deal)
+
+    @property
+    def row_lanes(self) -> int:
+        return costs.row_lanes(self.staging, self.block_threads)
+
+    @property
+    def resident_bytes(self) -> float:
+        """What the blocks on one SM of an H100 can be loading at once."""
+        blocks = min(32, 2048 // self.block_threads, (228 << 10) // (self.shared_bytes + 1024))
+        return blocks * self.staging.mean_bytes
+
+
+def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Tiling | None:
+    """None if either side has no run to speak of."""
+    search = _Search(problem, tuning)
+    # Smaller boxes are the way out when the usual ones need too many threads, steps or bytes.
+    for shrink in 1, 2, 4, 16:
+        stagings = _stagings(problem, alignment, tuning, costs.wanted_box_bytes(problem, tuning) // shrink)
+        for staging in sorted(stagings, key=lambda staging: costs.box_cost(staging, tuning)):
+            search.lay_out(staging)
+            if search.best and (search.best.estimate.load <= COSTS.comfortable or search.effort_left <= 0):
+                return search.best
+        if search.best and shrink > 1:
+            break
+    return search.best
+
+
+def _stagings(
+    problem: Problem, alignment: Alignment, tuning: CudaTuning, box_bytes: int
+) -> Iterator[Staging]:
+    loops, size = problem.loops, problem.src_size
+    src_chain, density = source_chain(problem)
+    lengths, _, dst_strides = zip(*loops, strict=True)
+    dst_chain = chain(range(len(loops)), lengths, dst_strides, problem.dst_size)
+    if not src_chain or not dst_chain:
+        return
+    elements = max(1, int(box_bytes * density * 2 / (size + problem.dst_size)))
+    run = tuning.run_bytes // size
+    grower = Grower(loops, src_chain, dst_chain, SECTOR_BYTES)
+    # Each try is a run and a box, in elements. Runs that start anywhere waste a sector each, which takes
+    # longer runs and larger boxes to make up for.
+    if size > 2:
+        tries = [(run, elements), (2 * run, elements), (run * 3 // 2, elements * 3 // 2)]
+    elif _is_ragged(problem, alignment, run):
+        # These runs fill whole warps of 31 lanes, in threes and in pairs.
+        grower = Grower(loops, src_chain, dst_chain, 4)
+        tries = [
+            (run * 41 // 64, elements * 15 // 8),
+            (run * 31 // 32, elements * 15 // 8),
+            (run * 3 // 4, elements * 3 // 2),
+        ]
+    else:
+        tries = [(run // 2, elements), (run * 3 // 4, elements * 3 // 2), (run, 2 * elements)]
+    if box_bytes <= tuning.box_bytes // 2:
+        tries.append((isqrt(elements), elements))
+    for box in dict.fromkeys(grower.grow(side, run, most) for run, most in tries for side in (DST, SRC)):
+        staging = Staging(problem, box, src_chain, dst_chain, alignment)
+        fits = staging.row_count * staging.row_words * WORD_BYTES <= tuning.most_shared_bytes
+        if fits and staging.src_run and staging.dst_run and prod(box) * size >= LEAST_BOX_BYTES:
+            yield staging
+
+
+def _is_ragged(problem: Problem, alignment: Alignment, run: int) -> bool:
+    strides = [stride for _, _, stride in problem.loops if stride >= run * problem.dst_size // 2]
+    return gcd(alignment.dst, *strides) % 4 > 0
+
+
+class _Search:
+    """Tries layouts, likeliest first, until one is comfortable or the effort is spent."""
+
+    def __init__(self, problem: Problem, tuning: CudaTuning) -> None:
+        self.best: Tiling | None = None
+        self.effort_left = COSTS.effort
+        self._tuning, self._size = tuning, problem.src_size
+        self._l1_budget = tuning.cycles * (
+            tuning.l1_budget if self._size >= 4 else tuning.small_element_l1_budget
+        )
+        self._issue_budget = 4 * tuning.cycles * tuning.issue_budget
+
+    def lay_out(self, staging: Staging) -> None:
+        outer = len(staging.problem.loops) - len({*staging.src_run, *staging.dst_run})
+        if len(staging.src_rows) > native.MOST_DIGITS or outer > native.MOST_OUTER - 2:
+            return
+        for deal, lanes_across, counters in self._layouts(staging):
+            self._pad(staging, deal, lanes_across, counters)
+            estimate = self.best and self.best.estimate
+            if estimate and (
+                self.effort_left <= 0 or (estimate.load <= COSTS.comfortable and estimate.conflicts < 2)
+            ):
+                return
+
+    def _layouts(self, staging: Staging) -> Iterator[tuple[Deal, int, list[Counter]]]:
+        """Every way to store gets its likeliest shape of warp before any gets a second."""
+        later = []
+        for found in filter(None, deals(staging)):
+            self.effort_left -= 2 * len(found)
+            deal = min(found, key=lambda deal: costs.instructions(staging, deal))
+            counters = make_counters(staging, deal)
+            digits = (
+                len(deal.column_loops),
+                len(deal.rows) + 2,
+                len(staging.src_run) * (deal.store != "aligned"),
+            )
+            if counters and max(digits) <= native.MOST_DIGITS:
+                first, *others = [(*shape, counters) for shape in _warp_shapes(deal)]
+                yield first
+                later += others
+        yield from later
+
+    def _pad(self, staging: Staging, deal: Deal, lanes_across: int, counters: list[Counter]) -> None:
+        instructions = costs.instructions(staging, deal)
+        fixed_cycles, reads_per_unit, stores = costs.l1_cycles(staging, deal, lanes_across)
+        shares = instructions / self._issue_budget, stores / COSTS.store_budget
+        base = costs.box_cost(staging, self._tuning) + sum(map(costs.strain, shares))
+        fewest = max(1, self._size // 4)
+        self.effort_left -= 1
+        if (
+            self.best
+            and base + costs.strain((fixed_cycles + reads_per_unit * fewest) / self._l1_budget)
+            >= self.best.estimate.cost
+        ):
+            return
+        threads = thread_pieces(deal, lanes_across, staging.problem.dst_size)
+        reads, last_row_bytes = sample_reads(staging, deal, threads), _last_row_bytes(staging, deal)
+        self.effort_left -= len(threads) + len(deal.column_loops)
+        for padding in paddings(staging, deal):
+            shared_bytes = padding.start(staging.row_count - 1) + last_row_bytes
+            if shared_bytes > self._tuning.most_shared_bytes:
+                continue
+            self.effort_left -= 1
+            conflicts = max(1, wavefronts(reads, padding, self._size) / fewest)
+            cycles = fixed_cycles + reads_per_unit * fewest * conflicts
+            cost = (
+                base
+                + costs.strain(cycles / self._l1_budget)
+                + COSTS.shared_memory * shared_bytes / staging.mean_bytes
+            )
+            if not self.best or cost < self.best.estimate.cost:
+                estimate = Estimate(
+                    cost, cycles, instructions, conflicts, max(cycles / self._l1_budget, *shares)
+                )
+                self.best = Tiling(staging, deal, threads, padding, counters, shared_bytes, estimate)
+            if conflicts == 1:
+                return
+
+
+def _warp_shapes(deal: Deal) -> Iterator[tuple[Deal, int]]:
+    """Ways to fill a warp, each with the lanes that lie along one run. With fewer of those, a warp takes
+    neighbours in the source too. Some patterns, of three channels for one, fit the banks only with lanes
+    left idle."""
+    if deal.store != "aligned":
+        yield deal, deal.words
+        return
+    narrow = [lanes for lanes in (8, 7, 6, 5, 4) if deal.rows and deal.words % lanes == 0][:2]
+    wide = [lanes for lanes in (16, 12, 14, 10) if deal.rows and deal.words % lanes == 0][:1]
+    shapes = list(dict.fromkeys([*narrow[:1], deal.words, *wide, *narrow[1:]]))
+    for lanes in shapes:
+        yield deal, lanes
+    sparse = deal._replace(warp_lanes=24)
+    if deal.width >= 8 and sparse.warps * WARP <= MOST_THREADS:
+        for lanes in shapes:
+            if 24 % lanes == 0 or lanes == deal.words:
+                yield sparse, lanes
+
+
+def _last_row_bytes(staging: Staging, deal: Deal) -> int:
+    row_bytes = staging.row_words * WORD_BYTES
+    if deal.store != "aligned":
+        # Ragged threads read before they know whether they will store, so even past the box's edges.
+        loops, last = staging.problem.loops, deal.column_loops[-1]
+        reach = sum([(piece.length - 1) * piece.shared_stride for piece in deal.rows + deal.steps])
+        reach += sum(
+            [(staging.box[i] - 1) * loops[i].src_stride for i in deal.column_loops if i in staging.src_run]
+        )
+        if deal.periodic:
+            period = deal.steps[-1]
+            reach += period.shared_stride + (deal.width - staging.box[last]) * loops[last].src_stride
+        row_bytes = max(row_bytes, reach + 2 * WORD_BYTES)
+    return row_bytes

@@ -1,0 +1,137 @@
+"""Check axes and offsets as users give them."""
+
+import operator
+from typing import Any, NamedTuple
+
+from numpy.exceptions import AxisError
+
+from .layout import Ints
+from .native import native
+from .patterns import from_pattern
+
+MAX_RANK: int = native.MAX_RANK
+
+
+def integer(value: Any, name: str) -> int:
+    """Like `operator.index`, but it refuses bools and names the argument."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, bool) and "bool" not in str(getattr(value, "dtype", "")):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, not {value!r} ({type(value).__name__})")
+
+
+def integers(values: Any, name: str) -> Ints:
+    """A sequence or array of integers, or a single one as NumPy allows."""
+    if type(values) is not tuple:
+        values = _sequence(values, name)
+    if len(values) > MAX_RANK:
+        raise ValueError(f"{name} has {len(values)} entries, but arrays have at most {MAX_RANK} dimensions")
+    return tuple([value if type(value) is int else integer(value, f"each of {name}") for value in values])
+
+
+def _sequence(values: Any, name: str) -> Any:
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if hasattr(values, "__getitem__") and not isinstance(values, (str, bytes, dict)):
+        return values
+    if not hasattr(values, "__index__"):
+        raise TypeError(f"{name} must be a sequence of integers, not {type(values).__name__}")
+    return (values,)
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise ValueError(f"the array has {rank} dimensions, and the limit is {MAX_RANK}")
+
+
+def check_shape(shape: Any) -> Ints:
+    lengths = integers(shape, "shape")
+    if any(length < 0 for length in lengths):
+        raise ValueError(f"shape={lengths} has a negative length")
+    return lengths
+
+
+def _axis(axis: int, rank: int, context: str) -> int:
+    if not -rank <= axis < rank:
+        raise AxisError(axis, rank, context)
+    return axis % rank
+
+
+def permutation(axes: Any, rank: int) -> Ints:
+    """Each of 0 to rank - 1 once, from None, integers or a pattern."""
+    check_rank(rank)
+    if isinstance(axes, str):
+        return from_pattern(axes, rank)
+    given = () if axes is None else integers(axes, "axes")
+    if not given:
+        return tuple(range(rank - 1, -1, -1))
+    if sorted(given) == list(range(rank)):
+        return given
+    if len(given) != rank:
+        raise ValueError(f"axes={given} has {len(given)} entries, but the array has {rank} dimensions")
+    order = tuple([_axis(axis, rank, "axes") for axis in given])
+    if len(set(order)) < rank:
+        repeated = next(axis for axis in order if order.count(axis) > 1)
+        raise ValueError(
+            f"axes={given} repeats axis {repeated}; the array has {rank} dimensions, "
+            f"so give each of {', '.join(map(str, range(rank)))} once"
+        )
+    return order
+
+
+def invert(axes: Ints) -> Ints:
+    inverse = [0] * len(axes)
+    for place, axis in enumerate(axes):
+        inverse[axis] = place
+    return tuple(inverse)
+
+
+class Diagonal(NamedTuple):
+    """A diagonal of arrays of one shape. It starts at index `start1` of `axis1` and `start2` of `axis2`."""
+
+    axis1: int
+    axis2: int
+    start1: int
+    start2: int
+    shape: Ints
+
+    @property
+    def offset(self) -> int:
+        return self.start2 - self.start1
+
+    def layout(self, strides: Ints) -> tuple[int, Ints]:
+        """The diagonal's first byte and its strides, in an array with these strides."""
+        first, second = strides[self.axis1], strides[self.axis2]
+        others = [stride for axis, stride in enumerate(strides) if axis not in (self.axis1, self.axis2)]
+        return self.start1 * first + self.start2 * second, (*others, first + second)
+
+
+def find_diagonal(shape: Ints, offset: Any, axis1: Any, axis2: Any) -> Diagonal:
+    offset, axis1, axis2 = integer(offset, "offset"), integer(axis1, "axis1"), integer(axis2, "axis2")
+    check_rank(len(shape))
+    if len(shape) < 2:
+        raise ValueError(f"a diagonal needs at least 2 dimensions, but the shape is {shape}")
+    first, second = _axis(axis1, len(shape), "axis1"), _axis(axis2, len(shape), "axis2")
+    if first == second:
+        raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis; a diagonal needs two")
+    start1, start2 = min(max(-offset, 0), shape[first]), min(max(offset, 0), shape[second])
+    others = [length for axis, length in enumerate(shape) if axis not in (first, second)]
+    length = min(shape[first] - start1, shape[second] - start2)
+    return Diagonal(first, second, start1, start2, (*others, length))
+
+
+def find_diagonal_for_grad(
+    grad_shape: Ints, shape: Any, where: tuple[Any, Any, Any]
+) -> tuple[Ints, Diagonal]:
+    """The checked shape of the forward call's input, and its diagonal."""
+    lengths = check_shape(shape)
+    diagonal = find_diagonal(lengths, *where)
+    if grad_shape != diagonal.shape:
+        raise ValueError(
+            f"grad has shape {grad_shape}, but that diagonal of shape {lengths} has {diagonal.shape}"
+        )
+    return lengths, diagonal

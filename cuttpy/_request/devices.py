@@ -1,0 +1,36 @@
+"""What a device string means: "cpu", "cuda" (the current GPU), "cuda:1", or an architecture, "sm_90"."""
+
+import re
+from typing import Any
+
+HOST, ANY_GPU = "cpu", "cuda"
+
+
+def check_device(given: Any) -> str:
+    device = str(given).strip().lower()
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?|sm_[1-9][0-9]{1,2}", device):
+        raise ValueError(f"device={device!r} must be 'cpu', 'cuda', 'cuda:1' or such as 'sm_90'")
+    return device
+
+
+def gpu_named(number: int) -> str:
+    return f"cuda:{number}"
+
+
+def gpu_number(device: str) -> int | None:
+    return int(device[5:]) if device.startswith("cuda:") else None
+
+
+def is_gpu(device: str) -> bool:
+    """Whether it names a card, as an architecture does not."""
+    return kind(device) == ANY_GPU
+
+
+def architecture(device: str) -> str | None:
+    """Its compute capability, such as "90", if it is one."""
+    return device[3:] if device.startswith("sm_") else None
+
+
+def kind(device: str) -> str:
+    """The device without its number."""
+    return device.partition(":")[0]

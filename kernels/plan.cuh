@@ -1,0 +1,94 @@
+// The plans that travel to the kernels by value. This is their one definition: the extension includes it
+// too, and fills them in by name (native/cuda/). Each kernel is compiled with assertions that NVRTC lays
+// them out as the extension's compiler did.
+//
+// Its includer supplies the integer names, and epilogue.cuh.
+#pragma once
+
+constexpr int kWarp = 32, kWordBytes = 16;
+
+// Divides numbers under 2^31, or under 2^63, by any divisor.
+template <class Index>
+struct Divider {
+  Index magic, shift;
+};
+
+// One digit of a number that picks an element, or a box, on both sides. index.cuh explains the strides.
+template <class Index>
+struct alignas(16) Radix {
+  Divider<Index> below;
+  Index src, dst;
+};
+
+// generic.cu
+
+constexpr int kGenericThreads = 256, kGenericEach = 4;
+// Most problems have few loops, and a smaller parameter launches faster.
+constexpr int kFewLoops = 8, kManyLoops = 40;
+
+template <class Index, int Capacity>
+struct GenericPlan {
+  Index elements, src_origin, dst_origin, loop_count;
+  Radix<Index> loops[Capacity];
+  Scaling scaling;
+};
+
+// tiled.cu
+
+enum class Store { aligned, ragged, walking, sliding };
+
+constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 32, kMostDigits = 12;
+
+// Steps are taken this many at a time, and padded to a multiple of it.
+CUTTPY_INLINE constexpr int unroll(Store store, int word_bytes) {
+  return store == Store::aligned && word_bytes > 4 ? 2 : 4;
+}
+
+// The lowest counter counts columns, in this many bits.
+constexpr u32 kColumnBits = 16;
+// Added to the counters of a thread or a step that stores nothing. It and the bit above are guard bits.
+constexpr u32 kIdle = 1u << 30;
+// A column is packed as skew << kSkewShift | row << kRowShift | row * pitch + offset in the row.
+constexpr u32 kSkewShift = 28, kRowShift = 16;
+
+// Something in a box: its offset in an array and in shared memory, and the counters that tell whether
+// it is inside the array.
+template <class Index>
+struct Place {
+  Index global;
+  u32 shared, counters;
+};
+
+// The digits of a number under 2^16, for which a multiplication divides exactly, with no shift.
+template <class Weight>
+struct Digits {
+  struct alignas(16) Digit {
+    Weight weight;
+    u32 magic;
+  } digit[kMostDigits];
+  u32 count;  // at least 1
+};
+
+template <class Index>
+struct TiledPlan {
+  // The box's size, which is smaller where it is the last along one of the two cut loops.
+  struct alignas(16) Size {
+    u32 src_rows, src_run_bytes, dst_run, bias;
+    Index safe_first, safe_count;  // the origins at which no aligned word can stick out of the array
+  };
+  struct alignas(16) Step : Place<Index> {};
+
+  Index src_bytes, src_origin, dst_origin;
+  u32 outer_count, first_count, second_count;  // the first two outer loops are the cut ones
+  u32 pitch, group_shift, group_pad;
+  u32 row_lanes, row_lanes_magic, rows_at_once;
+  u32 warp_lanes, store_threads, store_columns, last_column, guard, step_count, walk, rotation_mask, dst_rows;
+  Size sizes[4];
+  Radix<Index> outer[kMostOuter];
+  Digits<Index> src_rows;
+  Digits<Place<Index>> threads;  // the lowest counter is the thread's first column
+  Digits<u32> columns;
+  Digits<Place<Index>> fringes;  // every destination run
+  Step steps[kMostSteps];
+  Scaling scaling;
+};

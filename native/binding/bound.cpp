@@ -1,0 +1,105 @@
+#include "bound.h"
+
+#include <nanobind/stl/complex.h>
+
+namespace cuttpy {
+
+nb::object Bound::allocate(const Arguments& call, Offset& address) const {
+  if (!allocator.is_none() && !PyArray_DescrCheck(allocator.ptr())) {
+    const nb::object made = invoke(allocator, call.x, call.stream);
+    address = to_offset(made[1]);
+    if (gpu.is_none()) ask_for_huge_pages(address, result_bytes);
+    return made[0];
+  }
+  if (!PyArray_Check(call.x.ptr())) throw nb::type_error("expected a NumPy array");
+  auto* dtype = allocator.is_none() ? PyArray_DESCR(reinterpret_cast<PyArrayObject*>(call.x.ptr()))
+                                    : reinterpret_cast<PyArray_Descr*>(allocator.ptr());
+  Py_INCREF(dtype);
+  const auto* lengths = reinterpret_cast<const npy_intp*>(shape.begin());
+  nb::object result = checked(or_sleep_at_exit([&] {
+    // PyArray_Empty would turn strings of length 0 into strings of length 1.
+    return zeroed_bytes ? PyArray_Zeros(shape.size(), lengths, dtype, 0)
+                        : PyArray_NewFromDescr(&PyArray_Type, dtype, shape.size(), lengths, nullptr, nullptr, 0, nullptr);
+  }));
+  address = Offset(PyArray_DATA(reinterpret_cast<PyArrayObject*>(result.ptr())));
+  return result;
+}
+
+void Bound::zero(const Site& site, Offset address) const {
+  if (!gpu.is_none()) return on_gpu(gpu, [&](Device& device) { device.zero(address, zeroed_bytes, site.stream); });
+  auto fill = [&] { std::memset(reinterpret_cast<void*>(address), 0, zeroed_bytes); };
+  zeroed_bytes < kReleaseGilBytes ? fill() : without_gil(fill);
+}
+
+nb::object Bound::run(const Arguments& call) const {
+  Site site = {gpu, library, threads};
+  if (!gpu.is_none()) site.stream = library->stream(call.stream, nb::inst_ptr<Gpu>(gpu)->number);
+  const bool fresh = call.out.is_none();
+  Offset dst = call.dst;
+  nb::object result = fresh ? allocate(call, dst) : nb::borrow(call.out);
+
+  // Whatever can be refused is, before anything is written.
+  const Offset from = call.src + copy.src_offset, to = dst + copy.dst_offset;
+  const nb::object ready = copy.executable ? Executable::ready(copy.executable, site, from, to) : nb::object();
+  std::vector<nb::object> spreading;
+  for (const Copy& spread : spreads)
+    spreading.push_back(Executable::ready(spread.executable, site, dst, dst + spread.dst_offset));
+  std::vector<Stream> others;
+  if (producers)
+    for (nb::handle stream : invoke(producers, call.x, call.out)) others.push_back(to_offset(stream));
+
+  for (Stream other : others) on_gpu(gpu, [&](Device& device) { device.order(other, site.stream); });
+  if (zeroed_bytes && !(fresh && library->is_numpy())) zero(site, dst);
+  for (std::size_t i = 0; i < spreads.size(); i++)
+    Executable::run(spreading[i], site, dst, dst + spreads[i].dst_offset, call.scaling);
+  Executable::run(ready, site, from, to, call.scaling);
+  for (Stream other : others) on_gpu(gpu, [&](Device& device) { device.order(site.stream, other); });
+  if (!fresh) out_library->written(result);
+  return result;
+}
+
+void bind_bound(nb::module_& m) {
+  using Complex = std::complex<double>;
+  nb::class_<Bound>(m, "Bound")
+      .def(
+          "__init__",
+          [](Bound* self, const Library& library, nb::object gpu, int threads, nb::object executable,
+             Offset src_offset, Offset dst_offset) {
+            if (!gpu.is_none()) nb::cast<Gpu&>(gpu);
+            if (!executable.is_none()) nb::cast<Executable&>(executable);
+            new (self) Bound;
+            self->library = &library;
+            self->gpu = gpu;
+            self->threads = threads;
+            self->copy = {executable.is_none() ? nb::object() : executable, src_offset, dst_offset};
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def(
+          "allocate_with",
+          [](Bound& self, nb::object allocator, nb::handle shape, Offset bytes) {
+            self.allocator = allocator;
+            self.shape = to_list<Extents>(shape);
+            self.result_bytes = bytes;
+          },
+          nb::arg().none(), nb::arg(), nb::arg())
+      .def("write_to",
+           [](Bound& self, const Library& library, Offset src_low, Offset src_high, Offset dst_low, Offset dst_high) {
+             self.out_library = &library;
+             self.src_span = {src_low, src_high};
+             self.dst_span = {dst_low, dst_high};
+           })
+      .def("spread", [](Bound& self, nb::handle_t<Executable> executable,
+                        Offset offset) { self.spreads.push_back({nb::borrow(executable), 0, offset}); })
+      .def_rw("zeroed_bytes", &Bound::zeroed_bytes)
+      .def_rw("producers", &Bound::producers)
+      .def_rw("through", &Bound::through)
+      .def_rw("context", &Bound::context)
+      .def_rw("counted", &Bound::counted)
+      .def(
+          "run",
+          [](const Bound& self, nb::handle x, Offset src, nb::handle out, Offset dst, nb::handle stream,
+             Complex alpha, Complex beta) { return self.run({x, out, stream, src, dst, make_scaling(alpha, beta)}); },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+}
+
+}  // namespace cuttpy

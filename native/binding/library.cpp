@@ -1,0 +1,99 @@
+#include "library.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <vector>
+
+namespace cuttpy {
+namespace {
+
+std::atomic<int> default_threads{1};
+
+// Neither is ever destroyed: Python may be gone by then.
+const Library* const numpy = new Library;
+auto& claimed = *new std::vector<std::pair<PyObject*, const Library*>>;
+
+const Library* claim(nb::handle adapter) {
+  auto hook = [&](const char* name) {
+    const nb::object found = adapter.attr(name);
+    return found.is_none() ? nb::object() : found;
+  };
+  auto* library = new Library{hook("glance"), hook("glance_out"), hook("stream"), hook("written"), hook("threads")};
+  for (nb::handle type : adapter.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
+  return library;
+}
+
+PyArrayObject* as_array(nb::handle object) {
+  if (!PyArray_Check(object.ptr())) throw nb::type_error("expected a NumPy array");
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
+
+}  // namespace
+
+const Library* library_of(nb::handle array) {
+  if (PyArray_CheckExact(array.ptr())) return numpy;
+  for (const auto& [type, library] : claimed)
+    if (array.type().ptr() == type) return library;
+  return PyArray_Check(array.ptr()) ? numpy : nullptr;
+}
+
+bool Library::glance(nb::handle object, bool for_writing, Glance& seen) const {
+  if (is_numpy()) {
+    PyArrayObject* const array = as_array(object);
+    const int rank = PyArray_NDIM(array);
+    seen.address = Offset(PyArray_DATA(array));
+    seen.device = -1;
+    seen.mode = 0;
+    seen.dtype = nb::borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
+    seen.shape.truncate(rank);
+    seen.strides.truncate(rank);
+    for (int i = 0; i < rank; i++) seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
+    return !for_writing || PyArray_ISWRITEABLE(array);
+  }
+  const nb::object found = invoke(for_writing ? glance_out_hook : glance_hook, object);
+  if (!PyTuple_Check(found.ptr()) || PyTuple_GET_SIZE(found.ptr()) != 6) return false;
+  auto item = [&](int i) { return PyTuple_GET_ITEM(found.ptr(), i); };
+  seen.address = to_offset(item(0));
+  seen.device = to_offset(item(1));
+  seen.mode = to_offset(item(2));
+  seen.dtype = nb::borrow(item(3));
+  return read_integers(item(4), seen.shape) && read_integers(item(5), seen.strides);
+}
+
+Stream Library::stream(nb::handle given, int device) const {
+  return to_offset(invoke(stream_hook, given, nb::int_(device)));
+}
+
+void Library::written(nb::handle out) const {
+  if (written_hook) invoke(written_hook, out);
+}
+
+int Library::threads(int given) const {
+  if (given) return given;
+  return threads_hook ? std::min<Offset>(default_threads, to_offset(invoke(threads_hook))) : int(default_threads);
+}
+
+void ask_for_huge_pages([[maybe_unused]] Offset address, [[maybe_unused]] Offset bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr Offset kLeastBytes = 4 << 20;
+  if (bytes < kLeastBytes) return;
+  const Offset skipped = -address & (sysconf(_SC_PAGESIZE) - 1);
+  madvise(reinterpret_cast<void*>(address + skipped), bytes - skipped, MADV_HUGEPAGE);
+#endif
+}
+
+// threadpoolctl finds the pool by these two symbols.
+extern "C" NB_EXPORT int cuttpy_get_num_threads() { return default_threads; }
+extern "C" NB_EXPORT void cuttpy_set_num_threads(int threads) { default_threads = std::max(threads, 1); }
+
+void bind_library(nb::module_& m) {
+  nb::class_<Library>(m, "Library");
+  m.attr("NUMPY") = nb::cast(numpy, nb::rv_policy::reference);
+  m.def("claim", claim, nb::rv_policy::reference);
+  m.def("address", [](nb::handle array) { return Offset(PyArray_DATA(as_array(array))); });
+  m.def("get_threads", cuttpy_get_num_threads);
+  m.def("set_threads", cuttpy_set_num_threads);
+}
+
+}  // namespace cuttpy

@@ -1,0 +1,181 @@
+// Joins a tiling to one problem's lengths and strides, as the plan of kernels/tiled.cu.
+#include "launch.h"
+
+namespace cuttpy {
+namespace {
+
+Offset product(const Extents& extents, const Numbers& loops) {
+  Offset product = 1;
+  for (int i : loops) product *= extents[i];
+  return product;
+}
+
+Offset tail(const Problem& problem, const Tiling& tiling, int i) {
+  return (problem.loops[i].length - 1) % tiling.box[i] + 1;
+}
+
+template <class Index>
+class Filler {
+ public:
+  Filler(Launch& launch, const Problem& problem, const Tiling& tiling)
+      : problem_(problem),
+        loops_(problem.loops),
+        tiling_(tiling),
+        box_(tiling.box),
+        cut_(tiling.cut),
+        plan_(launch.start_plan<TiledPlan<Index>>()) {
+    plan_.src_bytes = problem.span(kSrc).bytes();
+    plan_.src_origin = problem.src_start - launch.src_low;
+    plan_.dst_origin = problem.dst_start - launch.dst_low;
+    cut_.sort_by([&](int i) { return place_in_grid(loops_[i]); });
+  }
+
+  void fill() {
+    write_grid();
+    for (int ends = 0; ends < 4; ends++) write_size(ends);
+    write_loads();
+    write_stores();
+    write_columns();
+    write_steps();
+  }
+
+ private:
+  Offset place_in_grid(const Loop& loop) const {
+    return std::abs(tiling_.in_result_order ? loop.to : loop.from);
+  }
+
+  // The kernel always divides by the first three loops, so there are that many.
+  void write_grid() {
+    Loops outer, rest;
+    for (int i : cut_)
+      outer.push({ceil_div(loops_[i].length, box_[i]), loops_[i].from * box_[i], loops_[i].to * box_[i]});
+    while (outer.size() < 2) outer.push({1, 0, 0});
+    for (int i = 0; i < loops_.size(); i++)
+      if (box_[i] == 1) rest.push(loops_[i]);
+    rest.sort_by([&](const Loop& loop) { return place_in_grid(loop); });
+    for (const Loop& loop : rest) outer.push(loop);
+    if (rest.empty()) outer.push({1, 0, 0});
+    if (outer.size() > kMostOuter) throw std::length_error("too many loops");
+    plan_.outer_count = outer.size();
+    plan_.first_count = outer[0].length;
+    plan_.second_count = outer[1].length;
+    write_radixes(plan_.outer, outer);
+  }
+
+  // Each bit of `ends` says that the box is the last along one of the cut loops.
+  void write_size(int ends) {
+    Extents extents = box_;
+    for (int k = 0; k < cut_.size(); k++)
+      if (ends >> k & 1) extents[cut_[k]] = tail(problem_, tiling_, cut_[k]);
+    Span run{0, problem_.src_size}, whole = run;
+    for (int i : tiling_.src_run) run.stretch(extents[i], loops_[i].from);
+    for (int i = 0; i < loops_.size(); i++) whole.stretch(extents[i], loops_[i].from);
+
+    auto& size = plan_.sizes[ends];
+    size.src_rows = product(extents, tiling_.src_rows);
+    size.src_run_bytes = run.bytes();
+    size.dst_run = product(extents, tiling_.column_loops);
+    for (const auto [loop, shift, bits] : tiling_.counters)
+      size.bias += u32((1 << bits) - (loop == kColumns ? size.dst_run : extents[loop])) << shift;
+    size.safe_first = kWordBytes - whole.low;
+    size.safe_count = std::max<Offset>(0, Offset(plan_.src_bytes) - whole.bytes() - 2 * kWordBytes);
+  }
+
+  void write_loads() {
+    plan_.pitch = tiling_.pitch;
+    plan_.group_shift = tiling_.group_shift;
+    plan_.group_pad = tiling_.group_pad;
+    plan_.row_lanes = tiling_.row_lanes;
+    plan_.row_lanes_magic = ceil_div(Offset(1) << 31, tiling_.row_lanes);
+    plan_.rows_at_once = tiling_.block_threads / tiling_.row_lanes;
+    DigitWriter rows(plan_.src_rows);
+    for (int i : tiling_.src_rows) rows.add(box_[i], loops_[i].from);
+  }
+
+  void write_stores() {
+    plan_.warp_lanes = tiling_.warp_lanes;
+    plan_.store_threads = tiling_.store_threads;
+    plan_.store_columns = tiling_.store_columns;
+    plan_.last_column = tiling_.last_column;
+    plan_.rotation_mask = tiling_.rotation_mask;
+    plan_.guard = 3 * kIdle;
+    for (const Counter& counter : tiling_.counters) plan_.guard += 1u << (counter.shift + counter.bits);
+    DigitWriter threads(plan_.threads), fringes(plan_.fringes);
+    for (const Piece& piece : tiling_.threads) threads.add(piece.length, place(piece));
+    plan_.dst_rows = 1;
+    for (int i : tiling_.src_run) {
+      if (tiling_.column_loops.has(i)) continue;
+      plan_.dst_rows *= box_[i];
+      if (!tiling_.aligned) fringes.add(box_[i], place({box_[i], loops_[i].from, 1, i}));
+    }
+  }
+
+  void write_columns() {
+    DigitWriter columns(plan_.columns);
+    u32 rows = 1;
+    for (int i : tiling_.column_loops) {
+      const u32 stride = loops_[i].from;
+      if (tiling_.src_run.has(i)) {
+        columns.add(box_[i], stride);
+      } else {
+        columns.add(box_[i], (stride << kSkewShift) + (rows << kRowShift) + rows * plan_.pitch);
+        rows *= box_[i];
+      }
+    }
+  }
+
+  // Each walk, or else the whole list, is padded with idle steps.
+  void write_steps() {
+    List<Place<Index>, kMostSteps> steps = {{0, 0, 0}};
+    for (const Piece& piece : tiling_.steps)
+      for (int below = steps.size(), index = 1; index < piece.length; index++)
+        for (int i = 0; i < below; i++) steps.push(advanced(steps[i], index, place(piece)));
+    const int walk = tiling_.walk ? tiling_.walk : steps.size();
+    const int padded = tiling_.walk ? tiling_.padded_walk : tiling_.step_count;
+    if (tiling_.step_count > kMostSteps) throw std::length_error("too many steps");
+    plan_.step_count = tiling_.step_count;
+    plan_.walk = tiling_.padded_walk;
+    for (int k = 0; k < tiling_.step_count; k++) {
+      Place<Index>& step = plan_.steps[k];
+      step = k % padded < walk ? steps[k / padded * walk + k % padded] : Place<Index>{0, 0, kIdle};
+    }
+  }
+
+  Place<Index> place(const Piece& piece) const {
+    const Offset stride = piece.loop == kColumns ? problem_.dst_size : loops_[piece.loop].to;
+    Place<Index> place = {Index(piece.unit * stride), u32(piece.shared_stride), 0};
+    for (const Counter& counter : tiling_.counters)
+      if (counter.loop == piece.loop) place.counters = u32(piece.unit) << counter.shift;
+    return place;
+  }
+
+  const Problem& problem_;
+  const Loops& loops_;
+  const Tiling& tiling_;
+  const Extents& box_;
+  Numbers cut_;
+  TiledPlan<Index>& plan_;
+};
+
+}  // namespace
+
+bool Tiling::ends_well(const Problem& problem) const {
+  if (!aligned || column_loops.empty()) return true;
+  const int last = column_loops.back();
+  return product(box, column_loops) / box[last] * tail(problem, *this, last) % width == 0;
+}
+
+Launch tiled_launch(const Problem& problem, const Tiling& tiling) {
+  Launch launch(problem);
+  launch.blocks = 1;
+  for (int i = 0; i < problem.loops.size(); i++)
+    launch.blocks *= ceil_div(problem.loops[i].length, tiling.box[i]);
+  launch.threads = tiling.block_threads;
+  launch.shared_bytes = tiling.shared_bytes;
+  launch.choose_index(problem, launch.blocks);
+  launch.index_bits == 32 ? Filler<u32>(launch, problem, tiling).fill()
+                          : Filler<u64>(launch, problem, tiling).fill();
+  return launch;
+}
+
+}  // namespace cuttpy

@@ -1,0 +1,73 @@
+// A problem and a choice of box, laid out as the tables that the kernels read.
+#pragma once
+
+#include <vector>
+
+#include "deal.h"
+
+namespace cuttpy {
+
+// `direct` moves each box straight into the result, `staged` into a buffer that is written out in long
+// runs, and `runs` needs no move.
+enum class Route { direct, staged, runs };
+
+// What is left to choose, by the planner or by rule. No choice changes which bytes are written.
+struct Choice {
+  Route route;
+  bool stream, prefetch;
+  Extents box;
+};
+
+class Program {
+ public:
+  Program() = default;
+  Program(const Program&) = delete;
+
+  // False if the choice does not suit the problem, or needs too much memory. Any choice is safe to try.
+  // The memory of an earlier layout is used again.
+  bool lay_out(const Problem&, const Choice&, const Machine&);
+
+  // Takes the addresses of each side's first item. Throws std::bad_alloc before it writes anything.
+  void run(Call call, int threads) const;
+
+  Offset bytes() const { return bytes_; }
+  bool shares() const { return bytes_ >= 2 * bytes_per_thread_; }
+  Offset scratch_bytes() const;  // for each thread
+  const Recipe& recipe() const { return recipe_; }
+
+ private:
+  void lay_out_box(Box&, const Problem&, const Choice&, const Extents&, const Machine&);
+  void lay_out_stage(Box&, const Problem&, const BoxLoops&, const Machine&);
+  void set_move(Box&, const Deal&);
+  void plan_sweeps(const Machine&);
+  Table table(const BoxLoops&);
+  const char* channel_masks(const Box&);
+  const char* block_masks(const Box&);
+
+  // Buffers that keep their addresses, and their room from one layout to the next.
+  template <class T>
+  struct Store {
+    std::vector<std::vector<T>> buffers;
+    std::size_t used = 0;
+
+    T* take(Offset size) {
+      if (used == buffers.size()) buffers.emplace_back();
+      std::vector<T>& buffer = buffers[used++];
+      if (Offset(buffer.size()) < size) buffer.resize(size);
+      return buffer.data();
+    }
+  };
+
+  RunBoxes* run_boxes_;
+  Offset src_start_, dst_start_, bytes_, bytes_per_thread_, sweeps_, most_entries_;
+  bool fits_;
+  Recipe recipe_;
+  std::vector<Outer> outer_;
+  Store<Step> tables_;
+  Store<char> masks_;
+};
+
+// Lays out a good choice, though seldom the best, in about a microsecond.
+void lay_out_by_rule(Program&, const Problem&, const Machine&);
+
+}  // namespace cuttpy

@@ -1,0 +1,100 @@
+// A host recipe as the kernels read it: plain data, with every offset in bytes.
+//
+// The array is cut into boxes. A box takes one or both of two steps:
+//
+//   source --move--> stage (a per-thread buffer, in the destination's order) --flush--> destination
+//
+// Small arrays move straight into the destination, and long kept runs are flushed straight from the
+// source. Most sums need no stage either. The planner chooses the box and the route, and layout.h the rest.
+#pragma once
+
+#include "../types.h"
+
+namespace cuttpy {
+
+constexpr Offset kLineBytes = 64;
+// The work of a shuffle grows with the square of its lanes.
+constexpr int kMaxChannels = 8, kMaxBlockLanes = 5;
+// Tiles of 8-byte units are stacked, until they write a whole line.
+constexpr int kStackedRows = 8;
+
+struct Step {
+  Offset from, to;
+};
+
+// Every combination of some loops' indices, the first loop fastest.
+struct Table {
+  const Step* steps;
+  Offset count;
+};
+
+enum class Move { none, units, tiles, split, merge, blocks, strips };
+
+// Contiguous runs of one length.
+struct Runs {
+  Table starts;
+  Offset bytes;
+};
+
+// A box as a batch of matrices, with offsets into the source and the destination.
+struct Sides {
+  Table along_src, along_dst, repeats;
+};
+
+struct Box {
+  Move move;
+  Offset unit_bytes;      // what stays contiguous on both sides
+  int tile_i, tile_j;     // in units; for `blocks`, tile_i is the blocks in one step
+  Table along_src;        // i: contiguous in the source; for `blocks`, the units of one
+  Table along_dst;        // j: contiguous in the destination
+  Loop inner;             // the one loop that every move but `tiles` and `strips` runs by its strides
+  Table repeats;          // the box's other loops
+  const char* masks;      // for `split`, `merge` and `blocks`: [output][input][16]
+  Offset bytes;           // of the source
+  Runs src_runs;          // what to prefetch
+  Runs flushed;           // in the destination's order
+  Offset runs_per_chain;  // how many consecutive flushed runs touch one another in the destination
+  Sides summed;           // for a call with a beta; along_src has a single step if that does not apply
+};
+
+// A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its
+// index in Recipe::boxes.
+//
+// Boxes go in sweeps: a box of boxes, `sweep` long on each loop, that continues the source's runs.
+struct Outer {
+  Offset count, src, dst, sweep;
+  int edge;
+};
+
+struct Recipe {
+  Box boxes[4];
+  const Outer* outer;
+  int outer_count;
+  Offset sweep_boxes;  // the product of the outer loops' sweeps
+  Offset stage_bytes;  // 0 for no stage
+  Offset chains;       // the most that any box has
+  bool prefetch, stream;
+  Epilogue epilogue;
+};
+
+// The end of a streamed run, held back until the run that continues it completes the cache line.
+struct Carry {
+  char last_bytes[kLineBytes];
+  char* end;
+  Offset bytes;
+};
+
+struct Call {
+  const char* src;
+  char* dst;
+  const Scaling* scaling;
+};
+
+struct Scratch {
+  char* stage;
+  Carry* carries;
+};
+
+using RunBoxes = void(const Recipe&, const Call&, const Scratch&, Offset first_sweep, Offset sweeps);
+
+}  // namespace cuttpy

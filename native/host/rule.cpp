@@ -1,0 +1,69 @@
+// The choice for a shape's first calls, and for each block of a batch: one box, grown as the planner grows
+// its many, with nothing ranked.
+#include "program.h"
+
+namespace cuttpy {
+namespace {
+
+// Extends the box along `order` until it has about `elements`. True if it ran out of loops first.
+bool extend(Extents& box, const Loops& loops, const Numbers& order, Offset elements) {
+  constexpr Offset kWholeTiles = 32;
+  Offset size = 1;
+  for (Offset extent : box) size *= extent;
+  for (int i : order) {
+    size /= box[i];
+    const Offset length = loops[i].length, room = std::max<Offset>(1, elements / size);
+    if (2 * length >= 3 * room) {
+      const Offset even = ceil_div(length, (2 * length + room) / (2 * room));
+      const Offset extent = even < kWholeTiles ? even : ceil_div(even, kWholeTiles) * kWholeTiles;
+      box[i] = std::clamp(extent, box[i], length);
+      if (box[i] < length) return false;
+    }
+    size *= box[i] = length;
+  }
+  return true;
+}
+
+Extents grow(const Loops& loops, Offset src_run_elements, Offset elements) {
+  Extents box;
+  for (int i = 0; i < loops.size(); i++) box.push(1);
+  const Numbers by_source = source_order(loops);
+  extend(box, loops, by_source, src_run_elements);
+  if (extend(box, loops, result_order(loops), elements)) extend(box, loops, by_source, elements);
+  return box;
+}
+
+}  // namespace
+
+void lay_out_by_rule(Program& program, const Problem& problem, const Machine& machine) {
+  const Loops& loops = problem.loops;
+  const Offset elements = problem.elements(), kept = problem.kept_run(), size = problem.src_size;
+  const Offset moved_bytes = elements * (size + problem.dst_size);
+  const bool in_cache = moved_bytes <= machine.cached_bytes;
+  Offset dst_run = 1;
+  for (int i : chain(loops, result_order(loops), kDst, problem.dst_size)) dst_run *= loops[i].length;
+
+  Choice choice;
+  choice.prefetch = !in_cache;
+  choice.stream = !in_cache && dst_run * problem.dst_size >= machine.long_run_bytes;
+  if (kept * size >= machine.long_run_bytes || kept == elements) {
+    choice.route = Route::runs;
+  } else if (problem.epilogue.present) {
+    choice.route = dst_run > kept ? Route::staged : Route::runs;
+  } else {
+    choice.route = choice.stream ? Route::staged : Route::direct;
+  }
+
+  Offset most = (in_cache ? machine.rule_cached_box_bytes : machine.rule_box_bytes) / size;
+  if (elements <= std::max(most, machine.table_entries)) {
+    for (const Loop& loop : loops) choice.box.push(loop.length);
+    if (program.lay_out(problem, choice, machine)) return;
+  }
+  // A box of one element always fits.
+  for (;; most = std::max<Offset>(1, most / 4)) {
+    choice.box = grow(loops, std::min(most, machine.rule_run_bytes / size), most);
+    if (program.lay_out(problem, choice, machine)) return;
+  }
+}
+
+}  // namespace cuttpy

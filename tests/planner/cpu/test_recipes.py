@@ -1,0 +1,42 @@
+"""Which route and box the host's planner gives a problem."""
+
+import math
+
+import pytest
+import tunings
+
+import cuttpy
+
+
+@pytest.fixture
+def recipe(monkeypatch):
+    tunings.use_host(monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20)
+    return lambda shape, axes=None: cuttpy.plan(cuttpy.ArraySpec(shape, "f4"), axes)._executable.planned().recipe
+
+
+@pytest.mark.parametrize(
+    ("shape", "route", "stream"),
+    [
+        ((1300, 1400), "direct", False),
+        ((1700, 1800), "staged", True),
+        ((1_000_000, 3), "direct", False),
+        ((2_000_000, 3), "staged", True),
+    ],
+)
+def test_what_fits_in_the_l3_cache_goes_straight_into_the_result(recipe, shape, route, stream):
+    chosen = recipe(shape)
+    assert (chosen.route, chosen.stream, chosen.prefetch) == (route, stream, stream)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "small"),
+    [
+        ((10**7, 3), None, True),
+        ((16, 10**7), None, True),
+        ((10**6, 9, 13), (0, 2, 1), True),
+        ((10**6, 100), None, False),
+        ((7000, 7000), None, False),
+    ],
+)
+def test_only_a_few_continued_runs_get_a_box_for_the_l1_cache(recipe, shape, axes, small):
+    assert (4 * math.prod(recipe(shape, axes).box) < 12 << 10) == small
