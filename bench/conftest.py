@@ -6,9 +6,9 @@ import catalogue
 import pytest
 import report
 
-from cuttpy._backends import host
-from cuttpy._peers import summarise
-from cuttpy._peers.host import seconds
+from cuttpy._backends.cpu import machine as host
+from cuttpy._cli.peers import summarise
+from cuttpy._cli.peers.host import seconds
 
 RESULTS = Path(__file__).parent.parent / "results"
 _rows, _comparisons = [], []

@@ -3,9 +3,9 @@
 import numpy as np
 
 import cuttpy
-from cuttpy import _peers
 from cuttpy._backends import backend_for, cuda
-from cuttpy._peers import device, host
+from cuttpy._cli import peers
+from cuttpy._cli.peers import device, host
 
 JOBS = [
     ("A matrix", (6000, 5000), "float32", (1, 0)),
@@ -22,17 +22,17 @@ def main():
         where = "cpu"
     print(f"Device: {where}, {backend_for(where).model(where)}")
     for title, shape, dtype, axes in JOBS:
-        x = there = _peers.random_array(shape, np.dtype(dtype))
+        x = there = peers.random_array(shape, np.dtype(dtype))
         if where != "cpu":
             there = cuda.nvrtc.import_cupy().asarray(x)
         peers = host if where == "cpu" else device
         contenders = peers.contenders(there, axes)
-        _peers.check(contenders, x.transpose(axes))
+        peers.check(contenders, x.transpose(axes))
         seconds = {name: min(peers.seconds(each.run) for _ in range(3)) for name, each in contenders.items()}
         if where != "cpu":
             seconds["numpy"] = host.seconds(x.transpose(axes).copy)
         print(f"\n{title}: the result is right.\n{cuttpy.plan(there, axes).explain()}")
-        seconds = _peers.summarise(seconds)
+        seconds = peers.summarise(seconds)
         for name, time in sorted(seconds.items(), key=lambda item: item[1]):
             print(f"    {name:7}{x.nbytes / time / 1e9:8.1f} GB/s  {seconds['copy'] / time:.2f} of a copy")
     print(f"\n{cuttpy.plan_cache}")

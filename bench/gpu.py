@@ -18,13 +18,13 @@ import catalogue
 import numpy as np
 import pytest
 import report
+from cuttpy._backends.nvrtc import import_cupy
+from cuttpy._scaling import UNSCALED
 
 import cuttpy
-from cuttpy import _peers
 from cuttpy._backends import cuda
-from cuttpy._backends.nvrtc import import_cupy
-from cuttpy._peers import device
-from cuttpy._scaling import UNSCALED
+from cuttpy._cli import peers
+from cuttpy._cli.peers import device
 
 ROOT = Path(__file__).parent.parent
 SANITIZER_SECONDS = 45
@@ -73,7 +73,7 @@ class Bench:
     def __init__(self, cases, rounds):
         self.cases, self.rounds, self.cupy = cases, rounds, import_cupy()
         most = max(math.prod(case.shape) * np.dtype(case.dtype).itemsize for case in cases)
-        self.data = self.cupy.asarray(_peers.random_array((most,), np.dtype("uint8")))
+        self.data = self.cupy.asarray(peers.random_array((most,), np.dtype("uint8")))
         self.rows, self.sweep, self.host_microseconds = {}, {}, {}
 
     def array(self, case):
@@ -90,7 +90,7 @@ class Bench:
         contenders = device.contenders(x, case.axes)
         contenders["cupy"].run()
         expected = contenders["cupy"].result()
-        _peers.check({"cuttpy": contenders["cuttpy"]}, expected)
+        peers.check({"cuttpy": contenders["cuttpy"]}, expected)
         self.rows[case.name] = case._asdict() | {
             "seconds": self.race({n: c.run for n, c in contenders.items()})
         }
@@ -120,7 +120,7 @@ class Bench:
             if contender := make(x, case.axes):
                 others = device.contenders(x, case.axes)
                 others["cuttpy"].run()
-                _peers.check({name: contender}, others["cuttpy"].result())
+                peers.check({name: contender}, others["cuttpy"].result())
                 times = self.race({name: contender.run, "copy": others["copy"].run})
                 seconds[name] = times[name] * seconds["copy"] / times["copy"]
         except Exception as error:  # a peer's failure must not cost the rest of the run

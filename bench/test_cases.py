@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from cuttpy import _peers
-from cuttpy._peers import host
+from cuttpy._cli import peers
+from cuttpy._cli.peers import host
 
 
 def test_case(race, case):
-    x = _peers.random_array(case.shape, np.dtype(case.dtype))
+    x = peers.random_array(case.shape, np.dtype(case.dtype))
     contenders = host.contenders(x, case.axes)
     contenders["numpy"].run()
-    _peers.check(
+    peers.check(
         {name: each for name, each in contenders.items() if name != "numpy"}, contenders["numpy"].result()
     )
     race({name: contender.run for name, contender in contenders.items()}, case)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cuttpy
-from cuttpy._peers import host, random_array
+from cuttpy._cli.peers import host, random_array
 
 CASES = {case.name: case for case in catalogue.fixed_cases()}
 

@@ -34,7 +34,7 @@ using Step = Plan::Step;
 
 constexpr Store kStore = Store::CUTTPY_STORE;
 constexpr int kWidth = CUTTPY_WIDTH, kBytes = sizeof(Element);
-constexpr int kUnroll = unroll(kStore, kWidth * kBytes);
+constexpr int kUnroll = unroll(kStore, kWidth* kBytes);
 
 struct Box {
   Index src, dst;

@@ -31,7 +31,8 @@ void fuse(Problem& problem, Offset) {
   int kept = std::min(1, loops.size());
   for (int i = 1; i < loops.size(); i++) {
     Loop& last = loops[kept - 1];
-    if (loops[i].from == __int128(last.length) * last.from && loops[i].to == __int128(last.length) * last.to) {
+    if (loops[i].from == __int128(last.length) * last.from &&
+        loops[i].to == __int128(last.length) * last.to) {
       last.length *= loops[i].length;
     } else {
       loops[kept++] = loops[i];
@@ -84,8 +85,8 @@ Span Problem::span(Side side) const {
 }
 
 void simplify(Problem& problem, Offset alignment, int passes) {
-  constexpr void (*in_order[kPasses])(Problem&, Offset) = {drop_unit_loops, flip,  sort,
-                                                           fuse,            widen, face_source};
+  constexpr void (*in_order[kPasses])(Problem&, Offset) = {drop_unit_loops, flip,       sort, fuse,
+                                                           widen,           face_source};
   for (int i = 0; i < std::min(passes, kPasses); i++) in_order[i](problem, alignment);
 }
 

@@ -96,7 +96,9 @@ def emulated(monkeypatch):
     return devices.Emulated(monkeypatch)
 
 
-@pytest.fixture(params=["cpu", "cpu-planned", "emulated", "emulated-tiled", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=["cpu", "cpu-planned", "emulated", "emulated-tiled", pytest.param("gpu", marks=pytest.mark.gpu)]
+)
 def device(request):
     if request.param == "emulated-tiled":
         request.getfixturevalue("always_tiled")

@@ -7,6 +7,7 @@ import fuzz
 import ml_dtypes
 import numpy as np
 import pytest
+import tunings
 from arrays_for_tests import assert_same, random_bytes, random_numbers, scaled
 
 import cuttpy
@@ -51,7 +52,7 @@ def test_conversions_with_every_kind_of_factor(device, full):
 @pytest.mark.parametrize("small_caches", [False, True])
 def test_a_sum_adds_each_element_once_at_every_edge(dtype, small_caches, monkeypatch):
     if small_caches:
-        fuzz.shrink_the_machine(monkeypatch)
+        tunings.shrink_the_machine(monkeypatch)
     factors = [(1, 1), (-0.3, 2), (0, 1)] + [(1j, 1), (2, 0.5 - 1j)] * (dtype[0] == "c")
     for rows, columns in itertools.product([16, 17, 23, 47, 130], repeat=2):
         x = random_numbers((rows, 3, columns), dtype)

@@ -8,6 +8,7 @@ import fuzz
 import ml_dtypes
 import numpy as np
 import pytest
+import tunings
 from arrays_for_tests import assert_same, random_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -94,8 +95,8 @@ def test_random_problems(device, full, monkeypatch):
     for seed in range(count):
         if seed == count // 2:
             cuttpy.plan_cache.clear()
-            fuzz.shrink_the_machine(monkeypatch)
-            fuzz.use_large_boxes(monkeypatch)
+            tunings.shrink_the_machine(monkeypatch)
+            tunings.use_large_boxes(monkeypatch)
         fuzz.check(seed, device, 100_000, conversions)
 
 

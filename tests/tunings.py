@@ -5,12 +5,13 @@ import sys
 import cuttpy
 from cuttpy._backends.cpu import machine
 from cuttpy._backends.cuda import variants  # noqa: F401 - so that it is there to retune
-from cuttpy._planner import tuning
+from cuttpy._planner.cpu import tuning
+from cuttpy._planner.cuda import tuning as cuda_tuning
 
 
 def retune(monkeypatch, table, **changes):
     """`table` is "CPU" or "CUDA"."""
-    before = getattr(tuning, table)
+    before = getattr(tuning if table == "CPU" else cuda_tuning, table)
     after = before._replace(**changes)
     for name, module in list(sys.modules.items()):
         if name.startswith("cuttpy.") and getattr(module, table, None) is before:
@@ -23,14 +24,29 @@ def use_host(monkeypatch, instruction_set=None, **changes):
         monkeypatch.setattr(machine, "INSTRUCTION_SET", instruction_set)
         changes["lanes"] = 1 + (instruction_set == "avx2")
     monkeypatch.setattr(machine, "HOST", machine.HOST._replace(**changes))
-    monkeypatch.setattr(machine, "MACHINE", machine.for_native(machine.HOST, tuning.CPU, machine.INSTRUCTION_SET))
+    monkeypatch.setattr(
+        machine, "MACHINE", machine.for_native(machine.HOST, tuning.CPU, machine.INSTRUCTION_SET)
+    )
     cuttpy.plan_cache.clear()
 
 
 def shrink_the_machine(monkeypatch):
     """Many boxes, a stage, streaming and threads."""
-    boxes = {"run_bytes": (64, 256), "rule_run_bytes": 64, "rule_box_bytes": 2048, "rule_cached_box_bytes": 1024}
-    retune(monkeypatch, "CPU", table_entries=256, least_sweeps=2, long_run_bytes=64, bytes_per_thread=1024, **boxes)
+    boxes = {
+        "run_bytes": (64, 256),
+        "rule_run_bytes": 64,
+        "rule_box_bytes": 2048,
+        "rule_cached_box_bytes": 1024,
+    }
+    retune(
+        monkeypatch,
+        "CPU",
+        table_entries=256,
+        least_sweeps=2,
+        long_run_bytes=64,
+        bytes_per_thread=1024,
+        **boxes,
+    )
     use_host(monkeypatch, l2_bytes=8 << 10, l3_bytes=32 << 10)
 
 

@@ -11,7 +11,8 @@ from collections import deque
 from functools import lru_cache
 from typing import Any
 
-from .._planner.tuning import CpuTuning, CudaTuning
+from .._planner.cpu.tuning import CpuTuning
+from .._planner.cuda.tuning import CudaTuning
 from .._request.key import PlanKey
 from .._request.native import native
 

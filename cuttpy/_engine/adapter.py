@@ -8,8 +8,8 @@ from .._request.dtypes import DType
 from .._request.layout import Ints, Layout
 from .._request.native import native
 
-# An array's address, its GPU's number or -1, a mode, its dtype, its shape and its strides, each as its library
-# has it. Two arrays of one type that agree on all but the address must pass the same checks.
+# An array's address, its GPU's number or -1, a mode, its dtype, its shape and its strides, each as its
+# library has it. Two arrays of one type that agree on all but the address must pass the same checks.
 Glance = tuple[int, int, int, Any, Ints, Ints]
 # From the input and the `stream` keyword to the result and its address.
 Allocator = Callable[[Any, Any], tuple[Any, int]]

@@ -44,7 +44,7 @@ def check_no_self_overlap(out: Layout) -> None:
             others = out._replace(shape=(*first.shape, length - 1), strides=(*first.strides, stride))
             if share_bytes(base, first, base + stride, others, "out overlaps itself"):
                 raise ValueError(
-                    f"out overlaps itself (shape {out.shape}, strides {out.strides}); a broadcast or windowed "
-                    "array cannot hold a result"
+                    f"out overlaps itself (shape {out.shape}, strides {out.strides}); a broadcast or "
+                    "windowed array cannot hold a result"
                 )
         below += (length - 1) * stride

@@ -14,19 +14,15 @@ nb::object Bound::allocate(const Arguments& call, Offset& address) const {
   if (!PyArray_Check(call.x.ptr())) throw nb::type_error("expected a NumPy array");
   auto* dtype = allocator.is_none() ? PyArray_DESCR(reinterpret_cast<PyArrayObject*>(call.x.ptr()))
                                     : reinterpret_cast<PyArray_Descr*>(allocator.ptr());
-  Py_INCREF(dtype);
   const auto* lengths = reinterpret_cast<const npy_intp*>(shape.begin());
-  nb::object result = checked(or_sleep_at_exit([&] {
-    // PyArray_Empty would turn strings of length 0 into strings of length 1.
-    return zeroed_bytes ? PyArray_Zeros(shape.size(), lengths, dtype, 0)
-                        : PyArray_NewFromDescr(&PyArray_Type, dtype, shape.size(), lengths, nullptr, nullptr, 0, nullptr);
-  }));
+  nb::object result = new_array(dtype, shape.size(), lengths, zeroed_bytes);
   address = Offset(PyArray_DATA(reinterpret_cast<PyArrayObject*>(result.ptr())));
   return result;
 }
 
 void Bound::zero(const Site& site, Offset address) const {
-  if (!gpu.is_none()) return on_gpu(gpu, [&](Device& device) { device.zero(address, zeroed_bytes, site.stream); });
+  if (!gpu.is_none())
+    return on_gpu(gpu, [&](Device& device) { device.zero(address, zeroed_bytes, site.stream); });
   auto fill = [&] { std::memset(reinterpret_cast<void*>(address), 0, zeroed_bytes); };
   zeroed_bytes < kReleaseGilBytes ? fill() : without_gil(fill);
 }
@@ -40,7 +36,8 @@ nb::object Bound::run(const Arguments& call) const {
 
   // Whatever can be refused is, before anything is written.
   const Offset from = call.src + copy.src_offset, to = dst + copy.dst_offset;
-  const nb::object ready = copy.executable ? Executable::ready(copy.executable, site, from, to) : nb::object();
+  const nb::object ready =
+      copy.executable ? Executable::ready(copy.executable, site, from, to) : nb::object();
   std::vector<nb::object> spreading;
   for (const Copy& spread : spreads)
     spreading.push_back(Executable::ready(spread.executable, site, dst, dst + spread.dst_offset));
@@ -83,7 +80,8 @@ void bind_bound(nb::module_& m) {
           },
           nb::arg().none(), nb::arg(), nb::arg())
       .def("write_to",
-           [](Bound& self, const Library& library, Offset src_low, Offset src_high, Offset dst_low, Offset dst_high) {
+           [](Bound& self, const Library& library, Offset src_low, Offset src_high, Offset dst_low,
+              Offset dst_high) {
              self.out_library = &library;
              self.src_span = {src_low, src_high};
              self.dst_span = {dst_low, dst_high};
@@ -98,7 +96,8 @@ void bind_bound(nb::module_& m) {
       .def(
           "run",
           [](const Bound& self, nb::handle x, Offset src, nb::handle out, Offset dst, nb::handle stream,
-             Complex alpha, Complex beta) { return self.run({x, out, stream, src, dst, make_scaling(alpha, beta)}); },
+             Complex alpha,
+             Complex beta) { return self.run({x, out, stream, src, dst, make_scaling(alpha, beta)}); },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 

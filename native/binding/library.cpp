@@ -19,7 +19,8 @@ const Library* claim(nb::handle adapter) {
     const nb::object found = adapter.attr(name);
     return found.is_none() ? nb::object() : found;
   };
-  auto* library = new Library{hook("glance"), hook("glance_out"), hook("stream"), hook("written"), hook("threads")};
+  auto* library =
+      new Library{hook("glance"), hook("glance_out"), hook("stream"), hook("written"), hook("threads")};
   for (nb::handle type : adapter.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
   return library;
 }
@@ -48,7 +49,8 @@ bool Library::glance(nb::handle object, bool for_writing, Glance& seen) const {
     seen.dtype = nb::borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
     seen.shape.truncate(rank);
     seen.strides.truncate(rank);
-    for (int i = 0; i < rank; i++) seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
+    for (int i = 0; i < rank; i++)
+      seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
     return !for_writing || PyArray_ISWRITEABLE(array);
   }
   const nb::object found = invoke(for_writing ? glance_out_hook : glance_hook, object);
@@ -71,7 +73,20 @@ void Library::written(nb::handle out) const {
 
 int Library::threads(int given) const {
   if (given) return given;
-  return threads_hook ? std::min<Offset>(default_threads, to_offset(invoke(threads_hook))) : int(default_threads);
+  return threads_hook ? std::min<Offset>(default_threads, to_offset(invoke(threads_hook)))
+                      : int(default_threads);
+}
+
+nb::object new_array(PyArray_Descr* dtype, int rank, const npy_intp* lengths, bool zeroed) {
+  // The C API would turn strings of length 0 into strings of length 1.
+  if (!PyDataType_ELSIZE(dtype))
+    return invoke(reinterpret_cast<PyObject*>(&PyArray_Type), to_tuple(lengths, rank),
+                  nb::handle(reinterpret_cast<PyObject*>(dtype)));
+  Py_INCREF(dtype);
+  return checked(or_sleep_at_exit([&] {
+    return zeroed ? PyArray_Zeros(rank, lengths, dtype, 0)
+                  : PyArray_NewFromDescr(&PyArray_Type, dtype, rank, lengths, nullptr, nullptr, 0, nullptr);
+  }));
 }
 
 void ask_for_huge_pages([[maybe_unused]] Offset address, [[maybe_unused]] Offset bytes) {

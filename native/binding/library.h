@@ -30,6 +30,8 @@ struct Library {
 // Null unless an adapter has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
 
+nb::object new_array(PyArray_Descr*, int rank, const npy_intp* lengths, bool zeroed);
+
 // NumPy does this for its own large results. With small pages, faults take longer than the copy.
 void ask_for_huge_pages(Offset address, Offset bytes);
 

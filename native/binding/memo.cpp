@@ -28,8 +28,10 @@ class Reading {
     if (has_out && !read_array(arguments[kOut], true, out)) return false;
     if (!read_factor(arguments[kAlpha], alpha) || !read_factor(arguments[kBeta], beta)) return false;
     const bool complex = alpha.imag() != 0 || beta.imag() != 0;
-    add(has_out | (arguments[kStream] != Py_None) << 1 | (alpha != 1.0) << 2 | (beta != 0.0) << 3 | complex << 4);
-    return std::all_of(arguments + kOthers, arguments + count, [&](PyObject* each) { return read_other(each); });
+    add(has_out | (arguments[kStream] != Py_None) << 1 | (alpha != 1.0) << 2 | (beta != 0.0) << 3 |
+        complex << 4);
+    return std::all_of(arguments + kOthers, arguments + count,
+                       [&](PyObject* each) { return read_other(each); });
   }
 
   u64 hash = 0;
@@ -97,7 +99,8 @@ class Reading {
 };
 
 struct Key {
-  explicit Key(const Reading& reading) : hash(reading.hash), words(reading.words.begin(), reading.words.end()) {
+  explicit Key(const Reading& reading)
+      : hash(reading.hash), words(reading.words.begin(), reading.words.end()) {
     objects.reserve(reading.objects.size());
     for (PyObject* object : reading.objects) objects.push_back(nb::borrow(object));
   }
@@ -120,7 +123,8 @@ const Bound& bound_of(nb::handle self) { return *nb::inst_ptr<Bound>(self); }
 
 bool is_current(const Bound& bound) {
   bool current = true;
-  bound.for_each_executable([&](nb::handle each) { current &= !bound.counted || executable_of(each).cached; });
+  bound.for_each_executable(
+      [&](nb::handle each) { current &= !bound.counted || executable_of(each).cached; });
   return current;
 }
 
@@ -199,15 +203,18 @@ nb::object call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
       const Bound& bound = bound_of(found);
       if (bound.counted) bound.for_each_executable(note_use);
       const nb::handle x = arguments[kX];
-      if (bound.through) return invoke(bound.through, x, found, nb::int_(reading.x.address), nb::handle(arguments[kAlpha]));
+      if (bound.through)
+        return invoke(bound.through, x, found, nb::int_(reading.x.address), nb::handle(arguments[kAlpha]));
       return bound.run({x, arguments[kOut], arguments[kStream], reading.x.address,
-                        reading.has_out ? reading.out.address : 0, make_scaling(reading.alpha, reading.beta)});
+                        reading.has_out ? reading.out.address : 0,
+                        make_scaling(reading.alpha, reading.beta)});
     }
     ticket = nb::cast(Ticket{nb::borrow(self), Key(reading), arguments[kX], arguments[kOut]});
   }
   List<PyObject*, kOthers + kMostOthers> passed(arguments, arguments + count);
   passed[kFirstCall] = ticket.ptr();
-  return checked(or_sleep_at_exit([&] { return PyObject_Vectorcall(arguments[kFirstCall], passed.begin(), count, nullptr); }));
+  return checked(or_sleep_at_exit(
+      [&] { return PyObject_Vectorcall(arguments[kFirstCall], passed.begin(), count, nullptr); }));
 }
 
 // Not through nanobind, whose dispatch would be a tenth of a small call.

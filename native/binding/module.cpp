@@ -8,8 +8,13 @@ NB_MODULE(_cuttpy_native, m) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   nb::set_leak_warnings(false);  // daemon threads may hold plans until the very end
   bind_planning(m);
+  bind_programs(m);
+  bind_launches(m);
   bind_library(m);
   bind_executable(m);
   bind_bound(m);
   bind_memo(m);
+  bind_batch(m);
+  bind_sum(m);
+  bind_inplace(m);
 }

@@ -4,7 +4,8 @@ namespace cuttpy {
 namespace {
 
 bool is_integer(PyObject* object) {
-  return PyLong_CheckExact(object) || (PyArray_IsScalar(object, Integer) && !PyArray_IsScalar(object, Timedelta));
+  return PyLong_CheckExact(object) ||
+         (PyArray_IsScalar(object, Integer) && !PyArray_IsScalar(object, Timedelta));
 }
 
 // Whatever failed will fail again in Python, which has the words for it.
@@ -18,7 +19,8 @@ bool forget_error() {
 
 bool read_integer(PyObject* object, Offset& value) {
   if (!is_integer(object)) return false;
-  value = PyLong_CheckExact(object) ? PyLong_AsSsize_t(object) : PyNumber_AsSsize_t(object, PyExc_OverflowError);
+  value =
+      PyLong_CheckExact(object) ? PyLong_AsSsize_t(object) : PyNumber_AsSsize_t(object, PyExc_OverflowError);
   return value != -1 || !forget_error();
 }
 

@@ -41,7 +41,8 @@ template <class... Handles>
 nb::object invoke(nb::handle function, const Handles&... handles) {
   PyObject* arguments[] = {nullptr, handles.ptr()...};
   constexpr std::size_t count = sizeof...(Handles) | PY_VECTORCALL_ARGUMENTS_OFFSET;
-  return checked(or_sleep_at_exit([&] { return PyObject_Vectorcall(function.ptr(), arguments + 1, count, nullptr); }));
+  return checked(
+      or_sleep_at_exit([&] { return PyObject_Vectorcall(function.ptr(), arguments + 1, count, nullptr); }));
 }
 
 template <class Work>
@@ -87,9 +88,14 @@ bool read_integers(PyObject*, Extents&);
 
 // One for each file of this folder.
 void bind_planning(nb::module_&);
+void bind_programs(nb::module_&);
+void bind_launches(nb::module_&);
 void bind_library(nb::module_&);
 void bind_executable(nb::module_&);
 void bind_bound(nb::module_&);
 void bind_memo(nb::module_&);
+void bind_batch(nb::module_&);
+void bind_sum(nb::module_&);
+void bind_inplace(nb::module_&);
 
 }  // namespace cuttpy

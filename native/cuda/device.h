@@ -39,7 +39,8 @@ class Device {
 
   // These need the device to be current.
   void run(const Launch&, Offset src, Offset dst, const Scaling&, Stream) const;
-  void start(void* function, Offset blocks, Offset threads, Offset shared_bytes, void** arguments, Stream) const;
+  void start(void* function, Offset blocks, Offset threads, Offset shared_bytes, void** arguments,
+             Stream) const;
   void zero(Offset address, Offset bytes, Stream) const;
   void order(Stream first, Stream then) const;
   bool captures(Stream) const;

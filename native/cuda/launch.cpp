@@ -57,18 +57,19 @@ std::string layout_assertions() {
             ", \"the extension was built from other sources; install cuttpy again\");\n";
   };
 #define CUTTPY_AT(field) state("__INTADDR__(&((Checked*)0)->" #field ")", offsetof(Checked, field));
-#define CUTTPY_CHECK(fields, ...)                                               \
-  {                                                                             \
-    using Checked = __VA_ARGS__;                                                \
-    text += "namespace check" + std::to_string(text.size()) + " {\n";           \
-    text += "using Checked = " #__VA_ARGS__ ";\n";                              \
-    state("sizeof(Checked)", sizeof(Checked));                                  \
-    fields text += "}\n";                                                       \
+#define CUTTPY_CHECK(fields, ...)                                     \
+  {                                                                   \
+    using Checked = __VA_ARGS__;                                      \
+    text += "namespace check" + std::to_string(text.size()) + " {\n"; \
+    text += "using Checked = " #__VA_ARGS__ ";\n";                    \
+    state("sizeof(Checked)", sizeof(Checked));                        \
+    fields text += "}\n";                                             \
   }
 #define CUTTPY_GENERIC CUTTPY_AT(loop_count) CUTTPY_AT(loops) CUTTPY_AT(scaling)
-#define CUTTPY_TILED                                                                                  \
-  CUTTPY_AT(outer_count) CUTTPY_AT(dst_rows) CUTTPY_AT(sizes) CUTTPY_AT(outer) CUTTPY_AT(src_rows)    \
-  CUTTPY_AT(threads) CUTTPY_AT(columns) CUTTPY_AT(fringes) CUTTPY_AT(steps) CUTTPY_AT(scaling)
+#define CUTTPY_TILED                                                                           \
+  CUTTPY_AT(outer_count)                                                                       \
+  CUTTPY_AT(dst_rows) CUTTPY_AT(sizes) CUTTPY_AT(outer) CUTTPY_AT(src_rows) CUTTPY_AT(threads) \
+      CUTTPY_AT(columns) CUTTPY_AT(fringes) CUTTPY_AT(steps) CUTTPY_AT(scaling)
   CUTTPY_CHECK(CUTTPY_AT(alpha32) CUTTPY_AT(alpha_kind) CUTTPY_AT(beta_kind), Scaling)
   CUTTPY_CHECK(CUTTPY_GENERIC, GenericPlan<u32, kFewLoops>)
   CUTTPY_CHECK(CUTTPY_GENERIC, GenericPlan<u32, kManyLoops>)

@@ -22,7 +22,8 @@ struct Leading {
 
 // The shorter side has the first pick.
 Leading leading_loops(const BoxLoops& loops, const Numbers& by_source, Offset unit) {
-  const Numbers src = chain(loops, by_source, kSrc, unit), dst = chain(loops, result_order(loops), kDst, unit);
+  const Numbers src = chain(loops, by_source, kSrc, unit),
+                dst = chain(loops, result_order(loops), kDst, unit);
   Leading taken;
   for (Offset src_units = 1, dst_units = 1;;) {
     const int s = taken.src.size(), d = taken.dst.size();
@@ -80,7 +81,8 @@ bool as_strips(Deal& deal, const BoxLoops& loops, const Leading& leading, const 
 bool as_channels(Deal& deal, const BoxLoops& loops, Leading& leading) {
   const Offset unit = deal.unit_bytes;
   for (const Side side : {kSrc, kDst}) {
-    Numbers &narrow = side == kSrc ? leading.src : leading.dst, &wide = side == kSrc ? leading.dst : leading.src;
+    Numbers &narrow = side == kSrc ? leading.src : leading.dst,
+            &wide = side == kSrc ? leading.dst : leading.src;
     const Loop pixels = loops[wide[0]];
     if (pixels.*side >= kLaneBytes || pixels.length * unit < kLaneBytes || kLaneBytes % unit) continue;
     const BoxLoops channels = pick(loops, narrow);
@@ -117,7 +119,8 @@ int innermost(const BoxLoops& loops, const Numbers& by_source, Offset unit) {
   for (int i : by_source)
     if (loops[i].length * std::max<Offset>(unit, 8) >= kLineBytes) return i;
   auto rank = [&](int i) { return std::tuple(loops[i].length, loops[i].from, loops[i].to); };
-  return *std::max_element(by_source.begin(), by_source.end(), [&](int a, int b) { return rank(a) < rank(b); });
+  return *std::max_element(by_source.begin(), by_source.end(),
+                           [&](int a, int b) { return rank(a) < rank(b); });
 }
 
 }  // namespace

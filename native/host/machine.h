@@ -1,4 +1,4 @@
-// This processor, and the constants of cuttpy/_planner/tuning.py that native code needs. Each is read
+// This processor, and the constants of cuttpy/_planner/cpu/tuning.py that native code needs. Each is read
 // from Python by its name here.
 #pragma once
 
@@ -6,10 +6,11 @@
 
 namespace cuttpy {
 
-#define CUTTPY_MACHINE_FIELDS(X)                                                                          \
-  X(lanes) X(l2_bytes) X(cached_bytes) X(bytes_per_thread) X(table_entries) X(most_stage_bytes)           \
-  X(sweep_bytes) X(least_sweeps) X(long_run_bytes) X(crowded_bytes) X(least_strip_bytes) X(rule_run_bytes) \
-  X(rule_box_bytes) X(rule_cached_box_bytes)
+#define CUTTPY_MACHINE_FIELDS(X)                                                                      \
+  X(lanes)                                                                                            \
+  X(l2_bytes) X(cached_bytes) X(bytes_per_thread) X(table_entries) X(most_stage_bytes) X(sweep_bytes) \
+      X(least_sweeps) X(long_run_bytes) X(crowded_bytes) X(least_strip_bytes) X(rule_run_bytes)       \
+          X(rule_box_bytes) X(rule_cached_box_bytes)
 
 struct Machine {
 #define CUTTPY_MEMBER(name) Offset name;

@@ -17,7 +17,9 @@ constexpr Offset kLeastShareBytes = 128 << 10;
 
 Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
 Offset stage_room(const Recipe& recipe) { return whole_lines(recipe.stage_bytes); }
-Offset carry_room(const Recipe& recipe) { return whole_lines(recipe.sweep_boxes * recipe.chains * sizeof(Carry)); }
+Offset carry_room(const Recipe& recipe) {
+  return whole_lines(recipe.sweep_boxes * recipe.chains * sizeof(Carry));
+}
 
 // Finds the calling thread's scratch memory, which only ever grows. False if there is none to be had.
 bool find_scratch(const Recipe& recipe, Scratch& scratch) {

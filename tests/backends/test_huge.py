@@ -61,7 +61,8 @@ def test_first_last_and_boundary_blocks(shape, axes, dtype, strides, bits):
     launch, out_spec = variant.launch, cuttpy.ArraySpec(plan.out_shape, dtype)
     assert launch.index_bits == bits
     src, dst = (
-        emulator.Span(base, base + layout_of(each).span[1], True) for base, each in [(SRC, spec), (DST, out_spec)]
+        emulator.Span(base, base + layout_of(each).span[1], True)
+        for base, each in [(SRC, spec), (DST, out_spec)]
     )
     memory = emulator.Memory([src, dst])
     x = np.ndarray(shape, dtype, memory.bytes(src), 0, spec.strides)

@@ -43,7 +43,11 @@ def _in_place_of(target, make):
 @functools.cache
 def _folder():
     # The emulator's ptx.cuh comes later, and so replaces the real one.
-    files = [*sorted(KERNELS.glob("*.cu*")), KERNELS.parent / "native/arithmetic.h", *sorted(HERE.glob("*.[ch]*"))]
+    files = [
+        *sorted(KERNELS.glob("*.cu*")),
+        KERNELS.parent / "native/arithmetic.h",
+        *sorted(HERE.glob("*.[ch]*")),
+    ]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files))
 
     def copy(folder):
@@ -79,7 +83,7 @@ class Span(NamedTuple):
 
 
 class Memory:
-    """A sparse file with the pages of some spans. The emulator maps them, and lets a kernel touch no other byte."""
+    """A sparse file with the pages of some spans. The emulator lets a kernel touch no other byte."""
 
     def __init__(self, spans):
         self._pages, size = [], 0  # [address, end, place in the file]
@@ -92,11 +96,18 @@ class Memory:
         self._file = tempfile.NamedTemporaryFile()  # noqa: SIM115 - it lives as long as this object
         self._file.truncate(size)
         self._bytes = np.frombuffer(mmap.mmap(self._file.fileno(), size), np.uint8)
-        numbers = len(self._pages), *np.ravel(self._pages), len(spans), *np.ravel([span[:2] for span in spans])
+        numbers = (
+            len(self._pages),
+            *np.ravel(self._pages),
+            len(spans),
+            *np.ravel([span[:2] for span in spans]),
+        )
         self.words = " ".join([f'"{self._file.name}"', *map(str, numbers)])
 
     def bytes(self, span):
-        address, _, place = self._pages[bisect.bisect(self._pages, span.begin, key=lambda pages: pages[0]) - 1]
+        address, _, place = self._pages[
+            bisect.bisect(self._pages, span.begin, key=lambda pages: pages[0]) - 1
+        ]
         return self._bytes[place + span.begin - address : place + span.end - address]
 
 

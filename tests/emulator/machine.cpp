@@ -57,7 +57,8 @@ class Memory {
   }
 
   bool holds(Address begin, Address end) const {
-    return std::any_of(spans_.begin(), spans_.end(), [&](auto span) { return span.first <= begin && end <= span.second; });
+    return std::any_of(spans_.begin(), spans_.end(),
+                       [&](auto span) { return span.first <= begin && end <= span.second; });
   }
 
  private:

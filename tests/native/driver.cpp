@@ -21,9 +21,10 @@ namespace {
 
 struct Case {
   std::vector<Offset> machine, loops;
-  std::vector<Offset> items;   // each side's size, and where its start is in its bytes
-  std::vector<Offset> choice;  // the route, whether to stream and to prefetch, and the box; none, to go by rule
-  std::vector<char> from, to;  // the formats' names, if there is an epilogue
+  std::vector<Offset> items;  // each side's size, and where its start is in its bytes
+  std::vector<Offset>
+      choice;  // the route, whether to stream and to prefetch, and the box; none, to go by rule
+  std::vector<char> from, to;   // the formats' names, if there is an epilogue
   std::vector<double> factors;  // alpha, beta, and whether to conjugate
   std::vector<char> src, dst, expected;
 };
@@ -65,11 +66,14 @@ void lay_out(Program& program, const Case& c, const InstructionSet& set) {
 
   auto format = [](const std::vector<char>& name) { return format_named({name.data(), name.size()}); };
   Problem problem({c.items[0], c.items[1], {true, {}, {}, false}});
-  problem.epilogue = c.from.empty() ? Epilogue{} : Epilogue{true, format(c.from), format(c.to), c.factors[4] != 0};
-  for (std::size_t i = 0; i < c.loops.size(); i += 3) problem.loops.push({c.loops[i], c.loops[i + 1], c.loops[i + 2]});
+  problem.epilogue =
+      c.from.empty() ? Epilogue{} : Epilogue{true, format(c.from), format(c.to), c.factors[4] != 0};
+  for (std::size_t i = 0; i < c.loops.size(); i += 3)
+    problem.loops.push({c.loops[i], c.loops[i + 1], c.loops[i + 2]});
   if (c.choice.empty()) return lay_out_by_rule(program, problem, machine);
   const Offset* const words = c.choice.data();
-  const Choice choice = {Route(words[0]), bool(words[1]), bool(words[2]), {words + 3, words + c.choice.size()}};
+  const Choice choice = {
+      Route(words[0]), bool(words[1]), bool(words[2]), {words + 3, words + c.choice.size()}};
   if (!program.lay_out(problem, choice, machine)) std::abort();
 }
 
@@ -105,7 +109,8 @@ int main(int, char** arguments) {
   std::ifstream file(arguments[1], std::ios::binary);
   std::vector<Case> cases;
   auto read_all = [&](auto&... parts) { return (read(file, parts) && ...); };
-  for (Case c; read_all(c.machine, c.loops, c.items, c.choice, c.from, c.to, c.factors, c.src, c.dst, c.expected);)
+  for (Case c;
+       read_all(c.machine, c.loops, c.items, c.choice, c.from, c.to, c.factors, c.src, c.dst, c.expected);)
     cases.push_back(c);
 
   std::atomic<std::size_t> next{0}, wrong{!divides<u32>() || !divides<u64>()};

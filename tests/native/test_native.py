@@ -18,7 +18,7 @@ import tunings
 import cuttpy
 from cuttpy._arrays.direct import Direct
 from cuttpy._backends.cpu import machine
-from cuttpy._planner import tuning
+from cuttpy._planner.cpu import tuning
 from cuttpy._request.native import native
 
 ROOT = Path(__file__).parents[2]

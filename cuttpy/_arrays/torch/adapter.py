@@ -91,7 +91,7 @@ class TorchAdapter(Adapter):
         return x.data_ptr(), layout_of(x)
 
     def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
-        """Inductor's way to allocate takes a third of the time of `new_empty`, but only on the current GPU."""
+        """Inductor's way to allocate takes a third of `new_empty`'s time, but only on the current GPU."""
         number, wanted = gpu_number(device), None if dtype is None else torch_dtype(dtype)
         strides = (
             c_strides(tuple([length or 1 for length in shape]), 1) if 0 in shape else c_strides(shape, 1)

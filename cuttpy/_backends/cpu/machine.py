@@ -7,7 +7,7 @@ from functools import cache
 
 import threadpoolctl
 
-from ..._planner.tuning import CPU, KIB, CpuTuning, Host
+from ..._planner.cpu.tuning import CPU, KIB, CpuTuning, Host
 from ..._request.keywords import MOST_THREADS
 from ..._request.native import native
 

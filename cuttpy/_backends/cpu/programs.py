@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..._planner.boxes import count_boxes
 from ..._planner.cpu.recipes import REASONS, CpuRecipe, candidates, recipe_named, run_loops
+from ..._planner.cpu.tuning import CPU
 from ..._planner.problem import DST, SRC, Problem, simplified
-from ..._planner.tuning import CPU
 from ..._request.key import PlanKey
 from ..._request.native import native
 from ..executable import FOR_GOOD, Executable, Planning, line_of, log, patience
@@ -66,10 +66,10 @@ class CpuExecutable(Executable):
 
     def describe(self) -> dict[str, str]:
         problem, recipe, program = self.planned()
-        box = program.first_box
+        box, stores = program.first_box, "streaming" if recipe.stream else "plain"
         return {
             "problem": str(problem),
-            "kernel": f"{self.kernel}: {_describe_move(box)}, {'streaming' if recipe.stream else 'plain'} stores",
+            "kernel": f"{self.kernel}: {_describe_move(box)}, {stores} stores",
             "box": f"{' x '.join(map(str, recipe.box)) or 1} ({box.bytes} bytes), "
             f"read in runs of {box.src_run_bytes} bytes",
             "grid": f"{count_boxes(problem.loops, recipe.box)} boxes, in sweeps of {program.sweep_boxes}",

@@ -8,8 +8,8 @@ from ..._planner.cuda.costs import wanted_box_bytes
 from ..._planner.cuda.counters import make_counters
 from ..._planner.cuda.recipes import CudaRecipe
 from ..._planner.cuda.staging import WORD_BYTES, Alignment
+from ..._planner.cuda.tuning import CUDA
 from ..._planner.problem import simplified
-from ..._planner.tuning import CUDA
 from ..._request.devices import architecture
 from ..._request.key import PlanKey
 from ..._request.native import native

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..._request.native import native
 from ..boxes import Box, Grower, chain, mean_elements, source_order
 from ..problem import DST, SRC, Problem, Side
-from ..tuning import CPU, Host
+from .tuning import CPU, Host
 
 REASONS = {
     "direct": "the arrays are small or the result is scattered, so boxes go straight into it",

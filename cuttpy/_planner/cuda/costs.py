@@ -9,10 +9,10 @@ from math import gcd, prod
 
 from ..boxes import ceil_div
 from ..problem import Problem
-from ..tuning import COSTS, INSTRUCTIONS, CudaTuning
 from .banks import WAVEFRONT_BYTES
 from .staging import SECTOR_BYTES, WORD_BYTES, Staging
 from .stores import WARP, Deal
+from .tuning import COSTS, INSTRUCTIONS, CudaTuning
 
 UNIT_BYTES = 512
 # The L1 cache takes a wavefront in a cycle, so a unit takes this many to load, and to store.

@@ -6,9 +6,9 @@ from math import gcd
 
 from ..._request.native import native
 from ..problem import Problem
-from ..tuning import CUDA, KIB, CudaTuning
 from .staging import SECTOR_BYTES, WORD_BYTES, Alignment
 from .tiled import Tiling, best_tiling
+from .tuning import CUDA, KIB, CudaTuning
 
 # What measured planning chooses among, the likeliest first.
 CHOICES = ["generic"] + [

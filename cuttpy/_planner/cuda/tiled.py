@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ..._request.native import native
 from ..boxes import Grower, chain
 from ..problem import DST, SRC, Problem
-from ..tuning import COSTS, CudaTuning
 from . import costs
 from .banks import Padding, paddings, sample_reads, wavefronts
 from .counters import Counter, make_counters
 from .staging import SECTOR_BYTES, WORD_BYTES, Alignment, Staging, source_chain
 from .stores import MOST_THREADS, WARP, Deal, Piece, deals, thread_pieces
+from .tuning import COSTS, CudaTuning
 
 LEAST_BOX_BYTES = 256
 

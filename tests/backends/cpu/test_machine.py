@@ -6,7 +6,6 @@ import sys
 
 import devices
 import fuzz
-import numpy as np
 import pytest
 import threadpoolctl
 import tunings
@@ -20,7 +19,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 @pytest.mark.parametrize("name", native.instruction_sets())
 def test_every_instruction_set(name, monkeypatch, python):
     assert (
-        python("import cuttpy; print(cuttpy._backends.cpu.machine.INSTRUCTION_SET)", CUTTPY_ISA=name) == f"{name}\n"
+        python("import cuttpy; print(cuttpy._backends.cpu.machine.INSTRUCTION_SET)", CUTTPY_ISA=name)
+        == f"{name}\n"
     )
     tunings.use_host(monkeypatch, name)
     for seed in range(4000):
@@ -132,7 +132,8 @@ def test_a_child_forked_while_another_thread_plans(python):
             x = np.arange(n * 90).reshape(n, 90)
             return np.array_equal(cuttpy.plan(x).execute(x), x.T)
 
-        threading.Thread(target=lambda: all(map(works, itertools.cycle(range(99, 1500)))), daemon=True).start()
+        lengths = itertools.cycle(range(99, 1500))
+        threading.Thread(target=lambda: all(map(works, lengths)), daemon=True).start()
         for _ in range(300):
             if not (child := os.fork()):
                 signal.alarm(30)

@@ -14,7 +14,7 @@ import pytest
 import cuttpy
 from cuttpy._backends.cuda import nvrtc
 from cuttpy._backends.cuda.launches import KernelType
-from cuttpy._planner.tuning import CUDA
+from cuttpy._planner.cuda.tuning import CUDA
 from cuttpy._request.epilogue import FORMATS, Epilogue
 from cuttpy._request.native import native
 

@@ -11,7 +11,9 @@ import cuttpy
 @pytest.fixture
 def recipe(monkeypatch):
     tunings.use_host(monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20)
-    return lambda shape, axes=None: cuttpy.plan(cuttpy.ArraySpec(shape, "f4"), axes)._executable.planned().recipe
+    return lambda shape, axes=None: (
+        cuttpy.plan(cuttpy.ArraySpec(shape, "f4"), axes)._executable.planned().recipe
+    )
 
 
 @pytest.mark.parametrize(

@@ -43,10 +43,7 @@ def test_a_large_contiguous_transpose_never_falls_back_to_an_uncoalesced_gather(
 def test_few_kernels_serve_all_shapes_with_a_parameter_under_4_kb(full):
     variants = list(random_variants(10_000 if full else 2000, [1 << 12, 1 << 24, 1 << 36]))
     assert 30 < len({variant.kernel for variant in variants}) <= 150
-    assert (
-        max(sum(map(len, variant.launch.arguments(0, 0, 1, 0))) for variant in variants)
-        < 4096
-    )
+    assert max(sum(map(len, variant.launch.arguments(0, 0, 1, 0))) for variant in variants) < 4096
 
 
 def test_a_small_tensor_gives_every_sm_a_block():

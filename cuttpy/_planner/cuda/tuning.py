@@ -1,65 +1,9 @@
-"""The constants to tune, each with its reason. None of them affects which bytes are written. Those that
-mirror a kernel or the hardware stay beside the code that they describe."""
+"""The constants to tune for a GPU, each with its reason. None of them affects which bytes are written.
+Those that mirror a kernel or the hardware stay beside the code that they describe."""
 
 from typing import NamedTuple
 
 KIB = 1024
-
-
-class Host(NamedTuple):
-    l2_bytes: int
-    l3_bytes: int
-    lanes: int  # 16-byte lanes in a vector
-
-    def l3_share(self, share: float) -> int:
-        return int(share * min(self.l3_bytes, CPU.most_l3_bytes))
-
-
-class CpuTuning(NamedTuple):
-    # The L2 cache holds the stage, the box being read and the box being prefetched.
-    box_l2s: float = 0.25
-    # Larger boxes were slower even with 1 MiB of L2. This also keeps a thread's scratch memory under 2 MiB.
-    most_box_bytes: int = 128 * KIB
-    run_bytes: tuple[int, ...] = (256, 512, 1024)
-    # Starting a run costs as much as moving this many bytes; so does starting a box.
-    run_jump_bytes: int = 128
-    box_jump_bytes: int = 256
-    # Time lost by a box as large as the L2 cache, through what it pushes out of the nearer caches.
-    l2_cost: float = 1.6
-    # Two pages of the source. Short of that, a sweep still leaves enough of them to share among threads.
-    sweep_bytes: int = 8 * KIB
-    least_sweeps: int = 32
-    # A run of four lines is worth copying by itself, and worth streaming.
-    long_run_bytes: int = 256
-    # The processor's own prefetcher follows this many runs. Their boxes can be small enough for the L1 cache.
-    streak_runs: int = 16
-    streak_box_bytes: int = 8 * KIB
-    # Up to this share of the L3 cache in traffic, a stage, prefetches and streaming cost more than they save.
-    cached_l3s: float = 0.5
-    streak_cached_l3s: float = 1
-    # A virtual machine reports all of an L3 cache that it shares with others.
-    most_l3_bytes: int = 32 * KIB * KIB
-    # Waking another thread pays once it has this much to do.
-    bytes_per_thread: int = 256 * KIB
-    # Bounds a plan's memory: an entry takes 16 bytes.
-    table_entries: int = 4096
-    # With the carries of its runs, a stage of this size keeps a thread's scratch memory under 2 MiB.
-    most_stage_bytes: int = 1536 * KIB
-    # Rows a multiple of this apart share an eighth of the L1 cache's sets, or less. Tiles would leave a line
-    # half written in each of them, and lose it before they came back.
-    crowded_bytes: int = 512
-    # With a shorter side, a strip would be mostly edges.
-    least_strip_bytes: int = 64
-    # The box of a first call: the planner's usual choice out of cache, and what fits the L1 cache in it.
-    rule_run_bytes: int = 512
-    rule_box_bytes: int = 64 * KIB
-    rule_cached_box_bytes: int = 32 * KIB
-    # A full plan takes about a millisecond, which a box by rule has lost once it has moved this much.
-    earning_bytes: int = 32 * KIB * KIB
-    # Every call counts for this much at least, so that any shape that keeps coming back gets its plan.
-    least_call_bytes: int = 64 * KIB
-    # Past this share of a family's boxes left empty, their runs are much shorter than the founder's.
-    family_waste: float = 0.3
 
 
 class Instructions(NamedTuple):
@@ -149,7 +93,6 @@ class CudaTuning(NamedTuple):
     small_family_waste: float = 0.5
 
 
-CPU = CpuTuning()
 CUDA = CudaTuning()
 INSTRUCTIONS = Instructions()
 COSTS = Costs()

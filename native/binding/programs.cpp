@@ -1,0 +1,63 @@
+// The host's machine and its programs, for cuttpy/_backends/cpu.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "../host/isa.h"
+#include "../host/program.h"
+#include "python.h"
+
+namespace cuttpy {
+
+void bind_programs(nb::module_& m) {
+  m.def("cache_bytes", cache_bytes);
+  m.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const InstructionSet& set : instruction_sets()) names.push_back(set.name);
+    return names;
+  });
+
+  nb::class_<Machine>(m, "Machine")
+      .def("__init__", [](Machine* self, nb::dict fields, std::size_t instruction_set) {
+#define CUTTPY_READ(name) self->name = to_offset(fields[#name]);
+        CUTTPY_MACHINE_FIELDS(CUTTPY_READ)
+#undef CUTTPY_READ
+        self->run_boxes = instruction_sets().at(instruction_set).run_boxes;
+      });
+
+  nb::enum_<Route>(m, "Route")
+      .value("direct", Route::direct)
+      .value("staged", Route::staged)
+      .value("runs", Route::runs);
+  nb::enum_<Move>(m, "Move")
+      .value("none", Move::none)
+      .value("units", Move::units)
+      .value("tiles", Move::tiles)
+      .value("split", Move::split)
+      .value("merge", Move::merge)
+      .value("blocks", Move::blocks)
+      .value("strips", Move::strips);
+
+  nb::class_<Box>(m, "Box")
+      .def_ro("move", &Box::move)
+      .def_ro("bytes", &Box::bytes)
+      .def_ro("unit_bytes", &Box::unit_bytes)
+      .def_ro("tile_i", &Box::tile_i)
+      .def_ro("tile_j", &Box::tile_j)
+      .def_prop_ro("channels", [](const Box& self) { return self.along_src.count * self.along_dst.count; })
+      .def_prop_ro("block_bytes", [](const Box& self) { return self.inner.from; })
+      .def_prop_ro("src_run_bytes", [](const Box& self) { return self.src_runs.bytes; });
+
+  nb::class_<Program>(m, "Program")
+      .def(nb::init<>())
+      .def("lay_out",
+           [](Program& self, const Problem& problem, const Machine& machine, Route route, bool stream,
+              bool prefetch, nb::handle box) {
+             return self.lay_out(problem, {route, stream, prefetch, to_list<Extents>(box)}, machine);
+           })
+      .def("lay_out_by_rule", lay_out_by_rule)
+      .def_prop_ro("first_box", [](const Program& self) -> const Box& { return self.recipe().boxes[0]; })
+      .def_prop_ro("sweep_boxes", [](const Program& self) { return self.recipe().sweep_boxes; })
+      .def_prop_ro("scratch_bytes", &Program::scratch_bytes);
+}
+
+}  // namespace cuttpy
