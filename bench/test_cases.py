@@ -1,13 +1,11 @@
 """Each case beside a copy and every installed peer, into a preallocated result."""
 
-import numpy as np
-
 from cuttpy._cli import peers
 from cuttpy._cli.peers import host
 
 
 def test_case(race, case):
-    x = peers.random_array(case.shape, np.dtype(case.dtype))
+    x = case.source()
     contenders = host.contenders(x, case.axes)
     contenders["numpy"].run()
     peers.check(

@@ -27,7 +27,7 @@ def prepared(shape, axes, dtype):
     "name", ["ttc01", "ttc13", "ttc42", "ttc55", "matrix-fp8", "volume-zyx", "photo-chw", "odd-u8"]
 )
 def test_allocating(race, name):
-    x, _ = prepared(*CASES[name][2:])
+    x, _ = prepared(*CASES[name][2:5])
     race({"x.copy()": x.copy, "cuttpy": lambda: cuttpy.transpose(x, CASES[name].axes)})
 
 
@@ -51,7 +51,7 @@ def test_power_of_two(race, dtype):
 
 
 def test_ascontiguousarray(race):
-    x, _ = prepared(*CASES["ttc19"][2:])
+    x, _ = prepared(*CASES["ttc19"][2:5])
     view = x.transpose(CASES["ttc19"].axes)
     race(
         {
@@ -65,7 +65,7 @@ def test_ascontiguousarray(race):
     "name", [pytest.param(f"ttc{n:02}", marks=[pytest.mark.large] * (n % 14 != 1)) for n in range(1, 58)]
 )
 def test_accumulate(race, name):
-    _, _, shape, axes, _ = CASES[name]
+    shape, axes = CASES[name].shape, CASES[name].axes
     x, out = np.random.default_rng(0).random(shape), np.ones([shape[axis] for axis in axes])
     cuttpy.transpose(x, axes, beta=1, out=out)
     assert np.array_equal(out[-1], x.transpose(axes)[-1] + 1)

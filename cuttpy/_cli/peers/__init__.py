@@ -1,10 +1,13 @@
 """What cuttpy is timed beside, by `cuttpy bench` and by the project's benchmarks: a plain copy, and each
 installed library in its best form, writing into memory that it already has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+
+PIECE_BYTES = 32
 
 
 class Contender(NamedTuple):
@@ -19,6 +22,20 @@ def random_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     words = np.random.default_rng(0).bit_generator.random_raw(-(-data.size // 8)).view(np.uint8)[: data.size]
     np.bitwise_and(words, 1 if dtype.kind == "b" else 0xBF, out=data)
     return x
+
+
+def copy_bytes(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
+    """The size of a plain copy with the same traffic as gathering this view into a dense result.
+
+    Memory comes in pieces, so a stepped view fetches more than it writes; a broadcast one fetches less.
+    """
+    run, runs = itemsize, 1
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if runs == 1 and stride < run + PIECE_BYTES:
+            run += (length - 1) * stride
+        else:
+            runs *= length
+    return ((max(run, PIECE_BYTES) * runs if runs > 1 else run) + prod(shape) * itemsize) // 2
 
 
 def check(contenders: dict[str, Contender], expected: Any) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from ..._plan import plan
 from ..._request.layout import Ints
 from ..._request.native import native
-from . import Contender
+from . import Contender, copy_bytes
 
 LEAST_SECONDS = 0.005
 # PyTorch's and JAX's threads spin for a while after their work, and would slow whatever is timed next.
@@ -38,17 +38,18 @@ def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
         return np.full_like(x.transpose(axes), 0, order="C")
 
     ours, theirs, planned = fresh(), fresh(), plan(x, axes)
-    src, dst = native.address(x), native.address(ours)
+    size = copy_bytes(x.shape, x.strides, x.itemsize)
+    pair = (x, ours) if x.flags.c_contiguous else (np.ones(size, np.uint8), np.ones(size, np.uint8))
+    src, dst = (each.reshape(-1).view(np.uint8) for each in pair)
+    addresses = native.address(src), native.address(dst)
     found = {"numpy": Contender(lambda: np.copyto(theirs, x.transpose(axes)), lambda: theirs)}
     for name, make in ("torch", _torch), ("jax", _jax):
         if find_spec(name):
             with suppress(TypeError, ValueError):  # it has no such dtype
                 found[name] = make(x, axes, fresh())
     return found | {
-        "copy, one thread": Contender(lambda: ctypes.memmove(dst, src, x.nbytes)),
-        "copy, all threads": Contender(
-            lambda: in_parts(x.nbytes, lambda a, b: ctypes.memmove(dst + a, src + a, b - a))
-        ),
+        "copy, one thread": Contender(lambda: ctypes.memmove(*addresses, size)),
+        "copy, all threads": Contender(lambda: in_parts(size, lambda a, b: np.copyto(dst[a:b], src[a:b]))),
         "cuttpy": Contender(lambda: planned.execute(x, out=ours), lambda: ours),
     }
 
