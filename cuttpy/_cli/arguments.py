@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from .._request.layout import Ints
+from .._request.memory import memory_bytes
 
 _LEAST_MEMORY_BYTES = 64 << 10
 
@@ -49,12 +50,7 @@ def axes(text: str | None) -> Ints | str | None:
 
 
 def memory(text: str) -> int:
-    """KB, MB and GB are decimal. K, M and G are binary, as in GNU's tools."""
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?b?)|b)?", text.strip().lower())
-    if not match:
-        raise ValueError(f"--memory {text!r} is not a size; write it like 512MiB or 1.5GB")
-    unit = (1000 if match[3] == "b" else 1024) ** (" kmgt".index(match[2] or " "))
-    if (size := int(float(match[1]) * unit)) < _LEAST_MEMORY_BYTES:
+    if (size := memory_bytes(text, "--memory")) < _LEAST_MEMORY_BYTES:
         raise ValueError(
             f"--memory {text!r} is {size} bytes, and the least is 64KiB; give a unit, as in 512MiB"
         )
