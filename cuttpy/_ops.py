@@ -34,7 +34,9 @@ def transpose(
     array([[0.],
            [1.]], dtype=float32)
     """
-    return entrance(x)(first_call, x, out, stream, alpha, beta, threads, "transpose", axes, copy, conj, dtype)
+    return entrance(x)(
+        first_call, x, out, stream, alpha, beta, 0, threads, "transpose", axes, copy, conj, dtype
+    )
 
 
 def transpose_grad(
@@ -46,7 +48,7 @@ def transpose_grad(
     >>> transpose_grad(np.zeros((4, 2, 3)), (2, 0, 1)).shape
     (2, 3, 4)
     """
-    return entrance(grad)(first_call, grad, out, stream, 1, 0, threads, "transpose_grad", axes)
+    return entrance(grad)(first_call, grad, out, stream, 1, 0, 0, threads, "transpose_grad", axes)
 
 
 def diagonal(
@@ -66,7 +68,7 @@ def diagonal(
     >>> diagonal(np.arange(9).reshape(3, 3), 1)
     array([1, 5])
     """
-    return entrance(x)(first_call, x, out, stream, 1, 0, threads, "diagonal", offset, axis1, axis2)
+    return entrance(x)(first_call, x, out, stream, 1, 0, 0, threads, "diagonal", offset, axis1, axis2)
 
 
 def diagonal_grad(
@@ -88,7 +90,7 @@ def diagonal_grad(
            [0, 0, 8]])
     """
     return entrance(grad)(
-        first_call, grad, out, stream, 1, 0, threads, "diagonal_grad", shape, offset, axis1, axis2
+        first_call, grad, out, stream, 1, 0, 0, threads, "diagonal_grad", shape, offset, axis1, axis2
     )
 
 
@@ -99,4 +101,4 @@ def ascontiguousarray(x: Any, /, *, stream: Any = None, threads: int | None = No
     >>> ascontiguousarray(np.zeros((2, 3)).T).strides
     (16, 8)
     """
-    return entrance(x)(first_call, x, None, stream, 1, 0, threads, "contiguous")
+    return entrance(x)(first_call, x, None, stream, 1, 0, 0, threads, "contiguous")

@@ -68,7 +68,7 @@ class Plan:
         threads: int | None = None,
     ) -> Any:
         """Transpose `x`, which must have the planned shape, dtype, strides and device. So must `out`."""
-        return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, threads)  # type: ignore[attr-defined]
+        return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, 0, threads)  # type: ignore[attr-defined]
 
     def inverse(self) -> "Plan":
         """The plan of the inverse axes, between C-contiguous arrays of the result's dtype."""
@@ -124,7 +124,7 @@ class Plan:
         return executable  # type: ignore[no-any-return]
 
     def _first_call(
-        self, ticket: Any, x: Any, out: Any, stream: Any, alpha: Any, beta: Any, threads: Any
+        self, ticket: Any, x: Any, out: Any, stream: Any, alpha: Any, beta: Any, bias: Any, threads: Any
     ) -> Any:
         array, target = adopt(x), adopt_out(out)
         if array is not x or target is not out:
@@ -137,7 +137,9 @@ class Plan:
             raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
         dtype = None if dtypes.same(self._x.dtype, self._out.dtype) else self._out.dtype
         operation = "transpose", self._axes, True, self._conj, dtype
-        return first_call(ticket, x, out, stream, alpha, beta, threads, *operation, held=self._executable)
+        return first_call(
+            ticket, x, out, stream, alpha, beta, bias, threads, *operation, held=self._executable
+        )
 
 
 def _unpickle(version: int, *request: Any) -> Plan:

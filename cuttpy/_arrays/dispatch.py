@@ -42,10 +42,11 @@ def perform(
     stream: Any = None,
     alpha: Any = 1,
     beta: Any = 0,
+    bias: Any = 0,
     threads: Any = None,
 ) -> Any:
     """`name` is a method of Operations, and `arguments` are its own."""
-    return entrance(x)(first_call, x, out, stream, alpha, beta, threads, name, *arguments)
+    return entrance(x)(first_call, x, out, stream, alpha, beta, bias, threads, name, *arguments)
 
 
 def first_call(
@@ -55,6 +56,7 @@ def first_call(
     stream: Any,
     alpha: Any,
     beta: Any,
+    bias: Any,
     threads: Any,
     name: str,
     *arguments: Any,
@@ -63,7 +65,7 @@ def first_call(
     """A call that the memo does not know."""
     operations, writer = operations_for(x), None if out is None else operations_for(out)
     if not operations or (out is not None and not writer):
-        keywords = {"stream": stream, "alpha": alpha, "beta": beta, "threads": threads}
+        keywords = {"stream": stream, "alpha": alpha, "beta": beta, "bias": bias, "threads": threads}
         result = perform(name, adopt(x), *arguments, out=adopt_out(out), **keywords)
         return result if out is None else out
     scaling = make_scaling(alpha, beta, out is not None)

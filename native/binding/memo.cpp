@@ -1,6 +1,6 @@
 // The memo: from a call's arguments straight to its Bound.
 //
-//   memo.call(first_call, x, out, stream, alpha, beta, *others)
+//   memo.call(first_call, x, out, stream, alpha, beta, bias, *others)
 //
 // The key is everything that Python's checks looked at: each array's type, dtype, device and layout, what
 // kind of factors and stream there are, and the values of the others. A call that is not known, or not
@@ -16,17 +16,18 @@ namespace {
 // So many spellings of one plan are kept: other dtypes of its size, libraries, keywords and dimensions of 1.
 constexpr std::size_t kMostAliases = 64;
 
-enum Position { kFirstCall, kX, kOut, kStream, kAlpha, kBeta, kOthers };
-constexpr int kMostOthers = 8;
+enum Position { kFirstCall, kX, kOut, kStream, kAlpha, kBeta, kBias, kOthers };
+constexpr int kMostOthers = 10, kMostNames = 16;
 
 class Reading {
  public:
   // False if the call cannot be a key.
   bool read(PyObject* const* arguments, Py_ssize_t count) {
-    if (count > kOthers + kMostOthers || !read_array(arguments[kX], false, x)) return false;
+    if (!read_array(arguments[kX], false, x)) return false;
     has_out = arguments[kOut] != Py_None;
     if (has_out && !read_array(arguments[kOut], true, out)) return false;
     if (!read_factor(arguments[kAlpha], alpha) || !read_factor(arguments[kBeta], beta)) return false;
+    if (std::complex<double> bias; !read_factor(arguments[kBias], bias) || bias != 0.0) return false;
     const bool complex = alpha.imag() != 0 || beta.imag() != 0;
     add(has_out | (arguments[kStream] != Py_None) << 1 | (alpha != 1.0) << 2 | (beta != 0.0) << 3 |
         complex << 4);
@@ -36,13 +37,13 @@ class Reading {
 
   u64 hash = 0;
   List<Offset, (4 + kMostOthers) * (kMaxRank + 4)> words;
-  List<PyObject*, 4 + kMostOthers> objects;
+  List<PyObject*, 8 + kMostNames * kMostOthers> objects;
   Glance x, out;
   bool has_out;
   std::complex<double> alpha, beta;
 
  private:
-  enum Tag : Offset { kNone, kTrue, kFalse, kInteger, kIntegers, kObject };
+  enum Tag : Offset { kNone, kTrue, kFalse, kInteger, kIntegers, kNamedIntegers, kObject };
 
   void mix(u64 word) { hash = ((hash << 23 | hash >> 41) ^ word) * 0x9E3779B97F4A7C15; }
 
@@ -74,6 +75,17 @@ class Reading {
     return add_object(reinterpret_cast<PyObject*>(Py_TYPE(array))) && add_object(seen.dtype.ptr());
   }
 
+  bool read_named_integers(PyObject* dict) {
+    if (PyDict_GET_SIZE(dict) > kMostNames) return false;
+    add(kNamedIntegers);
+    add(PyDict_GET_SIZE(dict));
+    PyObject *name, *value;
+    Offset number;
+    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &name, &value); add(number))
+      if (!PyUnicode_CheckExact(name) || !read_integer(value, number) || !add_object(name)) return false;
+    return true;
+  }
+
   // Exact types keep 1, 1.0 and True apart.
   bool read_other(PyObject* value) {
     Offset number;
@@ -83,6 +95,8 @@ class Reading {
     } else if (PyUnicode_CheckExact(value)) {
       add(kObject);
       return add_object(value);
+    } else if (PyDict_CheckExact(value)) {
+      return read_named_integers(value);
     } else if (read_integers(value, numbers)) {
       add(kIntegers);
       add(numbers);
@@ -221,7 +235,8 @@ nb::object call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
 PyObject* call_from_python(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   try {
     try {
-      if (count < kOthers) throw std::invalid_argument("too few arguments");
+      if (count < kOthers || count > kOthers + kMostOthers)
+        throw std::invalid_argument("wrong count of arguments");
       return call(self, arguments, count).release().ptr();
     } catch (const DriverError& error) {
       raise_backend_error(error);

@@ -122,11 +122,11 @@ def shown(x: Any) -> Any:
 
 def _perform(name: str, x: Any, *arguments: Any, alpha: complex = 1) -> Any:
     """Inside a custom op, a tensor is plain memory whatever is recording or tracing around it."""
-    return memo.call(_first_call, shown(x), None, None, alpha, 0, None, name, *arguments)
+    return memo.call(_first_call, shown(x), None, None, alpha, 0, 0, None, name, *arguments)
 
 
 def _first_call(ticket: Any, x: Any, out: None, stream: None, alpha: complex, *others: Any) -> Any:
-    _beta, _threads, name, *arguments = others
+    _beta, _bias, _threads, name, *arguments = others
     # The memo must not learn that a tensor which requires a gradient can go unrecorded.
     ticket = None if x.requires_grad and torch.is_grad_enabled() else ticket
     call = Call(_perform, scaling=make_scaling(alpha, 0, False), ticket=ticket)
