@@ -7,7 +7,7 @@
 
 from . import wisdom
 from ._engine.cache import plan_cache
-from ._ops import ascontiguousarray, diagonal, diagonal_grad, transpose, transpose_grad
+from ._ops import ascontiguousarray, asfortranarray, diagonal, diagonal_grad, rearrange, transpose, transpose_grad
 from ._plan import Plan, plan
 from ._request.errors import BackendError
 from ._request.spec import ArraySpec
@@ -18,10 +18,12 @@ __all__ = [
     "BackendError",
     "Plan",
     "ascontiguousarray",
+    "asfortranarray",
     "diagonal",
     "diagonal_grad",
     "plan",
     "plan_cache",
+    "rearrange",
     "transpose",
     "transpose_grad",
     "wisdom",

@@ -1,8 +1,9 @@
 """The public operations. Each hands its arguments to the memo as they are."""
 
+from functools import partial
 from typing import Any
 
-from ._arrays.dispatch import entrance, first_call
+from ._arrays.dispatch import entrance, first_call, past_the_memo, stacked
 
 
 def transpose(
@@ -10,6 +11,8 @@ def transpose(
     /,
     axes: Any = None,
     *,
+    lengths: Any = None,
+    order: str = "C",
     out: Any = None,
     stream: Any = None,
     copy: bool | None = True,
@@ -18,10 +21,13 @@ def transpose(
     conj: bool = False,
     dtype: Any = None,
     threads: int | None = None,
+    memory: Any = None,
+    chunks: Any = None,
 ) -> Any:
-    """Permute the axes of `x` into a C-contiguous array of the same library and device, or into `out`.
+    """Permute the axes of `x` into a contiguous array of the same library and device, or into `out`.
 
-    `axes` is a sequence of integers, a pattern such as "NHWC->NCHW", or None to reverse. With `alpha`,
+    `axes` is a sequence of integers, a pattern such as "NHWC->NCHW", or None to reverse. A pattern may split
+    and merge axes as that of `rearrange` does, with `lengths` for its names. With `alpha`,
     `beta`, `conj` or `dtype`, the same pass computes `out = alpha * conj(x transposed) + beta * out`. With
     `copy=None` or `False`, a permutation that moves no data gives a view.
 
@@ -34,9 +40,24 @@ def transpose(
     array([[0.],
            [1.]], dtype=float32)
     """
-    return entrance(x)(
-        first_call, x, out, stream, alpha, beta, 0, threads, "transpose", axes, copy, conj, dtype
-    )
+    if memory is None and chunks is None:
+        enter, first = entrance(x), first_call
+    else:
+        enter, first = past_the_memo, partial(first_call, memory=memory, chunks=chunks)
+    return enter(first, x, out, stream, alpha, beta, 0, threads, "transpose", axes, copy, conj, dtype, lengths, order)
+
+
+def rearrange(x: Any, pattern: str, /, **lengths: Any) -> Any:
+    """What `einops.rearrange` gives, as a fresh contiguous array. A list of arrays is stacked first.
+
+    >>> import numpy as np
+    >>> rearrange(np.arange(6), "(row column) -> column row", column=2)
+    array([[0, 2, 4],
+           [1, 3, 5]])
+    """
+    if type(x) is list:
+        x = stacked(x)
+    return entrance(x)(first_call, x, None, None, 1, 0, 0, None, "rearrange", pattern, lengths)
 
 
 def transpose_grad(
@@ -94,11 +115,21 @@ def diagonal_grad(
     )
 
 
-def ascontiguousarray(x: Any, /, *, stream: Any = None, threads: int | None = None) -> Any:
-    """`x` itself if it is C-contiguous, and otherwise a copy that is.
+def ascontiguousarray(x: Any, /, dtype: Any = None, *, stream: Any = None, threads: int | None = None) -> Any:
+    """`x` itself if it is C-contiguous and has that `dtype`, and otherwise a copy that is and has.
 
     >>> import numpy as np
     >>> ascontiguousarray(np.zeros((2, 3)).T).strides
     (16, 8)
     """
-    return entrance(x)(first_call, x, None, stream, 1, 0, 0, threads, "contiguous")
+    return entrance(x)(first_call, x, None, stream, 1, 0, 0, threads, "packed", dtype, "C")
+
+
+def asfortranarray(x: Any, /, dtype: Any = None, *, stream: Any = None, threads: int | None = None) -> Any:
+    """`x` itself if it is Fortran-contiguous and has that `dtype`, and otherwise a copy that is and has.
+
+    >>> import numpy as np
+    >>> asfortranarray(np.zeros((2, 3)), "float32").strides
+    (4, 8)
+    """
+    return entrance(x)(first_call, x, None, stream, 1, 0, 0, threads, "packed", dtype, "F")

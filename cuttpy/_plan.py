@@ -9,18 +9,17 @@ from ._engine import measured
 from ._engine.cache import plan_cache
 from ._engine.overlap import check_no_self_overlap
 from ._request import devices, dtypes
-from ._request.axes import integer, invert
-from ._request.key import PlanKey, is_empty
+from ._request.arrangement import Arrangement, find_arrangement
+from ._request.axes import integer
+from ._request.key import PlanKey
 from ._request.keywords import Scaling, check_flag, make_scaling
-from ._request.layout import Ints
+from ._request.layout import Ints, packed_strides, same_strides
 from ._request.native import native
-from ._request.requests import check_matches, transposing
+from ._request.requests import arranging, check_matches
 from ._request.spec import ArraySpec, layout_of
 
 if TYPE_CHECKING:
     from ._backends.cuda.launches import Launch
-
-_PICKLE_VERSION = 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +33,7 @@ class Plan:
     __module__ = "cuttpy"
 
     _x: ArraySpec
-    _axes: Ints
+    _arrangement: Arrangement
     _out: ArraySpec
     _conj: bool
 
@@ -71,8 +70,11 @@ class Plan:
         return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, 0, threads)  # type: ignore[attr-defined]
 
     def inverse(self) -> "Plan":
-        """The plan of the inverse axes, between C-contiguous arrays of the result's dtype."""
-        return plan(ArraySpec(self.out_shape, self._out.dtype, device=self._x.device), invert(self._axes))
+        """The plan of the way back, from this one's result to a C-contiguous array of the same dtype."""
+        out = self._out
+        strides = out.strides if self._arrangement.fortran else None
+        x = ArraySpec(out.shape, out.dtype, device=real_device(out.device), strides=strides)
+        return _planned(_checked(x, self._arrangement.inverse(), None, False, None))
 
     def explain(self) -> str:
         """A few lines on what was chosen and why. The text may change in any release."""
@@ -101,17 +103,22 @@ class Plan:
     def __repr__(self) -> str:
         x, out = self._x, self._out
         result = f"{out.shape} {'conj ' * self._conj}{out.dtype}"
-        return f"<Plan {x.shape} {x.dtype} by {self._axes} -> {result} on {x.device}>"
+        parts, _, axes, _, _ = arrangement = self._arrangement
+        split = f"as {parts} " * (not arrangement.is_permutation)
+        return f"<Plan {x.shape} {x.dtype} {split}by {axes} -> {result} on {x.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        x, out = self._x, self._out
-        request = x.shape, x.dtype, x.device, x.strides, self._axes, out.dtype, out.strides, self._conj
-        return _unpickle, (_PICKLE_VERSION, *request)
+        """A plan that format 1 can hold is written in that, so that older releases load it."""
+        x, out, arrangement = self._x, self._out, self._arrangement
+        parts, splits, axes, merges, fortran = arrangement
+        request = x.shape, x.dtype, x.device, x.strides, axes, out.dtype, out.strides, self._conj
+        if arrangement.is_permutation and not fortran:
+            return _unpickle, (1, *request)
+        return _unpickle, (2, *request, parts, splits, merges, fortran)
 
     def _key(self, scaling: Scaling | None) -> PlanKey:
-        return transposing(layout_of(self._x), self._axes, scaling, self._conj, self._out.dtype).key(
-            self._out.strides
-        )
+        request = arranging(layout_of(self._x), self._arrangement, scaling, self._conj, self._out.dtype)
+        return request.key(self._out.strides)
 
     @property
     def _executable(self) -> Executable:
@@ -133,10 +140,10 @@ class Plan:
         check_matches("x", describe(x), layout_of(self._x))
         if out is not None:
             check_matches("out", describe(out), layout_of(self._out))
-        elif not (is_empty(key := self.key) or key.dst_strides is None):
+        elif not _is_fresh(self._out, self._arrangement.fortran):
             raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
         dtype = None if dtypes.same(self._x.dtype, self._out.dtype) else self._out.dtype
-        operation = "transpose", self._axes, True, self._conj, dtype
+        operation = "arrange", self._arrangement, True, self._conj, dtype
         return first_call(
             ticket, x, out, stream, alpha, beta, bias, threads, *operation, held=self._executable
         )
@@ -144,12 +151,25 @@ class Plan:
 
 def _unpickle(version: int, *request: Any) -> Plan:
     """Released pickles name this function: keep its name, and what each version means."""
-    if version != _PICKLE_VERSION:
+    if version not in (1, 2):
         raise ValueError(f"this plan was pickled in format {version}, by a newer cuttpy; upgrade to load it")
-    shape, dtype, device, strides, axes, out_dtype, out_strides, conj = request
+    shape, dtype, device, strides, axes, out_dtype, out_strides, conj = request[:8]
     x = ArraySpec(shape, dtype, device=device, strides=strides)
-    out = ArraySpec([shape[axis] for axis in axes], out_dtype, device=device, strides=out_strides)
-    return _checked(x, axes, out, conj, out_dtype)
+    if version == 1:
+        arrangement = find_arrangement(shape, axes)
+    else:
+        parts, splits, merges, fortran = request[8:]
+        arrangement = Arrangement(parts, splits, axes, merges, fortran)
+    out = ArraySpec(arrangement.shape, out_dtype, device=device, strides=out_strides)
+    return _checked(x, arrangement, out, conj, out_dtype)
+
+
+def _is_fresh(out: ArraySpec, fortran: bool) -> bool:
+    """Whether a fresh result, in that order, has its layout."""
+    layout = layout_of(out)
+    if fortran:
+        return same_strides(out.shape, out.strides, packed_strides(out.shape, layout.itemsize))
+    return layout.is_packed or not layout.itemsize
 
 
 def real_device(device: str) -> str:
@@ -168,14 +188,22 @@ def spec_of(array: Any) -> ArraySpec:
     return ArraySpec(given.shape, given.dtype, device=real_device(given.device), strides=given.strides)
 
 
-def _checked(x: ArraySpec, axes: Any, out: ArraySpec | None, conj: bool, dtype: Any) -> Plan:
-    request = transposing(layout_of(x), axes, None, conj, dtype)
-    strides = out.strides if out and out.shape == request.shape else None
+def _checked(x: ArraySpec, arrangement: Arrangement, out: ArraySpec | None, conj: bool, dtype: Any) -> Plan:
+    request = arranging(layout_of(x), arrangement, None, conj, dtype)
+    strides = packed_strides(request.shape, request.itemsize) if arrangement.fortran else None
+    if out and out.shape == request.shape:
+        strides = out.strides
     wanted = ArraySpec(request.shape, request.dtype, device=x.device, strides=strides)
     if out:
         check_matches("out", layout_of(out), layout_of(wanted))
         check_no_self_overlap(layout_of(out))
-    return Plan(x, request.axes, wanted, bool(request.epilogue and request.epilogue.conj))
+    return Plan(x, arrangement, wanted, bool(request.epilogue and request.epilogue.conj))
+
+
+def _planned(made: Plan) -> Plan:
+    executable = vars(made)["_held"] = plan_cache._get(made.key)
+    executable.plan_in_full()
+    return made
 
 
 def plan(
@@ -183,6 +211,8 @@ def plan(
     /,
     axes: Any = None,
     *,
+    lengths: Any = None,
+    order: str = "C",
     out: Any = None,
     conj: bool = False,
     dtype: Any = None,
@@ -198,10 +228,9 @@ def plan(
     """
     if mode not in ("estimate", "measure"):
         raise ValueError(f"mode={mode!r} must be 'estimate' or 'measure'")
-    made = _checked(spec_of(x), axes, None if out is None else spec_of(out), check_flag(conj, "conj"), dtype)
-    key = made.key
-    if mode == "measure" and measured.measure(key):
+    source, target = spec_of(x), None if out is None else spec_of(out)
+    arrangement = find_arrangement(source.shape, axes, lengths, order)
+    made = _checked(source, arrangement, target, check_flag(conj, "conj"), dtype)
+    if mode == "measure" and measured.measure(made.key):
         plan_cache._refresh()
-    executable = vars(made)["_held"] = plan_cache._get(key)
-    executable.plan_in_full()
-    return made
+    return _planned(made)

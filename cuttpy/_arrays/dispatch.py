@@ -26,11 +26,11 @@ def entrance(x: Any, recall: Callable[..., Any] = memo.call) -> Callable[..., An
     """Call the result with `first_call` and its arguments but the ticket. torch.compile cannot see through
     native code, so it goes past the memo."""
     if type(x) is not _ndarray and "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
-        return _past_the_memo
+        return past_the_memo
     return recall
 
 
-def _past_the_memo(first: Callable[..., Any], *arguments: Any) -> Any:
+def past_the_memo(first: Callable[..., Any], *arguments: Any) -> Any:
     return first(None, *arguments)
 
 
@@ -44,9 +44,14 @@ def perform(
     beta: Any = 0,
     bias: Any = 0,
     threads: Any = None,
+    memory: Any = None,
+    chunks: Any = None,
 ) -> Any:
     """`name` is a method of Operations, and `arguments` are its own."""
-    return entrance(x)(first_call, x, out, stream, alpha, beta, bias, threads, name, *arguments)
+    call = x, out, stream, alpha, beta, bias, threads, name, *arguments
+    if memory is None and chunks is None:
+        return entrance(x)(first_call, *call)
+    return first_call(None, *call, memory=memory, chunks=chunks)
 
 
 def first_call(
@@ -61,15 +66,19 @@ def first_call(
     name: str,
     *arguments: Any,
     held: Executable | None = None,
+    memory: Any = None,
+    chunks: Any = None,
 ) -> Any:
     """A call that the memo does not know."""
     operations, writer = operations_for(x), None if out is None else operations_for(out)
     if not operations or (out is not None and not writer):
         keywords = {"stream": stream, "alpha": alpha, "beta": beta, "bias": bias, "threads": threads}
-        result = perform(name, adopt(x), *arguments, out=adopt_out(out), **keywords)
+        result = perform(name, adopt(x), *arguments, out=adopt_out(out), **keywords, memory=memory, chunks=chunks)
         return result if out is None else out
+    if chunks is not None and not operations.has_chunks:
+        raise TypeError(f"chunks= applies to Dask arrays, not to {operations.name} arrays; leave it out")
     scaling = make_scaling(alpha, beta, out is not None)
-    call = Call(perform, out, writer, stream, check_threads(threads), scaling, ticket, held)
+    call = Call(perform, out, writer, stream, check_threads(threads), scaling, ticket, held, memory, chunks)
     return getattr(operations, name)(x, call, *arguments)
 
 
@@ -102,6 +111,14 @@ def operations_for(x: Any) -> Operations | None:
 
 def _is_instance(x: Any, module: str, name: str) -> bool:
     return isinstance(x, getattr(_modules.get(module), name, ()))
+
+
+def stacked(arrays: list[Any]) -> Any:
+    """One array, of their own library, with an axis for the list."""
+    if not arrays:
+        raise ValueError("x is an empty list, which has no axes to rearrange")
+    operations = operations_for(arrays[0])
+    return operations.stack(arrays) if operations else arrays
 
 
 def adopt(x: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from .._request import dtypes
+from .._request.arrangement import Arrangement
 from .._request.axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
 from .._request.epilogue import find_epilogue
 from .._request.layout import c_strides
@@ -36,6 +37,16 @@ class JaxOperations(Operations):
             by_parts = jnp.iscomplexobj(result) and not alpha.imag
             result = lax.complex(result.real * alpha, result.imag * alpha) if by_parts else result * alpha
         return result.astype(dtypes.for_numpy(dtype))
+
+    def arrange(
+        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        """XLA chooses the order in memory."""
+        self.refuse_out_and_stream(call)
+        return super().arrange(x, call, arrangement._replace(fortran=False), copy, conj, dtype)
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return jnp.stack(arrays)
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
         self.refuse_out_and_stream(call)

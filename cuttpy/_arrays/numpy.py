@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.adapter import Adapter
+from .._engine.adapter import Adapter, Allocator
 from .._engine.binding import open_target
 from .._request import dtypes
 from .._request.devices import HOST
@@ -31,6 +31,15 @@ class NumpyAdapter(Adapter):
     def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Any:
         return None if dtype is None else dtypes.for_numpy(dtype)
 
+    def fortran_allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        wanted = self.allocator(shape, dtype, device)
+
+        def allocate(x: Any, stream: Any) -> tuple[Any, int]:
+            array = np.ndarray(shape, x.dtype if wanted is None else wanted, None, 0, None, "F")
+            return array, native.address(array)
+
+        return allocate
+
     def view(self, x: Any, axes: Ints | None) -> Any:
         return x if axes is None else np.asarray(x).transpose(axes)
 
@@ -46,8 +55,10 @@ class References(Direct):
             raise refuse_stream(call.stream)
         if call.writer:
             open_target(call.writer.for_writing(call.out), call.out, request, address)
-        result = np.empty(request.shape, x.dtype) if call.out is None else call.out
+        result = np.empty(request.shape, x.dtype, "F" if request.fortran else "C") if call.out is None else call.out
         values, part = np.asarray(x), np.asarray(result)
+        if arranged := request.arranged:
+            values, part = values.reshape(arranged.parts), part.reshape(arranged.moved)
         if taken := request.taken:
             values = values.diagonal(taken.offset, taken.axis1, taken.axis2)
         if onto := request.onto:
@@ -78,6 +89,13 @@ class Masked(Operations):
     def contiguous(self, x: Any, call: Call) -> Any:
         data = self._data(x, call, "contiguous")
         return x if x.flags.c_contiguous else _with_mask(x, data, lambda mask: mask.copy())
+
+    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
+        result = super().packed(x, call, dtype, order)
+        return x if np.may_share_memory(result, x) else result
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return np.ma.stack(arrays)
 
     def layout(self, x: Any) -> Layout:
         return PLAIN.layout(x)

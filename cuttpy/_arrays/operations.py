@@ -4,12 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._backends.executable import Executable
 from .._engine.adapter import Adapter
+from .._request.arrangement import Arrangement, find_arrangement, is_fortran
 from .._request.axes import invert, permutation
 from .._request.keywords import Scaling, check_flag
 from .._request.layout import Ints, Layout
 from .._request.native import native
+from .._request.patterns import may_have_groups
+from .._request.requests import refuse_shape
 
 
 class Call(NamedTuple):
@@ -24,30 +29,87 @@ class Call(NamedTuple):
     scaling: Scaling | None = None
     ticket: native.Ticket | None = None  # enters a Bound in the memo
     held: Executable | None = None  # by the plan that is being executed
+    memory: Any = None  # these two are unchecked
+    chunks: Any = None
 
     def again(self, name: str, x: Any, *arguments: Any) -> Any:
         """Another operation with the same keywords, or the same one on another array."""
         alpha, beta = self.scaling or (1, 0)
         keywords = {"out": self.out, "stream": self.stream, "threads": self.threads or None}
+        if self.memory is not None or self.chunks is not None:
+            keywords |= {"memory": self.memory, "chunks": self.chunks}
         return self.perform(name, x, *arguments, alpha=alpha, beta=beta, **keywords)
 
 
 class Operations(ABC):
-    """The arguments after `call` arrive unchecked, in the order of the public functions'."""
+    """The arguments after `call` arrive unchecked, in the order of the public functions'.
+
+    A kind of array needs only the four abstract methods. Groups and Fortran order are made of those, and of
+    views; a kind that can do them in one step overrides `arrange`.
+    """
 
     name: str
+    has_chunks = False
 
-    def transpose(self, x: Any, call: Call, axes: Any, copy: Any, conj: Any, dtype: Any) -> Any:
+    def transpose(
+        self, x: Any, call: Call, axes: Any, copy: Any, conj: Any, dtype: Any, lengths: Any = None, order: Any = "C"
+    ) -> Any:
         if copy is not True and copy is not None:
             copy = check_flag(copy, "copy")
             if not copy and call.out is not None:
                 raise ValueError(
                     "copy=False asks for a view, which cannot be written to out; drop one of them"
                 )
-        return self.permute(x, call, axes, copy, conj is not False and check_flag(conj, "conj"), dtype)
+        conj = conj is not False and check_flag(conj, "conj")
+        if lengths is None and not is_fortran(order) and not may_have_groups(axes):
+            return self.permute(x, call, axes, copy, conj, dtype)
+        return self.arrange(x, call, find_arrangement(x.shape, axes, lengths, order), copy, conj, dtype)
+
+    def rearrange(self, x: Any, call: Call, pattern: Any, lengths: Any) -> Any:
+        arrangement = find_arrangement(x.shape, pattern, lengths, as_einops=True)
+        return self.arrange(x, call, arrangement, True, False, None)
 
     def transpose_grad(self, grad: Any, call: Call, axes: Any) -> Any:
-        return self.permute(grad, call, invert(self.permutation(axes, len(grad.shape))), True, False, None)
+        return self.permute(grad, call, invert(permutation(axes, len(grad.shape))), True, False, None)
+
+    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
+        """`ascontiguousarray` and `asfortranarray`."""
+        if dtype is None and order == "C":
+            return self.contiguous(x, call)
+        return self.transpose(x, call, tuple(range(len(x.shape))), None, False, dtype, None, order)
+
+    def arrange(
+        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        call = call._replace(ticket=None)
+        if (out := call.out) is None:
+            stored = arrangement.in_memory()
+        elif tuple(out.shape) == arrangement.shape:
+            stored = arrangement
+        else:
+            raise refuse_shape(out.shape, arrangement.shape)
+        if stored.is_permutation:
+            result = self.permute(x, call, stored.axes, copy, conj, dtype)
+        elif out is None:
+            moved = self.permute(self.reshape(x, stored.parts), call, stored.axes, copy, conj, dtype)
+            result = self.reshape(moved, stored.shape)
+        else:
+            call = call._replace(out=(call.writer or self).reshape(out, stored.moved))
+            self.permute(self.reshape(x, stored.parts), call, stored.axes, copy, conj, dtype)
+        if out is not None:
+            return out
+        return self.reverse(result) if arrangement.fortran else result
+
+    def reshape(self, x: Any, shape: Ints) -> Any:
+        """A view. Either axes are only split, or `x` is contiguous."""
+        return x.reshape(shape)
+
+    def reverse(self, x: Any) -> Any:
+        """A view with the axes in reverse order."""
+        return x.T
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return np.stack(arrays)
 
     @abstractmethod
     def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any: ...
@@ -60,9 +122,6 @@ class Operations(ABC):
 
     @abstractmethod
     def contiguous(self, x: Any, call: Call) -> Any: ...
-
-    def permutation(self, axes: Any, rank: int) -> Ints:
-        return permutation(axes, rank)
 
     def layout(self, x: Any) -> Layout:
         raise TypeError(

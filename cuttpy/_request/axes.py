@@ -1,6 +1,7 @@
 """Check axes and offsets as users give them."""
 
 import operator
+import sys
 from typing import Any, NamedTuple
 
 from numpy.exceptions import AxisError
@@ -22,6 +23,20 @@ def integer(value: Any, name: str) -> int:
         except TypeError:
             pass
     raise TypeError(f"{name} must be an integer, not {value!r} ({type(value).__name__})")
+
+
+def extent(value: Any, name: str) -> int:
+    """The length of an axis. A tracer's symbol for one stays a symbol."""
+    if type(value) is not int and _is_symbol(value):
+        return value  # type: ignore[no-any-return]
+    if (length := integer(value, name)) < 0:
+        raise ValueError(f"{name} is {length}, which is negative")
+    return length
+
+
+def _is_symbol(value: Any) -> bool:
+    torch, export = sys.modules.get("torch"), sys.modules.get("jax.export")
+    return bool((torch and isinstance(value, torch.SymInt)) or (export and export.is_symbolic_dim(value)))
 
 
 def integers(values: Any, name: str) -> Ints:

@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 from . import dtypes
+from .arrangement import Arrangement, split_strides
 from .axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
 from .dtypes import DType
 from .epilogue import Epilogue, find_epilogue
 from .key import PlanKey, make_key
 from .keywords import Scaling
-from .layout import Ints, Layout, c_strides, same_strides
+from .layout import Ints, Layout, c_strides, packed_strides, same_strides
 
 
 class Request(NamedTuple):
@@ -22,14 +23,26 @@ class Request(NamedTuple):
     src_offset: int = 0  # from the input's first item
     taken: Diagonal | None = None  # `src` is this diagonal of the input
     onto: Diagonal | None = None  # all of the result but this is zeros
+    arranged: Arrangement | None = None  # `src` is the parts of the input, which `shape` merges
 
     @property
     def itemsize(self) -> int:
         """The result's."""
         return self.epilogue.dst_size if self.epilogue else self.src.itemsize
 
+    @property
+    def fortran(self) -> bool:
+        """Whether a fresh result is in Fortran order."""
+        return bool(self.arranged and self.arranged.fortran)
+
     def key(self, dst_strides: Ints | None = None) -> PlanKey:
+        """With no `dst_strides`, the result is fresh."""
         shape, strides, _, itemsize, device = self.src
+        if arranged := self.arranged:
+            if dst_strides is None and arranged.fortran:
+                dst_strides = packed_strides(self.shape, self.itemsize)
+            if dst_strides is not None:
+                dst_strides = split_strides(dst_strides, arranged.moved, arranged.merges)
         return make_key(shape, self.axes, itemsize, device, strides, dst_strides, self.epilogue)
 
 
@@ -41,6 +54,15 @@ def transposing(
     return Request(
         x, order, tuple([shape[axis] for axis in order]), *find_epilogue(x.dtype, scaling, conj, dtype)
     )
+
+
+def arranging(
+    x: Layout, arrangement: Arrangement, scaling: Scaling | None = None, conj: bool = False, dtype: Any = None
+) -> Request:
+    parts = arrangement.parts
+    src = Layout(parts, split_strides(x.strides, parts, arrangement.splits), x.dtype, x.itemsize, x.device)
+    conversion = find_epilogue(x.dtype, scaling, conj, dtype)
+    return Request(src, arrangement.axes, arrangement.shape, *conversion, arranged=arrangement)
 
 
 def taking_diagonal(x: Layout, where: tuple[Any, Any, Any]) -> Request:
@@ -73,12 +95,16 @@ def refuse_copy(cause: str) -> ValueError:
     return ValueError(f"copy=False, but {cause}; use copy=None to copy only when that is needed")
 
 
+def refuse_shape(of_out: Ints, of_result: Ints) -> ValueError:
+    return ValueError(f"out has shape {tuple(of_out)}, but the result has shape {of_result}")
+
+
 def check_out(out: Any, shape: Ints, dtype: Any, device: Any) -> None:
     """`out` is a Layout, or an array of a library that spells dtypes and devices as the arguments do."""
     if out.device != device:
         raise ValueError(f"out is on {out.device}, but the input is on {device}")
     if tuple(out.shape) != shape:
-        raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}")
+        raise refuse_shape(out.shape, shape)
     if not dtypes.same(out.dtype, dtype):
         raise ValueError(
             f"out has dtype {out.dtype}, but the result has dtype {dtype}; "

@@ -17,6 +17,8 @@ from torch.autograd import forward_ad
 
 from ..._engine.adapter import Adapter
 from ..._engine.overlap import check_disjoint, check_no_self_overlap
+from ..._request import patterns
+from ..._request.arrangement import Arrangement
 from ..._request.axes import find_diagonal, find_diagonal_for_grad, permutation
 from ..._request.epilogue import check_factors, find_epilogue
 from ..._request.keywords import Scaling
@@ -89,9 +91,9 @@ def _constant(function: _Function) -> _Function:
     return function
 
 
-@_constant
-def _from_pattern(pattern: str, rank: int) -> Ints:
-    return permutation(pattern, rank)
+# torch.compile calls these, and does not trace them.
+_constant(patterns.from_pattern)
+_constant(patterns.parse)
 
 
 @_constant
@@ -112,7 +114,7 @@ class Tensors(Operations):
         if copy and _is_only_lazy(x):
             return call.again("transpose", graph.shown(x), axes, copy, conj, dtype)
         check_dense(x)
-        order, scaling = self.permutation(axes, x.ndim), call.scaling
+        order, scaling = permutation(axes, x.ndim), call.scaling
         dtype, arithmetic = _conversion(x.dtype, dtype, conj, scaling is not None)
         check_factors(scaling, dtype, dtype.is_complex)
         if call.out is None and gives_view(copy, x.shape, x.stride(), 1, order, arithmetic is not None):
@@ -121,6 +123,23 @@ class Tensors(Operations):
         if _needs_fallback(x, call) or _varies(alpha):
             return fallback.transpose(x, order, conj, dtype, arithmetic, call)
         return _apply(graph.Permute(order, alpha, conj, dtype), x, call)
+
+    def arrange(
+        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        if direct := _direct(x, call):
+            return direct.arrange(x, call, arrangement, copy, conj, dtype)
+        check_dense(x)
+        return super().arrange(x, call, arrangement, copy, conj, dtype)
+
+    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
+        if direct := _direct(x, call):
+            return direct.packed(x, call, dtype, order)
+        check_dense(x)
+        is_packed = (self.reverse(x) if order == "F" else x).is_contiguous()
+        if is_packed and call.stream is None and _conversion(x.dtype, dtype, False, False)[1] is None:
+            return x
+        return super().packed(x, call, dtype, order)
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
         if direct := _direct(x, call):
@@ -156,8 +175,11 @@ class Tensors(Operations):
             return x
         return self.permute(x, call, tuple(range(x.ndim)), True, False, None)
 
-    def permutation(self, axes: Any, rank: int) -> Ints:
-        return _from_pattern(axes, rank) if isinstance(axes, str) else permutation(axes, rank)
+    def reverse(self, x: Any) -> Any:
+        return graph.reverse(x)
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return torch.stack(arrays)
 
     def layout(self, x: Any) -> Layout:
         check_dense(x)

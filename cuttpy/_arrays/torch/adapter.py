@@ -11,7 +11,7 @@ from ..._request import dtypes
 from ..._request.devices import HOST, gpu_named, gpu_number
 from ..._request.dtypes import DType
 from ..._request.keywords import LEGACY_STREAM, stream_handle
-from ..._request.layout import Ints, Layout, c_strides
+from ..._request.layout import Ints, Layout, c_strides, packed_strides
 
 PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _C = torch._C
@@ -91,11 +91,14 @@ class TorchAdapter(Adapter):
         return x.data_ptr(), layout_of(x)
 
     def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        return self._allocator(shape, c_strides(_unemptied(shape), 1), dtype, device)
+
+    def fortran_allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        return self._allocator(shape, packed_strides(_unemptied(shape), 1), dtype, device)
+
+    def _allocator(self, shape: Ints, strides: Ints, dtype: DType | None, device: str) -> Allocator:
         """Inductor's way to allocate takes a third of `new_empty`'s time, but only on the current GPU."""
         number, wanted = gpu_number(device), None if dtype is None else torch_dtype(dtype)
-        strides = (
-            c_strides(tuple([length or 1 for length in shape]), 1) if 0 in shape else c_strides(shape, 1)
-        )
         guards = _C._dynamo.guards
         empty = guards._empty_strided_cpu if number is None else guards._empty_strided_cuda
 
@@ -103,16 +106,21 @@ class TorchAdapter(Adapter):
             if number is None or (stream is None and _C._cuda_getDevice() == number):
                 tensor = empty(shape, strides, wanted or x.dtype)
             elif stream is None:
-                tensor = x.new_empty(shape, dtype=wanted)
+                tensor = x.new_empty_strided(shape, strides, dtype=wanted)
             else:
                 with on_stream(stream, number):
-                    tensor = x.new_empty(shape, dtype=wanted)
+                    tensor = x.new_empty_strided(shape, strides, dtype=wanted)
             return tensor, tensor.data_ptr()
 
         return allocate
 
     def view(self, x: Any, axes: Ints | None) -> Any:
         return x if axes is None else x.permute(axes)
+
+
+def _unemptied(shape: Ints) -> Ints:
+    """What torch computes an empty tensor's strides from."""
+    return tuple([length or 1 for length in shape]) if 0 in shape else shape
 
 
 def layout_of(x: Any) -> Layout:

@@ -15,7 +15,17 @@ from ..direct import Direct
 from ..operations import Call
 from .adapter import ADAPTER
 
-DIRECT = Direct("torch", ADAPTER)
+
+def reverse(x: Any) -> Any:
+    return x.permute(tuple(range(x.ndim - 1, -1, -1)))
+
+
+class DirectTensors(Direct):
+    def reverse(self, x: Any) -> Any:
+        return reverse(x)
+
+
+DIRECT = DirectTensors("torch", ADAPTER)
 Perform: TypeAlias = Callable[..., Any]
 
 

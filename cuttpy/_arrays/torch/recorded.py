@@ -9,10 +9,9 @@ from ..._request.axes import invert
 from ..._request.keywords import number
 from ..._request.native import native
 from ..._request.requests import Request
-from ..direct import Direct
 from ..operations import Call
 from .adapter import torch_dtype
-from .graph import Operation, Permute, PutDiagonal, TakeDiagonal
+from .graph import DirectTensors, Operation, Permute, PutDiagonal, TakeDiagonal
 
 
 class CuttpyCopy(torch.autograd.Function):
@@ -26,7 +25,10 @@ class CuttpyCopy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Any) -> tuple[Any, None, None, None]:
         (perform, request, shape, threads), alpha = ctx.call
-        return _adjoint(request, shape, number(alpha, "alpha"))(perform, grad, threads), None, None, None
+        adjoint = _adjoint(request, shape, number(alpha, "alpha"))
+        if arranged := request.arranged:
+            return adjoint(perform, grad.reshape(arranged.moved), threads).view(shape), None, None, None
+        return adjoint(perform, grad, threads), None, None, None
 
 
 # Function.apply only looks for torch.func before it calls this.
@@ -43,7 +45,7 @@ def _adjoint(request: Request, shape: Any, alpha: complex) -> Operation:
     return Permute(request.axes, alpha, epilogue.conj, None).adjoint_to(torch_dtype(request.src.dtype))
 
 
-class Recorded(Direct):
+class Recorded(DirectTensors):
     def copy(self, x: Any, address: int, call: Call, request: Request) -> Any:
         bound = bind(self.adapter, request, None, None, call.threads, call.held)
         bound.through, bound.context = _apply, (call.perform, request, tuple(x.shape), call.threads or None)
