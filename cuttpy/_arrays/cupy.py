@@ -1,6 +1,6 @@
 """CuPy arrays, on CuPy's memory pool and its current stream."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from .._backends.cuda import devices
@@ -68,15 +68,21 @@ class CupyAdapter(Adapter):
         )
 
     def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        return self._allocator(shape, dtype, device, _ndarray)
+
+    def fortran_allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
+        return self._allocator(shape, dtype, device, partial(_ndarray, order="F"))
+
+    def _allocator(self, shape: Ints, dtype: DType | None, device: str, empty: Any) -> Allocator:
         number, wanted = gpu_number(device), None if dtype is None else dtypes.for_numpy(dtype)
         assert number is not None
 
         def allocate(x: Any, stream: Any) -> tuple[Any, int]:
             if stream is None and _current_device() == number:
-                array = _ndarray(shape, x.dtype if wanted is None else wanted)
+                array = empty(shape, x.dtype if wanted is None else wanted)
             else:
                 with devices.current(device), devices.using(_stream_object(stream, number)):
-                    array = _ndarray(shape, x.dtype if wanted is None else wanted)
+                    array = empty(shape, x.dtype if wanted is None else wanted)
             return array, array.data.ptr
 
         return allocate

@@ -38,6 +38,16 @@ class Adapter(ABC):
     def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Any:
         """An Allocator of C-contiguous arrays. With no `dtype`, they have the input's."""
 
+    def fortran_allocator(self, shape: Ints, dtype: DType | None, device: str) -> Any:
+        """The same, of Fortran-contiguous arrays."""
+        allocate, reversal = self.allocator(shape[::-1], dtype, device), tuple(range(len(shape)))[::-1]
+
+        def allocate_reversed(x: Any, stream: Any) -> tuple[Any, int]:
+            array, address = allocate(x, stream)
+            return self.view(array, reversal), address
+
+        return allocate_reversed
+
     @abstractmethod
     def view(self, x: Any, axes: Ints | None) -> Any:
         """`x` with its axes permuted. With none, `x` itself, as a result."""
