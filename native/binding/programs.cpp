@@ -22,29 +22,36 @@ void bind_programs(nb::module_& m) {
         CUTTPY_MACHINE_FIELDS(CUTTPY_READ)
 #undef CUTTPY_READ
         self->run_boxes = instruction_sets().at(instruction_set).run_boxes;
+        self->has_lookup = instruction_sets().at(instruction_set).has_lookup;
       });
 
   nb::enum_<Route>(m, "Route")
       .value("direct", Route::direct)
       .value("staged", Route::staged)
       .value("runs", Route::runs);
-  nb::enum_<Move>(m, "Move")
-      .value("none", Move::none)
-      .value("units", Move::units)
-      .value("tiles", Move::tiles)
-      .value("split", Move::split)
-      .value("merge", Move::merge)
-      .value("blocks", Move::blocks)
-      .value("strips", Move::strips);
+  nb::enum_<MicroKernel>(m, "MicroKernel")
+      .value("none", MicroKernel::none)
+      .value("units", MicroKernel::units)
+      .value("tiles", MicroKernel::tiles)
+      .value("strips", MicroKernel::strips)
+      .value("shuffle", MicroKernel::shuffle);
+
+  nb::class_<Move>(m, "Move")
+      .def_ro("kernel", &Move::kernel)
+      .def_ro("unit_bytes", &Move::unit_bytes)
+      .def_ro("tile_i", &Move::tile_i)
+      .def_ro("tile_j", &Move::tile_j)
+      .def_prop_ro("groups", [](const Move& self) {
+        std::vector<std::vector<int>> sizes;
+        for (int g = 0; self.kernel == MicroKernel::shuffle && g < self.group_count; g++)
+          sizes.push_back({self.groups[g].windows, self.groups[g].lanes});
+        return sizes;
+      });
 
   nb::class_<Box>(m, "Box")
+      .def_ro("pack", &Box::pack)
       .def_ro("move", &Box::move)
       .def_ro("bytes", &Box::bytes)
-      .def_ro("unit_bytes", &Box::unit_bytes)
-      .def_ro("tile_i", &Box::tile_i)
-      .def_ro("tile_j", &Box::tile_j)
-      .def_prop_ro("channels", [](const Box& self) { return self.along_src.count * self.along_dst.count; })
-      .def_prop_ro("block_bytes", [](const Box& self) { return self.inner.from; })
       .def_prop_ro("src_run_bytes", [](const Box& self) { return self.src_runs.bytes; });
 
   nb::class_<Program>(m, "Program")

@@ -1,8 +1,9 @@
 // Runs a range of boxes on the calling thread. The build compiles this file once for each instruction
-// set, so everything in it and in its headers is inlined or has internal linkage, but for
-// CUTTPY_RUN_BOXES.
+// set, and the micro-kernels' files too. So whatever they define is inlined, has internal linkage, or is
+// named after the instruction set.
 #include "flush.h"
 #include "moves.h"
+#include "strips.h"
 
 namespace cuttpy {
 namespace {
@@ -84,27 +85,31 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
 
     if (sum && box.summed.along_src.count > 1) {
       if (fetch_next) {
-        src_ahead = {call.src + next.place.src, next_box.src_runs, &Step::from, box.bytes};
+        src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Step::from, box.bytes};
         dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Step::to, box.bytes};
       }
       sum(box.summed, from, to, *call.scaling, src_ahead, dst_ahead);
       continue;
     }
 
-    const bool moves = box.move != Move::none;
+    const bool moves = box.move.kernel != MicroKernel::none, packs = box.pack.kernel != MicroKernel::none;
     const Offset flushed_bytes = box.flushed.starts.count * box.flushed.bytes;
     // Plain stores will read the destination, so the move fetches that, and the flush the next source.
     const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !flush.stream;
     if (fetch_next) {
-      const Offset work_bytes = flushed_bytes + (moves && !fetch_dst ? box.bytes : 0);
-      src_ahead = {call.src + next.place.src, next_box.src_runs, &Step::from, work_bytes};
+      const Offset work_bytes = flushed_bytes + (packs + (moves && !fetch_dst)) * box.bytes;
+      src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Step::from, work_bytes};
     }
     if (fetch_dst) dst_ahead = {to, box.flushed, &Step::to, box.bytes};
     // With no move to do that, the flush fetches both sides of the next box.
     if (accumulate && fetch_next && !moves)
       dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Step::to, flushed_bytes};
+    if (packs) {
+      run_move(box.pack, from, scratch.stage + box.pack_at, src_ahead);
+      from = scratch.stage + box.pack_at;
+    }
     if (moves) {
-      mover_for(box)(box, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
+      run_move(box.move, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
     if (flushed_bytes)

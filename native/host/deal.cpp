@@ -5,7 +5,8 @@
 namespace cuttpy {
 namespace {
 
-constexpr Offset kLaneBytes = 16;
+// Of starting an inner loop; and of laying out a byte of a cell, shared among a few calls.
+constexpr Offset kStartInstructions = 10, kLayOutInstructions = 6;
 
 BoxLoops pick(const BoxLoops& loops, const Numbers& numbers) {
   BoxLoops picked;
@@ -41,123 +42,144 @@ Leading leading_loops(const BoxLoops& loops, const Numbers& by_source, Offset un
   }
 }
 
-// Each of the functions below completes `deal` and returns true, or leaves it and returns false.
-
-// Applies if the leading loops only reorder a tiny block, and the next runs along such blocks.
-bool as_blocks(Deal& deal, const BoxLoops& loops) {
-  Offset bytes = deal.unit_bytes;
-  for (int k = 0; k < loops.size() && loops[k].to == bytes && bytes <= kMaxBlockLanes * kLaneBytes; k++) {
-    if (k > 0 && loops[k].from == bytes && loops[k].length >= 4 * ceil_div(kLaneBytes, bytes)) {
-      const BoxLoops inside(loops.begin(), loops.begin() + k);
-      if (chain(inside, source_order(inside), kSrc, deal.unit_bytes).size() == k) {
-        deal.move = Move::blocks;
-        deal.tile_i = int(ceil_div(kLaneBytes, bytes));
-        deal.inner = loops[k];
-        deal.along_src = inside;
-        deal.repeats = BoxLoops(loops.begin() + k + 1, loops.end());
-        return true;
-      }
-    }
-    bytes *= loops[k].length;
-  }
-  return false;
+void repeat_the_rest(Deal& deal, const BoxLoops& loops, const Numbers& order, const Leading& used) {
+  for (int i : order)
+    if (!used.has(i)) deal.repeats.push(loops[i]);
 }
+
+// Each of the next three completes `deal` and returns true, or leaves it and returns false.
 
 bool as_strips(Deal& deal, const BoxLoops& loops, const Leading& leading, const Machine& machine) {
   const Offset unit = deal.unit_bytes;
   if (unit != 4 && unit != 8 && unit != 16) return false;
   const BoxLoops src = pick(loops, leading.src), dst = pick(loops, leading.dst);
   if (std::min(count(src), count(dst)) * unit < machine.least_strip_bytes) return false;
-  deal.move = Move::strips;
+  deal.kernel = MicroKernel::strips;
   deal.along_src = src;
   deal.along_dst = dst;
-  for (int i = 0; i < loops.size(); i++)
-    if (!leading.has(i)) deal.repeats.push(loops[i]);
+  deal.instructions = count(loops) * unit / 4;
+  repeat_the_rest(deal, loops, result_order(loops), leading);
   return true;
 }
 
-// Applies if one side is pixels of a few channels, narrower than a lane, that follow one another. The
-// other side keeps only the loop over the pixels.
-bool as_channels(Deal& deal, const BoxLoops& loops, Leading& leading) {
-  const Offset unit = deal.unit_bytes;
-  for (const Side side : {kSrc, kDst}) {
-    Numbers &narrow = side == kSrc ? leading.src : leading.dst,
-            &wide = side == kSrc ? leading.dst : leading.src;
-    const Loop pixels = loops[wide[0]];
-    if (pixels.*side >= kLaneBytes || pixels.length * unit < kLaneBytes || kLaneBytes % unit) continue;
-    const BoxLoops channels = pick(loops, narrow);
-    if (count(channels) > kMaxChannels || pixels.*side != count(channels) * unit) continue;
-    deal.move = side == kSrc ? Move::split : Move::merge;
-    (side == kSrc ? deal.along_src : deal.along_dst) = channels;
-    deal.inner = pixels;
-    wide.truncate(1);
-    return true;
-  }
-  return false;
-}
-
-bool as_tiles(Deal& deal, const BoxLoops& loops, const Leading& leading, Offset lanes) {
-  const Offset unit = deal.unit_bytes, full = kLaneBytes / (unit % 3 ? unit : unit / 3 * 4);
+bool as_tiles(Deal& deal, const BoxLoops& loops, const Numbers& by_source, const Leading& leading,
+              Offset lanes) {
+  const Offset unit = deal.unit_bytes, full = kLaneBytes / unit;
+  if (unit > 8 || unit & (unit - 1)) return false;
   const BoxLoops src = pick(loops, leading.src), dst = pick(loops, leading.dst);
   const Offset columns = count(src), rows = count(dst);
-  if (std::min(columns, rows) < (unit == 3 ? 4 : 2)) return false;
+  if (std::min(columns, rows) < std::min<Offset>(full, kLeastTileSide)) return false;
   auto side = [&](Offset units) { return int(std::min(full, Offset(1) << (63 - __builtin_clzll(units)))); };
-  deal.move = Move::tiles;
+  deal.kernel = MicroKernel::tiles;
   deal.along_src = src;
   deal.along_dst = dst;
-  deal.tile_i = side(columns);
-  deal.tile_j = side(rows);
+  const int tile_i = deal.tile_i = side(columns), lane_rows = deal.tile_j = side(rows);
   // A wide tile costs about one and a half narrow ones.
   if (rows >= lanes * full && 3 * ceil_div(rows, lanes * full) <= 2 * ceil_div(rows, full))
     deal.tile_j = int(lanes * full);
   if (unit == 8 && (rows % kStackedRows == 0 || rows >= 4 * kStackedRows)) deal.tile_j = kStackedRows;
+  repeat_the_rest(deal, loops, by_source, leading);
+
+  const Offset zips = std::max<Offset>(lane_rows, __builtin_ctz(lane_rows) * lane_rows * tile_i / full);
+  const Offset each_tile = 3 * deal.tile_j / 2 + (zips + 2 * tile_i) * ceil_div(deal.tile_j, lanes * full);
+  const Offset each_band = kStartInstructions + 2 * deal.tile_j + ceil_div(columns, tile_i) * each_tile;
+  deal.instructions = count(deal.repeats) * ceil_div(rows, deal.tile_j) * each_band;
   return true;
 }
 
-// The first loop that is long enough to pay for starting it, or else the longest.
-int innermost(const BoxLoops& loops, const Numbers& by_source, Offset unit) {
-  for (int i : by_source)
-    if (loops[i].length * std::max<Offset>(unit, 8) >= kLineBytes) return i;
+// Cells go in pairs along the inner loop. That is the first in the source's order which pairs up well.
+int paired_loop(const BoxLoops& loops, const BoxExtents& extents, const Numbers& order) {
+  int best = order[0];
+  Offset most = 0;
+  for (int i : order) {
+    const Offset cells = ceil_div(loops[i].length, extents[i]);
+    if (cells % 2 == 0 || cells >= 7) return i;
+    if (cells > most) most = cells, best = i;
+  }
+  return best;
+}
+
+// Replaces the deal so far if the shuffle is cheaper, the work of laying it out included.
+void try_shuffle(Deal& deal, const BoxLoops& loops, bool slack, const Machine& machine) {
+  Cell& cell = deal.cell;
+  const Offset unit = deal.unit_bytes;
+  if (unit >= kLaneBytes || deal.instructions < machine.least_shuffle_instructions) return;
+  if (!cell.cut(loops, unit, slack)) return;
+  const BoxExtents& extents = cell.extents();
+  const Offset laying_out = kLayOutInstructions * cell.bytes();
+  if (laying_out > deal.instructions || !cell.group_lanes()) return;
+
+  Numbers order = result_order(loops);
+  order.sort_by([&](int i) { return u64(std::abs(loops[i].from * extents[i])) - (extents[i] == 1); });
+  const int paired = paired_loop(loops, extents, order);
+  const Loop inner = loops[paired];
+  const Offset apart = std::min(extents[paired], inner.length - extents[paired]);
+  const Offset stride = extents[paired] + apart, pairs = ceil_div(inner.length, stride);
+  const Offset pairs_in_turn = std::max(kLeastPairsInTurn, machine.turn_bytes / (2 * cell.bytes()));
+  const Offset most = std::min(pairs_in_turn, inner.length / stride);
+  const Offset steps = ceil_div(pairs, ceil_div(pairs, most));
+
+  BoxLoops repeats = {inner};
+  BoxExtents pieces = {steps * stride};
+  Offset entries = ceil_div(inner.length, pieces[0]);
+  for (int i : order) {
+    if (i == paired) continue;
+    repeats.push(loops[i]);
+    pieces.push(extents[i]);
+    entries *= ceil_div(loops[i].length, extents[i]);
+  }
+  const Offset instructions = entries * (steps * cell.instructions() + 5 * cell.group_count()) + laying_out;
+  if (instructions >= deal.instructions || entries > machine.table_entries) return;
+  deal.kernel = MicroKernel::shuffle;
+  deal.instructions = instructions;
+  deal.inner = {steps, stride * inner.from, stride * inner.to};
+  deal.twin = {apart * inner.from, apart * inner.to};
+  deal.along_src = deal.along_dst = {};
+  deal.repeats = repeats;
+  deal.pieces = pieces;
+}
+
+// The inner loop is the first that is long enough to pay for starting it, or else the longest.
+void as_units(Deal& deal, const BoxLoops& loops, const Numbers& by_source) {
+  const Offset unit = deal.unit_bytes;
+  deal.kernel = MicroKernel::units;
+  if (loops.empty()) return;
+  auto pays = [&](int i) { return loops[i].length * std::max<Offset>(unit, 8) >= kLineBytes; };
   auto rank = [&](int i) { return std::tuple(loops[i].length, loops[i].from, loops[i].to); };
-  return *std::max_element(by_source.begin(), by_source.end(),
-                           [&](int a, int b) { return rank(a) < rank(b); });
+  const int* inner = std::find_if(by_source.begin(), by_source.end(), pays);
+  if (inner == by_source.end())
+    inner =
+        std::max_element(by_source.begin(), by_source.end(), [&](int a, int b) { return rank(a) < rank(b); });
+  deal.inner = loops[*inner];
+  repeat_the_rest(deal, loops, by_source, {{*inner}, {}});
+  const Offset each_unit = 2 + 2 * (unit & (unit - 1) ? 1 + ceil_div(unit, 32) : ceil_div(unit, 32));
+  deal.instructions = count(deal.repeats) * (kStartInstructions + deal.inner.length * each_unit);
 }
 
 }  // namespace
 
-Deal deal_box(BoxLoops loops, Offset unit, bool direct, const Machine& machine) {
+// The micro-kernels walk the source, because it is further away than what they write to.
+void deal_box(Deal& deal, BoxLoops loops, Offset unit, Ends ends, const Machine& machine) {
   if (!loops.empty() && loops[0].from == unit && loops[0].to == unit) {
     unit *= loops[0].length;
     loops.erase(0);
   }
-  Deal deal;
   deal.unit_bytes = unit;
-  if (as_blocks(deal, loops)) return deal;
-
   const Numbers by_source = source_order(loops);
-  Leading used = leading_loops(loops, by_source, unit);
-  const bool two_sides = !used.src.empty() && !used.dst.empty();
-  const bool crowded = two_sides && direct && loops[used.src[0]].to % machine.crowded_bytes == 0;
-  if ((crowded || unit == kLaneBytes) && as_strips(deal, loops, used, machine)) return deal;
+  const Leading leading = leading_loops(loops, by_source, unit);
+  const bool crowded =
+      ends.into_result && !leading.src.empty() && loops[leading.src[0]].to % machine.crowded_bytes == 0;
+  if ((crowded || unit == kLaneBytes) && as_strips(deal, loops, leading, machine)) return;
 
-  const bool has_tiles = two_sides && unit <= 8 && unit != 5 && unit != 7;
-  if (!has_tiles || !(as_channels(deal, loops, used) || as_tiles(deal, loops, used, machine.lanes))) {
-    deal.move = Move::units;
-    if (loops.empty()) return deal;
-    used = {{innermost(loops, by_source, unit)}, {}};
-    deal.inner = loops[used.src[0]];
-  }
-  // The micro-kernels walk the source, because it is further away than what they write to.
-  for (int i : by_source)
-    if (!used.has(i)) deal.repeats.push(loops[i]);
-  return deal;
+  if (!as_tiles(deal, loops, by_source, leading, machine.lanes)) as_units(deal, loops, by_source);
+  // No shuffle beats whole tiles.
+  if (machine.has_lookup && 3 * deal.instructions > count(loops) * unit)
+    try_shuffle(deal, loops, ends.from_scratch, machine);
 }
 
-Deal deal_strips(const BoxLoops& loops, Offset unit, const Machine& machine) {
-  Deal deal;
+void deal_strips(Deal& deal, const BoxLoops& loops, Offset unit, const Machine& machine) {
   deal.unit_bytes = unit;
   as_strips(deal, loops, leading_loops(loops, source_order(loops), unit), machine);
-  return deal;
 }
 
 }  // namespace cuttpy

@@ -1,28 +1,40 @@
 // Chooses the micro-kernel of moves.h for one box, and deals the box's loops to it.
 #pragma once
 
-#include "../problem.h"
+#include "cell.h"
 #include "machine.h"
 
 namespace cuttpy {
 
-// Each loop of a box is 2 long or more, so this many allow for a million elements.
-constexpr int kMaxBoxLoops = 20;
-using BoxLoops = List<Loop, kMaxBoxLoops>;
+// A group of a shuffle loads its masks anew for each turn.
+constexpr Offset kLeastPairsInTurn = 8;
 
-// The fields of a Box that its move reads, with loops where that has tables.
+// A Move, with loops where that has tables.
 struct Deal {
-  Move move = Move::none;
+  Deal() {}
+
+  MicroKernel kernel = MicroKernel::none;
+  Offset instructions = 0;  // an estimate for the whole box, by which deals are compared
   Offset unit_bytes = 0;
   int tile_i = 0, tile_j = 0;
   Loop inner = {1, 0, 0};
   BoxLoops along_src, along_dst, repeats;
+  // The rest is for `shuffle`.
+  BoxExtents pieces;  // how much of each of `repeats` is moved at once
+  Step twin = {0, 0};
+  Cell cell;
 };
 
-// `loops` are in the order of what they are moved into: the result if `direct`, or else a stage.
-Deal deal_box(BoxLoops loops, Offset unit_bytes, bool direct, const Machine&);
+// What a move reads and writes.
+struct Ends {
+  bool into_result;  // and not into scratch memory
+  bool from_scratch;
+};
 
-// Move::strips if both sides are long enough to be mostly whole tiles, or else Move::none.
-Deal deal_strips(const BoxLoops& loops, Offset unit_bytes, const Machine&);
+// `loops` are in the order of what they are moved into.
+void deal_box(Deal&, BoxLoops loops, Offset unit_bytes, Ends, const Machine&);
+
+// MicroKernel::strips if both sides are long enough to be mostly whole tiles, or else none.
+void deal_strips(Deal&, const BoxLoops& loops, Offset unit_bytes, const Machine&);
 
 }  // namespace cuttpy

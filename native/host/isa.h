@@ -10,6 +10,7 @@ namespace cuttpy {
 struct InstructionSet {
   const char* name;
   RunBoxes* run_boxes;
+  bool has_lookup = true;  // of bytes in a vector, which the shuffle needs
 };
 
 // Those that this build has and this processor can run, the best last.

@@ -20,6 +20,37 @@ bool suits(const Problem& problem, const Choice& choice) {
   return tails <= 2;
 }
 
+// An odd number of lines apart, rows spread over all of the cache's sets.
+Offset spread(Offset row_bytes) {
+  return row_bytes > kLineBytes ? (ceil_div(row_bytes, kLineBytes) | 1) * kLineBytes : row_bytes;
+}
+
+// A move as two, through a buffer that holds the source densely, forwards and in its own order.
+struct Packing {
+  BoxLoops into, out_of;
+  Offset bytes;
+  bool helps;  // the source starts with a gap or backwards, or it is shorter than a window
+};
+
+Packing pack_loops(const BoxLoops& loops, Offset unit) {
+  Packing packing = {{}, loops, unit, false};
+  for (int i : source_order(loops)) {
+    const auto [length, from, to] = loops[i];
+    if (!from) break;
+    packing.helps |= packing.bytes < kLaneBytes && from != packing.bytes;
+    packing.out_of[i].from = packing.bytes;
+    BoxLoops& into = packing.into;
+    if (!into.empty() && into.back().length * into.back().from == from) {
+      into.back().length *= length;
+    } else {
+      into.push({length, from, packing.bytes});
+    }
+    packing.bytes *= length;
+  }
+  packing.helps |= packing.bytes < kLaneBytes;
+  return packing;
+}
+
 }  // namespace
 
 bool Program::lay_out(const Problem& problem, const Choice& choice, const Machine& machine) {
@@ -31,7 +62,7 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
   bytes_per_thread_ = machine.bytes_per_thread;
   most_entries_ = machine.table_entries;
   fits_ = true;
-  tables_.used = masks_.used = 0;
+  tables_.used = groups_.used = masks_.used = 0;
   recipe_.stage_bytes = recipe_.chains = 0;
   recipe_.prefetch = choice.prefetch;
   recipe_.stream = choice.stream;
@@ -65,26 +96,27 @@ void Program::lay_out_box(Box& box, const Problem& problem, const Choice& choice
   for (int i = 0; i < extents.size(); i++)
     if (extents[i] > 1) loops.push({extents[i], problem.loops[i].from, problem.loops[i].to});
   const Table once = table({});
-  box.move = Move::none;
+  box.pack.kernel = box.move.kernel = MicroKernel::none;
   box.bytes = count(loops) * problem.src_size;
   box.flushed = {once, 0};
   box.runs_per_chain = 1;
   box.summed = {once, once, once};
 
   // Gaps that are shorter than a line are prefetched with the rest.
-  box.src_runs.bytes = problem.src_size;
+  Span run = {0, problem.src_size};
   BoxLoops starts;
   for (int i : source_order(loops)) {
-    if (starts.empty() && loops[i].from >= 0 && loops[i].from < box.src_runs.bytes + kLineBytes) {
-      box.src_runs.bytes += (loops[i].length - 1) * loops[i].from;
+    if (starts.empty() && std::abs(loops[i].from) < run.bytes() + kLineBytes) {
+      run.stretch(loops[i].length, loops[i].from);
     } else if (loops[i].from) {
       starts.push(loops[i]);
     }
   }
-  box.src_runs.starts = choice.prefetch ? table(starts) : once;
+  box.src_low = run.low;
+  box.src_runs = {choice.prefetch ? table(starts) : once, run.bytes()};
 
   if (choice.route == Route::direct) {
-    set_move(box, deal_box(loops, problem.src_size, true, machine));
+    lay_out_moves(box, loops, problem.src_size, 0, machine);
   } else if (choice.route == Route::staged) {
     lay_out_stage(box, problem, loops, machine);
   } else {
@@ -107,8 +139,7 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
     bytes *= loops[i].length;
   }
   const Offset run_bytes = count(staged) * problem.dst_size;
-  // An odd number of lines apart, rows spread over all of the cache's sets.
-  if (run < loops.size() && bytes > kLineBytes) bytes = (ceil_div(bytes, kLineBytes) | 1) * kLineBytes;
+  if (run < loops.size()) bytes = spread(bytes);
   for (int i : source_order(loops)) {
     if (i < run) continue;
     staged.push({loops[i].length, loops[i].from, bytes});
@@ -116,28 +147,58 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
     bytes *= loops[i].length;
   }
   box.flushed = {table(starts), run_bytes};
-  recipe_.stage_bytes = std::max(recipe_.stage_bytes, bytes);
-  set_move(box, deal_box(staged, problem.src_size, false, machine));
+  lay_out_moves(box, staged, problem.src_size, bytes, machine);
 
   const Epilogue& epilogue = problem.epilogue;
   if (epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 && !epilogue.conjugate) {
-    const Deal strips = deal_strips(loops, problem.src_size, machine);
+    Deal strips;
+    deal_strips(strips, loops, problem.src_size, machine);
     box.summed = {table(strips.along_src), table(strips.along_dst), table(strips.repeats)};
   }
 }
 
-void Program::set_move(Box& box, const Deal& deal) {
-  box.move = deal.move;
-  box.unit_bytes = deal.unit_bytes;
-  box.tile_i = deal.tile_i;
-  box.tile_j = deal.tile_j;
-  box.inner = deal.inner;
-  box.along_src = table(deal.along_src);
-  box.along_dst = table(deal.along_dst);
-  box.repeats = table(deal.repeats);
-  if (!fits_) return;
-  if (box.move == Move::split || box.move == Move::merge) box.masks = channel_masks(box);
-  if (box.move == Move::blocks) box.masks = block_masks(box);
+// The move, and a pack before it where the two together are cheaper. With no stage, it is into the result.
+void Program::lay_out_moves(Box& box, const BoxLoops& loops, Offset unit, Offset stage_bytes,
+                            const Machine& machine) {
+  Deal alone;
+  deal_box(alone, loops, unit, {!stage_bytes, false}, machine);
+  recipe_.stage_bytes = std::max(recipe_.stage_bytes, stage_bytes);
+  // Two moves take over half an instruction a byte, unless the first has little to move.
+  if (alone.instructions > machine.least_pack_instructions && 3 * alone.instructions > box.bytes) {
+    const Packing packing = pack_loops(loops, unit);
+    if (packing.helps) {
+      Deal pack, after;
+      deal_box(pack, packing.into, unit, {false, false}, machine);
+      deal_box(after, packing.out_of, unit, {!stage_bytes, true}, machine);
+      if (pack.instructions + after.instructions + packing.bytes / 8 < alone.instructions) {
+        box.pack_at = ceil_div(stage_bytes, kLineBytes) * kLineBytes;
+        recipe_.stage_bytes = std::max(recipe_.stage_bytes, box.pack_at + packing.bytes + kLaneBytes);
+        set_move(box.pack, pack, machine);
+        return set_move(box.move, after, machine);
+      }
+    }
+  }
+  set_move(box.move, alone, machine);
+}
+
+void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
+  move.kernel = deal.kernel;
+  move.unit_bytes = deal.unit_bytes;
+  move.tile_i = deal.tile_i;
+  move.tile_j = deal.tile_j;
+  move.inner = deal.inner;
+  move.along_src = table(deal.along_src);
+  move.along_dst = table(deal.along_dst);
+  move.repeats = table(deal.repeats, deal.pieces);
+  if (move.kernel != MicroKernel::shuffle) return;
+  LaneGroup* const groups = groups_.take(deal.cell.group_count());
+  deal.cell.write(groups, masks_.take(deal.cell.mask_bytes()));
+  move.twin = deal.twin;
+  move.groups = groups;
+  move.group_count = deal.cell.group_count();
+  move.repeat_bytes = 2 * deal.cell.bytes() * move.inner.length;
+  move.repeats_in_turn =
+      std::max(machine.turn_bytes / move.repeat_bytes, ceil_div(kLeastPairsInTurn, 2 * move.inner.length));
 }
 
 // A box uses only part of each source page that it touches. Its neighbours use the rest, and go next, while
@@ -154,7 +215,10 @@ void Program::plan_sweeps(const Machine& machine) {
   const Box& box = recipe_.boxes[0];
   const Offset chains = box.flushed.starts.count / box.runs_per_chain;
   Offset room = std::min(machine.table_entries / chains, sweeps_ / machine.least_sweeps);
-  for (int i : source_order(loops)) {
+  // A broadcast loop goes first of all: it finds the same source again.
+  Numbers order = result_order(loops);
+  order.sort_by([&](int i) { return std::abs(loops[i].from); });
+  for (int i : order) {
     const Offset length = loops[i].length;
     const Offset most = std::min(room, machine.sweep_bytes / std::max<Offset>(1, std::abs(loops[i].from)));
     if (most < 2) break;
@@ -165,51 +229,25 @@ void Program::plan_sweeps(const Machine& machine) {
   }
 }
 
-Table Program::table(const BoxLoops& loops) {
+// A loop is taken a piece at a time, or else an index. Its last piece steps back to end where the loop does.
+Table Program::table(const BoxLoops& loops, const BoxExtents& pieces) {
   static constexpr Step kOnce = {0, 0};
-  const Offset entries = count(loops);
+  Offset entries = 1;
+  for (int k = 0; k < loops.size(); k++)
+    entries *= pieces.empty() ? loops[k].length : ceil_div(loops[k].length, pieces[k]);
   fits_ &= entries <= most_entries_;
-  if (loops.empty() || !fits_) return {&kOnce, 1};
+  if (entries == 1 || !fits_) return {&kOnce, 1};
   Step* const steps = tables_.take(entries);
   steps[0] = kOnce;
   Offset filled = 1;
-  for (const Loop& loop : loops) {
-    const Offset below = filled;
-    for (Offset index = 1; index < loop.length; index++)
-      for (Offset i = 0; i < below; i++)
-        steps[filled++] = {steps[i].from + index * loop.from, steps[i].to + index * loop.to};
+  for (int k = 0; k < loops.size(); k++) {
+    const auto [length, from, to] = loops[k];
+    const Offset below = filled, piece = pieces.empty() ? 1 : pieces[k];
+    for (Offset next = piece; next < length; next += piece)
+      for (Offset i = 0, index = std::min(next, length - piece); i < below; i++)
+        steps[filled++] = {steps[i].from + index * from, steps[i].to + index * to};
   }
   return {steps, entries};
-}
-
-const char* Program::channel_masks(const Box& box) {
-  const bool split = box.move == Move::split;
-  const Offset channels = (split ? box.along_src : box.along_dst).count, unit = box.unit_bytes;
-  char* const masks = masks_.take(channels * channels * 16);
-  std::fill_n(masks, channels * channels * 16, char(0x80));
-  for (Offset in_planes = 0; in_planes < channels * 16; in_planes++) {
-    const Offset channel = in_planes / 16, byte = in_planes % 16;
-    const Offset in_pixels = (byte / unit * channels + channel) * unit + byte % unit;
-    const Offset from = split ? in_pixels : in_planes, to = split ? in_planes : in_pixels;
-    masks[(to / 16 * channels + from / 16) * 16 + to % 16] = char(from % 16);
-  }
-  return masks;
-}
-
-const char* Program::block_masks(const Box& box) {
-  const Offset block = box.inner.from, step = box.tile_i * block, lanes = (step + 15) / 16;
-  auto start = [&](Offset lane) { return std::min(16 * lane, step - 16); };
-  Offset source[kMaxBlockLanes * 16];
-  for (Offset i = 0; i < box.along_src.count; i++)
-    for (Offset byte = 0; byte < box.unit_bytes; byte++)
-      source[box.along_src.steps[i].to + byte] = box.along_src.steps[i].from + byte;
-  char* const masks = masks_.take(lanes * lanes * 16);
-  std::fill_n(masks, lanes * lanes * 16, char(0x80));
-  for (Offset i = 0; i < lanes * 16; i++) {
-    const Offset to = start(i / 16) + i % 16, from = to / block * block + source[to % block];
-    masks[(i / 16 * lanes + from / 16) * 16 + i % 16] = char(from - start(from / 16));
-  }
-  return masks;
 }
 
 }  // namespace cuttpy

@@ -5,7 +5,7 @@
 #include "simd.h"
 
 namespace cuttpy {
-namespace {
+inline namespace CUTTPY_ISA {
 
 class Prefetcher {
  public:
@@ -19,6 +19,8 @@ class Prefetcher {
         side_(side),
         run_bytes_(runs.bytes),
         rate_(runs.starts.count * (runs.bytes + kLineBytes) * (kOneLine / kLineBytes) / work_bytes + 1) {}
+
+  bool busy() const { return rate_; }
 
   CUTTPY_INLINE void worked(Offset bytes) {
     Offset credit = credit_ + bytes * rate_;
@@ -48,5 +50,5 @@ class Prefetcher {
   std::uintptr_t at_ = 0, end_ = 0;
 };
 
-}  // namespace
+}  // namespace CUTTPY_ISA
 }  // namespace cuttpy

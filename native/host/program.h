@@ -38,11 +38,10 @@ class Program {
  private:
   void lay_out_box(Box&, const Problem&, const Choice&, const Extents&, const Machine&);
   void lay_out_stage(Box&, const Problem&, const BoxLoops&, const Machine&);
-  void set_move(Box&, const Deal&);
+  void lay_out_moves(Box&, const BoxLoops&, Offset unit_bytes, Offset stage_bytes, const Machine&);
+  void set_move(Move&, const Deal&, const Machine&);
   void plan_sweeps(const Machine&);
-  Table table(const BoxLoops&);
-  const char* channel_masks(const Box&);
-  const char* block_masks(const Box&);
+  Table table(const BoxLoops&, const BoxExtents& pieces = {});
 
   // Buffers that keep their addresses, and their room from one layout to the next.
   template <class T>
@@ -64,6 +63,7 @@ class Program {
   Recipe recipe_;
   std::vector<Outer> outer_;
   Store<Step> tables_;
+  Store<LaneGroup> groups_;
   Store<char> masks_;
 };
 

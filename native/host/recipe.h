@@ -5,7 +5,9 @@
 //   source --move--> stage (a per-thread buffer, in the destination's order) --flush--> destination
 //
 // Small arrays move straight into the destination, and long kept runs are flushed straight from the
-// source. Most sums need no stage either. The planner chooses the box and the route, and layout.h the rest.
+// source. Most sums need no stage either. A source that is too sparse for a good move is first packed:
+// copied, in its own order, into a dense buffer. The planner chooses the box and the route, and layout.cpp
+// the rest.
 #pragma once
 
 #include "../types.h"
@@ -13,8 +15,8 @@
 namespace cuttpy {
 
 constexpr Offset kLineBytes = 64;
-// The work of a shuffle grows with the square of its lanes.
-constexpr int kMaxChannels = 8, kMaxBlockLanes = 5;
+constexpr int kLeastTileSide = 4;
+constexpr int kMaxCellLanes = 64, kMaxGroupLanes = 8, kMaxGroupWindows = 16;
 // Tiles of 8-byte units are stacked, until they write a whole line.
 constexpr int kStackedRows = 8;
 
@@ -28,8 +30,6 @@ struct Table {
   Offset count;
 };
 
-enum class Move { none, units, tiles, split, merge, blocks, strips };
-
 // Contiguous runs of one length.
 struct Runs {
   Table starts;
@@ -41,16 +41,36 @@ struct Sides {
   Table along_src, along_dst, repeats;
 };
 
+enum class MicroKernel { none, units, tiles, strips, shuffle };
+
+// Lanes of a cell that draw on the same windows; see cell.h.
+struct LaneGroup {
+  int windows, lanes;
+  Offset from[kMaxGroupWindows], to[kMaxGroupLanes];
+  const char* masks;  // [window][lane][16]
+};
+
+// One micro-kernel's pass over a box.
+struct Move {
+  MicroKernel kernel;
+  Offset unit_bytes;   // what stays contiguous on both sides
+  int tile_i, tile_j;  // in units
+  Table along_src;     // i: contiguous in the source
+  Table along_dst;     // j: contiguous in the destination
+  Loop inner;          // the one loop that `units` and `shuffle` run by its strides
+  Table repeats;       // the box's other loops
+  // The rest is for `shuffle`.
+  Step twin;  // from a cell to the other of its pair
+  const LaneGroup* groups;
+  int group_count;
+  Offset repeat_bytes, repeats_in_turn;
+};
+
 struct Box {
-  Move move;
-  Offset unit_bytes;      // what stays contiguous on both sides
-  int tile_i, tile_j;     // in units; for `blocks`, tile_i is the blocks in one step
-  Table along_src;        // i: contiguous in the source; for `blocks`, the units of one
-  Table along_dst;        // j: contiguous in the destination
-  Loop inner;             // the one loop that every move but `tiles` and `strips` runs by its strides
-  Table repeats;          // the box's other loops
-  const char* masks;      // for `split`, `merge` and `blocks`: [output][input][16]
+  Move pack, move;
+  Offset pack_at;         // in the scratch memory
   Offset bytes;           // of the source
+  Offset src_low;         // where the first of src_runs starts
   Runs src_runs;          // what to prefetch
   Runs flushed;           // in the destination's order
   Offset runs_per_chain;  // how many consecutive flushed runs touch one another in the destination

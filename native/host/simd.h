@@ -43,10 +43,6 @@ template <int Bytes>
 CUTTPY_INLINE Lane load_low(const char* from) {
   if constexpr (Bytes == 16) {
     return load<Lane>(from);
-  } else if constexpr (Bytes == 12) {
-    auto words = (VectorOf<u32, 1>::Type)load_low<8>(from);
-    words[2] = load<u32>(from + 8);
-    return (Lane)words;
   } else {
     return (Lane) typename VectorOf<Unsigned<Bytes>, 1>::Type{load<Unsigned<Bytes>>(from)};
   }
@@ -57,9 +53,6 @@ template <int Bytes>
 CUTTPY_INLINE void store_piece(char* to, Lane lane, int index) {
   if constexpr (Bytes == 16) {
     store(to, lane);
-  } else if constexpr (Bytes == 12) {
-    store_piece<8>(to, lane, 0);
-    store_piece<4>(to + 8, lane, 2);
   } else {
     store(to, ((typename VectorOf<Unsigned<Bytes>, 1>::Type)lane)[index]);
   }
@@ -78,18 +71,27 @@ CUTTPY_INLINE Vector<Lanes> load_lanes(const char* first, [[maybe_unused]] const
 
 CUTTPY_INLINE Lane lane_of(Lane lane, int) { return lane; }
 
-// In each lane, byte i of the result is byte mask[i] of the table, or 0 where mask[i] is 0x80.
-CUTTPY_INLINE Lane lookup(Lane table, Lane mask) {
-#if defined(__SSSE3__)
-  return (Lane)_mm_shuffle_epi8((__m128i)table, (__m128i)mask);
-#elif defined(__aarch64__)
-  return (Lane)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)mask);
+// The same 16 bytes in every lane.
+CUTTPY_INLINE Vector<kLanes> load_twice(const char* from) {
+#ifdef __AVX2__
+  return (Vector<2>)_mm256_broadcastsi128_si256(load<__m128i>(from));
 #else
-  Lane found;
-  for (int i = 0; i < 16; i++) found[i] = mask[i] < 16 ? table[mask[i]] : 0;
-  return found;
+  return load<Lane>(from);
 #endif
 }
+
+// In each lane, byte i of the result is byte mask[i] of the table, or 0 where mask[i] is 0x80.
+#if defined(__SSSE3__)
+#define CUTTPY_HAS_LOOKUP
+CUTTPY_INLINE Lane lookup(Lane table, Lane mask) {
+  return (Lane)_mm_shuffle_epi8((__m128i)table, (__m128i)mask);
+}
+#elif defined(__aarch64__)
+#define CUTTPY_HAS_LOOKUP
+CUTTPY_INLINE Lane lookup(Lane table, Lane mask) {
+  return (Lane)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)mask);
+}
+#endif
 
 #ifdef __AVX2__
 CUTTPY_INLINE Lane lane_of(Vector<2> vector, int index) {

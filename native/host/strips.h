@@ -69,14 +69,6 @@ CUTTPY_INLINE void walk_strips(const Sides& sides, const char* origin, char* tar
   }
 }
 
-template <int Unit>
-void move_strips(const Box& box, const char* from, char* to, Prefetcher& ahead) {
-  walk_strips<Unsigned<Unit>, Unit>(
-      {box.along_src, box.along_dst, box.repeats}, from, to,
-      [](char* at, auto value) CUTTPY_LAMBDA { store(at, value); },
-      [&](Offset bytes) CUTTPY_LAMBDA { ahead.worked(bytes); });
-}
-
 using Summer = void(const Sides&, const char* from, char* to, const Scaling&, Prefetcher& src_ahead,
                     Prefetcher& dst_ahead);
 

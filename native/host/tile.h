@@ -7,25 +7,11 @@
 namespace cuttpy {
 namespace {
 
-// Pixels of 3 and 6 bytes are spread to 4 and 8 in registers.
-constexpr int padded(int unit) { return unit % 3 ? unit : unit / 3 * 4; }
-
-template <int From, int To, int Lanes, int... I>
-CUTTPY_INLINE Vector<Lanes> respace(Vector<Lanes> vector, std::integer_sequence<int, I...>) {
-  return lookup(vector, Vector<Lanes>{u8((I % 16 / To * From + I % 16 % To) % 16)...});
-}
-
-template <int From, int To, int Lanes>
-CUTTPY_INLINE Vector<Lanes> respace(Vector<Lanes> vector) {
-  if constexpr (From == To) return vector;
-  return respace<From, To, Lanes>(vector, std::make_integer_sequence<int, 16 * Lanes>{});
-}
-
 // Row j of a tile, with row j + TJ in its second lane.
 template <int Unit, int TI, int TJ, int Lanes>
 CUTTPY_INLINE Vector<Lanes> load_tile_row(const char* const* rows, int j, Offset column) {
   const char *first = rows[j] + column, *second = rows[(Lanes - 1) * TJ + j] + column;
-  return respace<Unit, padded(Unit), Lanes>(load_lanes<TI * Unit, Lanes>(first, second));
+  return load_lanes<TI * Unit, Lanes>(first, second);
 }
 
 // log2(Rows) perfect shuffles leave each lane's elements in the order [i][j]. The compiler drops the
@@ -50,15 +36,15 @@ CUTTPY_INLINE void shuffle_tile([[maybe_unused]] Vector<Lanes>* v) {
 // Transposes TJ rows of TI units in each lane.
 template <int Unit, int TI, int TJ, int Lanes>
 CUTTPY_INLINE void transpose_tile(const Vector<Lanes>* rows, char* to, const Step* along_src) {
-  constexpr int kPadded = padded(Unit), kPerLane = 16 / kPadded / TJ;
+  constexpr int kPerLane = 16 / Unit / TJ;
   Vector<Lanes> v[TJ];
 #pragma GCC unroll 32
   for (int j = 0; j < TJ; j++) v[j] = rows[j];
-  shuffle_tile<kPadded, TJ, Lanes>(v);
+  shuffle_tile<Unit, TJ, Lanes>(v);
 #pragma GCC unroll 32
   for (int i = 0; i < TI; i++) {
     char* row = to + along_src[i].to;
-    const Vector<Lanes> packed = respace<kPadded, Unit, Lanes>(v[i / kPerLane]);
+    const Vector<Lanes> packed = v[i / kPerLane];
     if constexpr (TJ * Unit == 16) {
       store(row, packed);
     } else {

@@ -63,6 +63,7 @@ void lay_out(Program& program, const Case& c, const InstructionSet& set) {
 #define READ(name) machine.name = *number++;
   CUTTPY_MACHINE_FIELDS(READ)
   machine.run_boxes = set.run_boxes;
+  machine.has_lookup = set.has_lookup;
 
   auto format = [](const std::vector<char>& name) { return format_named({name.data(), name.size()}); };
   Problem problem({c.items[0], c.items[1], {true, {}, {}, false}});

@@ -8,6 +8,7 @@ from functools import cache
 import threadpoolctl
 
 from ..._planner.cpu.tuning import CPU, KIB, CpuTuning, Host
+from ..._request.environment import bad_variable
 from ..._request.keywords import MOST_THREADS
 from ..._request.native import native
 
@@ -17,15 +18,17 @@ def _instruction_set() -> str:
     cap = os.environ.get("CUTTPY_ISA", "").strip().lower()
     if cap in available:
         return cap
-    if cap in ("", "sse4", "avx2", "avx512"):
+    if cap in ("", "sse4", "avx2"):
         return available[-1]
-    raise ValueError(f"CUTTPY_ISA={cap!r} is not an instruction set; this machine has {', '.join(available)}")
+    raise bad_variable(
+        f"CUTTPY_ISA={cap!r} is not an instruction set; this machine has {', '.join(available)}"
+    )
 
 
 def _default_threads() -> int:
     if own := os.environ.get("CUTTPY_NUM_THREADS", "").strip():
         if not own.isdecimal() or not 1 <= int(own) <= MOST_THREADS:
-            raise ValueError(f"CUTTPY_NUM_THREADS={own!r} must be a whole number from 1 to {MOST_THREADS}")
+            raise bad_variable(f"CUTTPY_NUM_THREADS={own!r} must be a whole number from 1 to {MOST_THREADS}")
         return int(own)
     # OpenMP's variable lists a count for each level of nesting. A bad value is not ours to refuse.
     openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()

@@ -60,16 +60,17 @@ class CpuExecutable(Executable):
             "copy"
             if problem.is_copy
             else "generic"
-            if program.first_box.move.name in ("none", "units")
+            if program.first_box.move.kernel.name in ("none", "units")
             else "tiled"
         )
 
     def describe(self) -> dict[str, str]:
         problem, recipe, program = self.planned()
         box, stores = program.first_box, "streaming" if recipe.stream else "plain"
+        packed = "packed, then " * (box.pack.kernel.name != "none")
         return {
             "problem": str(problem),
-            "kernel": f"{self.kernel}: {_describe_move(box)}, {stores} stores",
+            "kernel": f"{self.kernel}: {packed}{_describe_move(box.move)}, {stores} stores",
             "box": f"{' x '.join(map(str, recipe.box)) or 1} ({box.bytes} bytes), "
             f"read in runs of {box.src_run_bytes} bytes",
             "grid": f"{count_boxes(problem.loops, recipe.box)} boxes, in sweeps of {program.sweep_boxes}",
@@ -125,17 +126,17 @@ def _by_family(problem: native.Problem) -> native.Program | None:
     return None
 
 
-def _describe_move(box: native.Box) -> str:
-    units = f"{box.unit_bytes}-byte units"
-    match box.move.name:
+def _describe_move(move: native.Move) -> str:
+    units = f"{move.unit_bytes}-byte units"
+    match move.kernel.name:
         case "units":
             return f"{units} one by one"
         case "tiles":
-            return f"{box.tile_i} x {box.tile_j} tiles of {units}"
+            return f"{move.tile_i} x {move.tile_j} tiles of {units}"
         case "strips":
             return f"strips of {units}"
-        case "split" | "merge" as kind:
-            return f"{box.channels} channels of {units} {'split' if kind == 'split' else 'merged'}"
-        case "blocks":
-            return f"blocks of {box.block_bytes} bytes shuffled"
+        case "shuffle":
+            lanes = sum(lanes for _, lanes in move.groups)
+            lookups = sum(windows * lanes for windows, lanes in move.groups)
+            return f"{units} shuffled, with {lookups / lanes:.2g} lookups for 16 bytes"
     return "whole runs"

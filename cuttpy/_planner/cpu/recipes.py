@@ -56,7 +56,7 @@ def recipe_named(name: str, problem: Problem, host: Host) -> CpuRecipe | None:
 
 
 def _moved_bytes(problem: Problem) -> int:
-    return problem.elements * (problem.src_size + problem.dst_size)
+    return problem.elements * (_fetched_size(problem) + problem.dst_size)
 
 
 def _in_cache(problem: Problem, box: Box, host: Host) -> bool:
@@ -87,7 +87,7 @@ def _routes(problem: Problem, host: Host, in_cache: bool) -> list[tuple[str, boo
 
 
 def _boxes(problem: Problem, host: Host) -> list[Box]:
-    loops, size = problem.loops, problem.src_size
+    loops, size = problem.loops, _fetched_size(problem)
     if problem.elements <= CPU.table_entries:
         return [tuple(loop.length for loop in loops)]
     grower = Grower(loops, source_order(loops), range(len(loops)), native.LINE_BYTES)
@@ -108,14 +108,31 @@ def _boxes(problem: Problem, host: Host) -> list[Box]:
 
 
 def run_loops(problem: Problem, box: Box | None, side: Side) -> list[int]:
-    """The loops of a box's contiguous run on one side; with no box, of the whole problem's."""
+    """The loops of a box's run on one side; with no box, of the whole problem's.
+
+    The result's is contiguous. The source's may go either way and have gaps, since whole lines are fetched.
+    """
     loops = problem.loops
-    lengths, order = (
-        box or [loop.length for loop in loops],
-        source_order(loops) if side is SRC else range(len(loops)),
-    )
-    strides = [loop.stride(side) for loop in loops]
-    return chain([i for i in order if lengths[i] > 1], lengths, strides, problem.size(side))
+    lengths = box or [loop.length for loop in loops]
+    if side is DST:
+        strides = [loop.dst_stride for loop in loops]
+        return chain([i for i in range(len(loops)) if lengths[i] > 1], lengths, strides, problem.dst_size)
+    run: list[int] = []
+    reach = problem.src_size
+    for i in source_order(loops):
+        if lengths[i] > 1 and loops[i].src_stride:
+            if abs(loops[i].src_stride) >= reach + native.LINE_BYTES:
+                break
+            run.append(i)
+            reach += (lengths[i] - 1) * abs(loops[i].src_stride)
+    return run
+
+
+def _fetched_size(problem: Problem) -> int:
+    """The source bytes that an element brings into the cache: its own, and its share of the gaps."""
+    run = [problem.loops[i] for i in run_loops(problem, None, SRC)]
+    reach = problem.src_size + sum((loop.length - 1) * abs(loop.src_stride) for loop in run)
+    return max(problem.src_size, round(reach / prod(loop.length for loop in run)))
 
 
 def _streak(problem: Problem, box: Box) -> Box | None:
@@ -126,18 +143,19 @@ def _streak(problem: Problem, box: Box) -> Box | None:
         return None
     streak = (*box[:cut], problem.loops[cut].length, *box[cut + 1 :])
     for side in SRC, DST:
-        runs = prod(box) // prod(box[i] for i in run_loops(problem, box, side))
-        if cut not in run_loops(problem, streak, side) or runs > CPU.streak_runs:
+        moving = [i for i, loop in enumerate(problem.loops) if loop.stride(side)]
+        runs = prod(box[i] for i in moving) // prod(box[i] for i in run_loops(problem, box, side))
+        if (cut in moving and cut not in run_loops(problem, streak, side)) or runs > CPU.streak_runs:
             return None
     return streak
 
 
 def _cost(problem: Problem, box: Box, host: Host) -> float:
     """Time lost, as a share of a copy's."""
-    walked = _streak(problem, box) or box
-    src_bytes = mean_elements(problem.loops, walked, run_loops(problem, walked, SRC)) * problem.src_size
+    walked, size = _streak(problem, box) or box, _fetched_size(problem)
+    src_bytes = mean_elements(problem.loops, walked, run_loops(problem, walked, SRC)) * size
     dst_bytes = mean_elements(problem.loops, walked, run_loops(problem, walked, DST)) * problem.dst_size
-    box_bytes = prod(box) * problem.src_size
+    box_bytes = prod(box) * size
     return (
         CPU.run_jump_bytes / src_bytes
         + CPU.run_jump_bytes / dst_bytes

@@ -50,6 +50,11 @@ class CpuTuning(NamedTuple):
     crowded_bytes: int = 512
     # With a shorter side, a strip would be mostly edges.
     least_strip_bytes: int = 64
+    # A box that takes fewer instructions is done before a shuffle, or a pack, could be laid out.
+    least_shuffle_instructions: int = 300
+    least_pack_instructions: int = 2000
+    # A shuffle moves this much between prefetches.
+    turn_bytes: int = 1 * KIB
     # The box of a first call: the planner's usual choice out of cache, and what fits the L1 cache in it.
     rule_run_bytes: int = 512
     rule_box_bytes: int = 64 * KIB

@@ -1,0 +1,65 @@
+// Lays out the byte shuffle, the one micro-kernel for whatever is finer than a vector and no plain tile.
+//
+// A cell is a small box whose result is whole lanes of 16 bytes. Its source is covered by windows of 16
+// bytes, and a lane is the OR of one table lookup in each window that it draws on. Mirrored RGB:
+//
+//   source   [ .. d0 d1 d2 c0 ][ c1 c2 b0 b1 b2 a0 a1 a2 .. ]      windows
+//   result   [ a0 a1 a2 b0 b1 b2 c0 c1 c2 d0 d1 d2 .. ]            lanes
+//
+// Lanes that draw on the same windows form a group, which loads them once. All cells of a box have the same
+// tables, and no window leaves the span of its cell.
+#pragma once
+
+#include "../problem.h"
+#include "recipe.h"
+
+namespace cuttpy {
+
+constexpr Offset kLaneBytes = 16;
+
+// Each loop of a box is 2 long or more, so this many allow for a million elements.
+constexpr int kMaxBoxLoops = 20;
+using BoxLoops = List<Loop, kMaxBoxLoops>;
+using BoxExtents = List<Offset, kMaxBoxLoops>;
+
+class Cell {
+ public:
+  // False if the box has no cell. With `slack`, a window may reach past the end of the source.
+  bool cut(const BoxLoops&, Offset unit_bytes, bool slack);
+
+  // After `cut`. False if the cell needs too many windows.
+  bool group_lanes();
+
+  const BoxExtents& extents() const { return extents_; }
+  Offset bytes() const { return bytes_; }
+  int lanes() const { return int(bytes_ / run_bytes_) * run_lanes(); }
+  int group_count() const { return groups_.size(); }
+  Offset instructions() const;  // for two cells
+  Offset mask_bytes() const;
+  void write(LaneGroup* groups, char* masks) const;
+
+ private:
+  static constexpr int kMaxCellWindows = 64;
+  using Windows = u64;  // a bit for each
+
+  struct Group {
+    Windows windows;
+    List<u8, kMaxGroupLanes> lanes;
+  };
+
+  bool cover_source();
+  int run_lanes() const { return int(ceil_div(run_bytes_, kLaneBytes)); }
+
+  BoxLoops loops_;  // the cell's own, in the result's order
+  BoxExtents extents_;
+  Offset unit_, bytes_, run_bytes_;
+  int run_loops_;
+  Span span_;
+  List<Offset, kMaxCellWindows> windows_;
+  // For each byte of the cell, in the result's order: its window, and its place in that.
+  u8 window_of_[kMaxCellLanes * kLaneBytes], place_of_[kMaxCellLanes * kLaneBytes];
+  Offset first_byte_[kMaxCellLanes], target_[kMaxCellLanes];  // of each lane
+  List<Group, kMaxCellLanes> groups_;
+};
+
+}  // namespace cuttpy
