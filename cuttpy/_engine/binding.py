@@ -62,7 +62,8 @@ def bind(
         )
     else:
         dtype = request.dtype if request.epilogue else None
-        bound.allocate_with(adapter.allocator(request.shape, dtype, src.device), request.shape, nbytes)
+        allocator = adapter.fortran_allocator if request.fortran else adapter.allocator
+        bound.allocate_with(allocator(request.shape, dtype, src.device), request.shape, nbytes)
     if request.onto and nbytes:
         bound.zeroed_bytes = nbytes
         if target and not target.layout.is_packed:
