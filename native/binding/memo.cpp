@@ -231,13 +231,22 @@ nb::object call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
       [&] { return PyObject_Vectorcall(arguments[kFirstCall], passed.begin(), count, nullptr); }));
 }
 
+// Whether call() would run a Bound at once. It runs nothing, and counts nothing.
+nb::object knows(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  Reading reading;
+  const nb::object found =
+      reading.read(arguments, count) ? nb::inst_ptr<Memo>(self)->find(reading) : nb::object();
+  return nb::bool_(found && applies(bound_of(found), reading) && !bound_of(found).through);
+}
+
 // Not through nanobind, whose dispatch would be a tenth of a small call.
-PyObject* call_from_python(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+template <auto Method>
+PyObject* from_python(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   try {
     try {
       if (count < kOthers || count > kOthers + kMostOthers)
         throw std::invalid_argument("wrong count of arguments");
-      return call(self, arguments, count).release().ptr();
+      return Method(self, arguments, count).release().ptr();
     } catch (const DriverError& error) {
       raise_backend_error(error);
     }
@@ -251,7 +260,9 @@ PyObject* call_from_python(PyObject* self, PyObject* const* arguments, Py_ssize_
   return nullptr;
 }
 
-PyMethodDef methods[] = {{"call", (PyCFunction)(void (*)())call_from_python, METH_FASTCALL, nullptr}, {}};
+PyMethodDef methods[] = {{"call", (PyCFunction)(void (*)())from_python<call>, METH_FASTCALL, nullptr},
+                         {"knows", (PyCFunction)(void (*)())from_python<knows>, METH_FASTCALL, nullptr},
+                         {}};
 PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
 
 }  // namespace
