@@ -44,7 +44,9 @@ def transpose(
         enter, first = entrance(x), first_call
     else:
         enter, first = past_the_memo, partial(first_call, memory=memory, chunks=chunks)
-    return enter(first, x, out, stream, alpha, beta, 0, threads, "transpose", axes, copy, conj, dtype, lengths, order)
+    return enter(
+        first, x, out, stream, alpha, beta, 0, threads, "transpose", axes, copy, conj, dtype, lengths, order
+    )
 
 
 def rearrange(x: Any, pattern: str, /, **lengths: Any) -> Any:

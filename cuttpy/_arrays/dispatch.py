@@ -73,7 +73,9 @@ def first_call(
     operations, writer = operations_for(x), None if out is None else operations_for(out)
     if not operations or (out is not None and not writer):
         keywords = {"stream": stream, "alpha": alpha, "beta": beta, "bias": bias, "threads": threads}
-        result = perform(name, adopt(x), *arguments, out=adopt_out(out), **keywords, memory=memory, chunks=chunks)
+        result = perform(
+            name, adopt(x), *arguments, out=adopt_out(out), **keywords, memory=memory, chunks=chunks
+        )
         return result if out is None else out
     if chunks is not None and not operations.has_chunks:
         raise TypeError(f"chunks= applies to Dask arrays, not to {operations.name} arrays; leave it out")

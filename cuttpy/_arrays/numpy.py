@@ -55,7 +55,11 @@ class References(Direct):
             raise refuse_stream(call.stream)
         if call.writer:
             open_target(call.writer.for_writing(call.out), call.out, request, address)
-        result = np.empty(request.shape, x.dtype, "F" if request.fortran else "C") if call.out is None else call.out
+        result = (
+            np.empty(request.shape, x.dtype, "F" if request.fortran else "C")
+            if call.out is None
+            else call.out
+        )
         values, part = np.asarray(x), np.asarray(result)
         if arranged := request.arranged:
             values, part = values.reshape(arranged.parts), part.reshape(arranged.moved)

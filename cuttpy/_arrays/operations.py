@@ -52,7 +52,15 @@ class Operations(ABC):
     has_chunks = False
 
     def transpose(
-        self, x: Any, call: Call, axes: Any, copy: Any, conj: Any, dtype: Any, lengths: Any = None, order: Any = "C"
+        self,
+        x: Any,
+        call: Call,
+        axes: Any,
+        copy: Any,
+        conj: Any,
+        dtype: Any,
+        lengths: Any = None,
+        order: Any = "C",
     ) -> Any:
         if copy is not True and copy is not None:
             copy = check_flag(copy, "copy")

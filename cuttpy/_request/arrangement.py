@@ -101,10 +101,11 @@ def find_arrangement(
 
     check_rank(len(shape))
     names, splits, order_of_parts, merges = parse(axes, len(shape), as_einops)
+    parts: list[int] = []
     try:
         if len(names) > MAX_RANK or len(merges) > MAX_RANK:
             raise _MisfitError(f"has {max(len(names), len(merges))} axes, and the limit is {MAX_RANK}")
-        known, parts = _known(lengths or {}, names), []
+        known = _known(lengths or {}, names)
         for axis, count in enumerate(splits):
             parts += _split(axis, shape[axis], names[len(parts) : len(parts) + count], known)
     except _MisfitError as cause:
@@ -130,7 +131,9 @@ def _split(axis: int, length: int, names: tuple[str, ...], known: dict[str, int]
     if len(names) == 1 == len(unknown):
         return [length]
     if len(unknown) > 1:
-        raise _MisfitError(f"cannot split axis {axis}: give the length of all but one of {', '.join(unknown)}")
+        raise _MisfitError(
+            f"cannot split axis {axis}: give the length of all but one of {', '.join(unknown)}"
+        )
     product = prod([known[name] for name in names if name in known])
     if not unknown:
         if length != product:

@@ -46,12 +46,14 @@ def argument_name(as_einops: bool) -> str:
 def _parse(pattern: str, rank: int, as_einops: bool, with_groups: bool) -> Parsed:
     name = argument_name(as_einops)
     if len(pattern) > MAX_PATTERN_CHARS:
-        raise ValueError(f"{name} is a pattern of {len(pattern)} characters; the limit is {MAX_PATTERN_CHARS}")
+        raise ValueError(
+            f"{name} is a pattern of {len(pattern)} characters; the limit is {MAX_PATTERN_CHARS}"
+        )
     try:
         before, after = _read_as_einops(pattern) if as_einops else _read(pattern, rank)
         if not with_groups and any(isinstance(entry, list) for entry in before + after):
             raise _BadPatternError(
-                "has groups, but only permutations are supported here; transpose, rearrange and plan take groups"
+                "has groups, which transpose, rearrange and plan take; here, only permutations are supported"
             )
         _check_names(before, after, as_einops)
         return _numbered(before, after, rank)
@@ -71,7 +73,9 @@ def _split(side: str) -> list[str]:
     words = []
     for word in re.findall(r"[()]|[^() ]+", side):
         if word.isdecimal() and int(word) != 1:
-            raise _BadPatternError(f"has the number {word}; only 1 needs no name, so name it and give its length")
+            raise _BadPatternError(
+                f"has the number {word}; only 1 needs no name, so name it and give its length"
+            )
         if not (word in (_DOTS, "(", ")") or word.isdecimal() or word.isidentifier()):
             raise _BadPatternError(f"has {word!r}, which is not a name")
         words.append("1" if word.isdecimal() else word)
@@ -140,7 +144,9 @@ def _check_names(before: _Side, after: _Side, as_einops: bool) -> None:
                 raise _BadPatternError(f"repeats {name!r} on the {place}")
             if name not in other:
                 hint = "; rearrange needs spaces between names" * (as_einops and len(side) == 1 < len(name))
-                raise _BadPatternError(f"has {name!r} on the {place}, but it is missing from the other side{hint}")
+                raise _BadPatternError(
+                    f"has {name!r} on the {place}, but it is missing from the other side{hint}"
+                )
     if _DOTS in left and _DOTS not in before:
         raise _BadPatternError("has '...' in a group on the left, where nothing tells how to split it")
 

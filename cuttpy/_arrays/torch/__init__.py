@@ -22,7 +22,7 @@ from ..._request.arrangement import Arrangement
 from ..._request.axes import find_diagonal, find_diagonal_for_grad, permutation
 from ..._request.epilogue import check_factors, find_epilogue
 from ..._request.keywords import Scaling
-from ..._request.layout import Ints, Layout
+from ..._request.layout import Layout
 from ..._request.requests import gives_view
 from ..direct import Direct
 from ..operations import Call, Operations
