@@ -51,14 +51,17 @@ class Machine:
 Route: Mapping[str, Enum]
 Store: Mapping[str, Enum]
 
-class Box:
-    move: Enum
-    bytes: int
+class Move:
+    kernel: Enum
     unit_bytes: int
     tile_i: int
     tile_j: int
-    channels: int
-    block_bytes: int
+    groups: list[list[int]]
+
+class Box:
+    pack: Move
+    move: Move
+    bytes: int
     src_run_bytes: int
 
 class Program:

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from .._backends import make_executable
 from .._backends.executable import Executable, line_of, log
 from .._request.axes import integer
+from .._request.environment import bad_variable
 from .._request.key import PlanKey
 from .._request.native import native
 from . import measured
@@ -125,7 +126,7 @@ def _retire(executable: Executable) -> None:
 def _size_from_environment() -> int:
     text = os.environ.get("CUTTPY_PLAN_CACHE_SIZE", "").strip()
     if text and not text.isdecimal():
-        raise ValueError(f"CUTTPY_PLAN_CACHE_SIZE={text!r} must be a whole number; 0 turns the cache off")
+        raise bad_variable(f"CUTTPY_PLAN_CACHE_SIZE={text!r} must be a whole number; 0 turns the cache off")
     return int(text or _DEFAULT_SIZE)
 
 
