@@ -30,9 +30,10 @@ bool find_scratch(const Recipe& recipe, Scratch& scratch) {
   thread_local Offset capacity = 0;
   const Offset stage_bytes = stage_room(recipe), bytes = stage_bytes + carry_room(recipe);
   if (bytes > capacity) {
-    memory.reset(static_cast<char*>(std::aligned_alloc(kLineBytes, bytes)));
-    capacity = memory ? bytes : 0;
-    if (!memory) return false;
+    char* const larger = static_cast<char*>(std::aligned_alloc(kLineBytes, bytes));
+    if (!larger) return false;
+    memory.reset(larger);
+    capacity = bytes;
   }
   scratch = {memory.get(), reinterpret_cast<Carry*>(memory.get() + stage_bytes)};
   return true;
@@ -41,6 +42,11 @@ bool find_scratch(const Recipe& recipe, Scratch& scratch) {
 }  // namespace
 
 Offset Program::scratch_bytes() const { return stage_room(recipe_) + carry_room(recipe_); }
+
+void Program::reserve() const {
+  Scratch scratch;
+  if (!find_scratch(recipe_, scratch)) throw std::bad_alloc();
+}
 
 void Program::run(Call call, int threads) const {
   call.src += src_start_;

@@ -30,6 +30,9 @@ class Program {
   // Takes the addresses of each side's first item. Throws std::bad_alloc before it writes anything.
   void run(Call call, int threads) const;
 
+  // Takes the memory that this thread needs to run it, so that `run` cannot throw there.
+  void reserve() const;
+
   Offset bytes() const { return bytes_; }
   bool shares() const { return bytes_ >= 2 * bytes_per_thread_; }
   Offset scratch_bytes() const;  // for each thread
