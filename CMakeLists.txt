@@ -28,7 +28,8 @@ target_link_libraries(engine PUBLIC Threads::Threads)
 
 function(add_instruction_set name)
   add_library(boxes_${name} OBJECT ${kernel_sources})
-  target_compile_definitions(boxes_${name} PRIVATE CUTTPY_ISA=${name} CUTTPY_RUN_BOXES=run_boxes_${name})
+  target_compile_definitions(boxes_${name} PRIVATE CUTTPY_ISA=${name} CUTTPY_RUN_BOXES=run_boxes_${name}
+                                                   CUTTPY_ADD_TERM=add_term_${name})
   target_compile_options(boxes_${name} PRIVATE ${ARGN})
   target_sources(engine PRIVATE $<TARGET_OBJECTS:boxes_${name}>)
 endfunction()

@@ -22,6 +22,7 @@ void bind_programs(nb::module_& m) {
         CUTTPY_MACHINE_FIELDS(CUTTPY_READ)
 #undef CUTTPY_READ
         self->run_boxes = instruction_sets().at(instruction_set).run_boxes;
+        self->add_term = instruction_sets().at(instruction_set).add_term;
         self->has_lookup = instruction_sets().at(instruction_set).has_lookup;
       });
 

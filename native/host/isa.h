@@ -3,13 +3,14 @@
 
 #include <vector>
 
-#include "recipe.h"
+#include "slabs.h"
 
 namespace cuttpy {
 
 struct InstructionSet {
   const char* name;
   RunBoxes* run_boxes;
+  AddTerm* add_term;
   bool has_lookup = true;  // of bytes in a vector, which the shuffle needs
 };
 

@@ -2,7 +2,7 @@
 // from Python by its name here.
 #pragma once
 
-#include "recipe.h"
+#include "slabs.h"
 
 namespace cuttpy {
 
@@ -18,6 +18,7 @@ struct Machine {
   CUTTPY_MACHINE_FIELDS(CUTTPY_MEMBER)
 #undef CUTTPY_MEMBER
   RunBoxes* run_boxes;
+  AddTerm* add_term;
   bool has_lookup;
 };
 

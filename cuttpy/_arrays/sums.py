@@ -1,0 +1,145 @@
+"""A sum of transposes, by whichever route suits its arrays."""
+
+from functools import partial
+from math import prod
+from typing import Any
+
+from .._engine import sums
+from .._engine.binding import open_target
+from .._engine.cache import memo
+from .._request import dtypes
+from .._request.axes import invert
+from .._request.devices import HOST
+from .._request.keywords import check_threads, make_scaling, number
+from .._request.requests import transposing
+from .._request.terms import Term, arithmetic_of, check_devices, check_terms, read_terms
+from . import dispatch
+from .direct import Direct
+from .operations import Call, Operations
+from .operators import add_by_operators
+
+
+def add_terms(given: Any, out: Any, beta: Any, stream: Any, threads: Any) -> Any:
+    terms, beta = read_terms(given), number(beta, "beta")
+    if len(terms) == 1:
+        return _in_order(terms, out, beta, stream, threads)
+    compiling = dispatch.entrance(terms[0].x) is dispatch.past_the_memo
+    if not compiling and (result := _if_known(terms, out, beta, stream, threads)) is not None:
+        return result
+
+    make_scaling(1, beta, out is not None)
+    terms, target = [Term(alpha, dispatch.adopt(x), axes) for alpha, x, axes in terms], dispatch.adopt_out(out)
+    writer = None if out is None else dispatch.operations_for(target)
+    call = Call(dispatch.perform, target, writer, stream, check_threads(threads))
+    directs = [direct for _, x, _ in terms if (direct := _direct(x, call))]
+    if len(directs) < len(terms):
+        return _add_by_library(terms, beta, call)
+    result = _add_directly(terms, directs, beta, call)
+    return result if out is None else out
+
+
+def _operations(x: Any) -> Operations:
+    operations = dispatch.operations_for(x)
+    assert operations
+    return operations
+
+
+def _direct(x: Any, call: Call) -> Direct | None:
+    """None unless `x` is plain memory that nothing records."""
+    operations = _operations(x)
+    if operations.name == "torch":
+        import cuttpy._arrays.torch.sums
+
+        return cuttpy._arrays.torch.sums.direct(x, call)
+    return operations if isinstance(operations, Direct) else None
+
+
+def _add_by_library(terms: list[Term], beta: complex, call: Call) -> Any:
+    kinds = [_operations(x) for _, x, _ in terms]
+    # NumPy's arrays go with any that can be added to them.
+    names = sorted({kind.name for kind in kinds} - {"NumPy"})
+    if len(names) > 1 or (names[0] in ("torch", "Paddle") and any(kind.name != names[0] for kind in kinds)):
+        mixed = " and ".join(sorted({kind.name for kind in kinds}))
+        raise TypeError(f"terms has {mixed} arrays, which cannot be added here; convert them to one library")
+    if names == ["torch"]:
+        import cuttpy._arrays.torch.sums
+
+        return cuttpy._arrays.torch.sums.add(terms, beta, call, add_terms)
+    if names[0] not in ("Dask", "JAX", "masked", "Paddle"):
+        raise TypeError(f"terms cannot hold {names[0]} arrays; pass the NumPy or Dask array of each")
+    next(kind for kind in kinds if kind.name == names[0]).refuse_out_and_stream(call)
+    terms = check_terms(terms, [x for _, x, _ in terms])
+    dtype = dtypes.canonical(terms[0].x.dtype)
+    arithmetic = arithmetic_of(terms, dtype)
+    if names == ["Dask"]:
+        return _add_lazily(terms, call.threads or 1)
+    return add_by_operators(terms, dtype, arithmetic, call)
+
+
+def _add_lazily(terms: list[Term], threads: int) -> Any:
+    """A task adds up one chunk of the result. Dask cuts the terms' chunks until they agree."""
+    import dask.array as da
+
+    arrays = [da.asarray(x) for _, x, _ in terms]
+    task = partial(_on_chunks, [(alpha, axes) for alpha, _, axes in terms], threads)
+    indexed = [each for x, term in zip(arrays, terms, strict=True) for each in (x, invert(term.axes))]
+    meta = da.utils.meta_from_array(arrays[0])
+    return da.blockwise(task, tuple(range(meta.ndim)), *indexed, meta=meta, token="cuttpy-sum")
+
+
+def _on_chunks(constants: list[tuple[complex, Any]], threads: int, *chunks: Any) -> Any:
+    terms = [(alpha, chunk, axes) for (alpha, axes), chunk in zip(constants, chunks, strict=True)]
+    return add_terms(terms, None, 0, None, threads)
+
+
+def _in_order(terms: list[Term], out: Any, beta: complex, stream: Any, threads: Any) -> Any:
+    for alpha, x, axes in terms:
+        keywords = {"out": out, "stream": stream, "alpha": alpha, "beta": beta, "threads": threads}
+        out, beta = dispatch.perform("transpose", x, axes, True, False, None, **keywords), 1
+    return out
+
+
+def _if_known(terms: list[Term], out: Any, beta: complex, stream: Any, threads: Any) -> Any:
+    """The sum, if it is small and the memo has checked each of its calls before. A fresh result is nobody's
+    yet, so it may be begun and then dropped."""
+    calls, most_bytes = [], sums.least_bytes(HOST)
+    for alpha, x, axes in terms:
+        call = x, out, stream, alpha, beta, 0, threads, "transpose", axes, True, False, None
+        if not memo.knows(None, *call) or getattr(x, "nbytes", 0) >= most_bytes:
+            return None
+        if out is None:
+            out = memo.call(dispatch.first_call, *call)
+        else:
+            calls.append(call)
+        beta = 1
+    for call in calls:
+        memo.call(dispatch.first_call, *call)
+    return out
+
+
+def add_plain(terms: list[Term], kind: Direct) -> Any:
+    """A fresh sum of arrays that are known to be of that kind, whatever their library is recording."""
+    return _add_directly(terms, [kind] * len(terms), 0, Call(dispatch.perform), by_memo=False)
+
+
+def _add_directly(terms: list[Term], kinds: list[Direct], beta: complex, call: Call, by_memo: bool = True) -> Any:
+    """With `by_memo`, a small sum is made of ordinary calls, so that the memo knows them next time."""
+    addresses, layouts = zip(*[kind.adapter.describe(x) for kind, (_, x, _) in zip(kinds, terms, strict=True)])
+    check_devices([layout.device for layout in layouts])
+    addends = []
+    for k, (alpha, x, axes) in enumerate(check_terms(terms, layouts)):
+        keep = 1 if k else beta
+        request = transposing(layouts[k], axes, make_scaling(alpha, keep, True))
+        addends.append(sums.Addend(kinds[k].adapter, x, addresses[k], request, alpha, keep))
+
+    first, out, writer = addends[0].request, call.out, call.writer
+    scheduled = not by_memo or prod(first.shape) * first.itemsize >= sums.least_bytes(first.src.device)
+    if out is None and scheduled:
+        out = sums.allocate(addends[0], call.stream)
+        writer = kinds[0] if type(out) is type(terms[0].x) else _operations(out)
+    if writer:
+        targets = [open_target(writer.for_writing(out), out, each.request, each.address) for each in addends]
+        if scheduled:
+            sums.add_up(addends, out, targets[0], call.stream, call.threads)
+            return out
+    return _in_order(terms, out, beta, call.stream, call.threads or None)

@@ -1,0 +1,123 @@
+// Adds one term to a slab that is in the cache, and meanwhile fetches the next term. Like boxes.cpp, it is
+// compiled once for each instruction set.
+//
+// A row seldom ends on a whole vector, and nothing may be added twice. So its last vector, which overlaps
+// the one before, is computed before the others and stored after them.
+#include "slabs.h"
+
+#include "prefetch.h"
+#include "tile.h"
+
+namespace cuttpy {
+namespace {
+
+constexpr Offset kVectorBytes = 16 * kLanes;
+static_assert(kVectorBytes <= kLeastPassBytes);
+
+template <class Parts, class Combine>
+CUTTPY_INLINE void add_row(const char* from, char* to, Offset bytes, Combine combine, Prefetcher& ahead) {
+  constexpr Offset kChunkBytes = 8 * kVectorBytes;
+  auto at = [&](Offset i) CUTTPY_LAMBDA { return combine(load<Parts>(from + i), to + i); };
+  const Offset end = bytes - kVectorBytes;
+  const Parts last = at(end);
+  Offset i = 0;
+  for (; i + kChunkBytes <= end; i += kChunkBytes) {
+    ahead.worked(kChunkBytes);
+#pragma GCC unroll 32
+    for (Offset k = 0; k < kChunkBytes; k += kVectorBytes) store(to + i + k, at(i + k));
+  }
+  ahead.worked(bytes - i);
+  for (; i < end; i += kVectorBytes) store(to + i, at(i));
+  store(to + end, last);
+}
+
+// Takes `Width` items from each of the source's runs, and writes all but the first `done` as rows.
+template <class Parts, int Unit, int Width, class Combine>
+CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Step* row_steps, int done,
+                             Combine combine, Prefetcher& ahead) {
+  constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kLanes;
+  char* rows[Width];
+#pragma GCC unroll 32
+  for (int i = 0; i < Width; i++) rows[i] = slab + row_steps[i].to;
+  auto across = [&](Offset j, auto put) CUTTPY_LAMBDA {
+    const char* sources[kTall];
+#pragma GCC unroll 32
+    for (int r = 0; r < kTall; r++) sources[r] = from + runs.steps[j + r].from;
+#pragma GCC unroll 32
+    for (int i = 0; i < Width; i += kNarrow) {
+      Vector<kLanes> tile[kNarrow];
+#pragma GCC unroll 32
+      for (int r = 0; r < kNarrow; r++)
+        tile[r] = load_tile_row<Unit, kNarrow, kNarrow, kLanes>(sources, r, i * Unit);
+      shuffle_tile<Unit, kNarrow, kLanes>(tile);
+#pragma GCC unroll 32
+      for (int k = 0; k < kNarrow; k++)
+        if (i + k >= done) put(i + k, combine((Parts)tile[k], rows[i + k] + j * Unit));
+    }
+  };
+  const Offset end = runs.count - kTall;
+  Parts last[Width] = {};
+  across(end, [&](int i, Parts value) CUTTPY_LAMBDA { last[i] = value; });
+  ahead.worked(Width * (runs.count - (end + kTall - 1) / kTall * kTall) * Unit);
+  for (Offset j = 0; j < end; j += kTall) {
+    ahead.worked(Width * kVectorBytes);
+    across(j, [&](int i, Parts value) CUTTPY_LAMBDA { store(rows[i] + j * Unit, value); });
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < Width; i++)
+    if (i >= done) store(rows[i] + end * Unit, last[i]);
+}
+
+template <class Parts, int Unit, class Combine>
+CUTTPY_INLINE void add_matrix(const Pass& pass, const char* from, char* slab, Combine combine,
+                              Prefetcher& ahead) {
+  // The L1 cache has eight ways, and the slab's rows may all fall in one set.
+  constexpr int kNarrow = 16 / Unit, kWide = Unit == 16 ? 4 : 8;
+  const Table is = pass.along_src, js = pass.along_slab;
+  Offset i = 0;
+  for (; i + kWide <= is.count; i += kWide)
+    add_strip<Parts, Unit, kWide>(from + i * Unit, js, slab, is.steps + i, 0, combine, ahead);
+  for (; i < is.count; i += kNarrow) {
+    const Offset first = least(i, is.count - kNarrow);
+    add_strip<Parts, Unit, kNarrow>(from + first * Unit, js, slab, is.steps + first, i - first, combine, ahead);
+  }
+}
+
+// Multiplying by 1 changes nothing that the addition which follows would not.
+template <class Real, int Unit, bool Reads>
+void add_all(const Pass& pass, const char* origin, char* slab, Prefetcher ahead) {
+  typedef typename VectorOf<Real, kLanes>::Type Parts;
+  const Real alpha = Real(pass.alpha), beta = Real(pass.beta);
+  auto combine = [=](Parts value, const char* old) CUTTPY_LAMBDA {
+    return Reads ? alpha * value + beta * load<Parts>(old) : alpha * value;
+  };
+  const Offset row_bytes = pass.row_bytes;
+  const Loop rows = pass.rows;
+  for (Offset repeat = 0; repeat < pass.repeats.count; repeat++) {
+    const char* const from = origin + pass.repeats.steps[repeat].from;
+    char* const to = slab + pass.repeats.steps[repeat].to;
+    if (row_bytes) {
+      for (Offset row = 0; row < rows.length; row++)
+        add_row<Parts>(from + row * rows.from, to + row * rows.to, row_bytes, combine, ahead);
+    } else {
+      add_matrix<Parts, Unit>(pass, from, to, combine, ahead);
+    }
+  }
+}
+
+template <class Real, int Unit>
+void add(const Pass& pass, const char* from, char* slab, const Prefetcher& ahead) {
+  (pass.beta == 0 ? add_all<Real, Unit, false> : add_all<Real, Unit, true>)(pass, from, slab, ahead);
+}
+
+}  // namespace
+
+void CUTTPY_ADD_TERM(const Pass* pass, const char* from, char* slab, const Ahead& next) {
+  Prefetcher ahead;
+  if (next.runs) ahead = {next.origin, *next.runs, &Step::from, next.work_bytes};
+  if (!pass) return ahead.worked(next.work_bytes);
+  if (pass->part_bytes == 4) return (pass->item_bytes == 4 ? add<float, 4> : add<float, 8>)(*pass, from, slab, ahead);
+  (pass->item_bytes == 8 ? add<double, 8> : add<double, 16>)(*pass, from, slab, ahead);
+}
+
+}  // namespace cuttpy

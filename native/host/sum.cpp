@@ -1,0 +1,249 @@
+#include "sum.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "pool.h"
+
+namespace cuttpy {
+namespace {
+
+// The size of one real part if the kernels of slabs.cpp can do the term's arithmetic, and otherwise 0.
+Offset part_bytes(const Term& term, const Epilogue& of_sum) {
+  if (term.alpha.imag() != 0 || term.beta.imag() != 0) return 0;
+  if (of_sum.from == Format::float32 || of_sum.from == Format::complex64) return 4;
+  return of_sum.from == Format::float64 || of_sum.from == Format::complex128 ? 8 : 0;
+}
+
+Problem problem_of(const Items& items, const Extents& lengths, const Extents& from, const Extents& to) {
+  Problem problem(items);
+  for (int i = 0; i < lengths.size(); i++) problem.loops.push({lengths[i], from[i], to[i]});
+  simplify(problem);
+  return problem;
+}
+
+// Everything that slabs of one shape share. The last slab along a loop may be short.
+class Shape {
+ public:
+  Shape(const Sum& sum, const Extents& extents, const Machine& machine) : add_term_(machine.add_term) {
+    const Offset size = sum.terms[0].items.src_size;
+    Extents strides;
+    room_ = bytes_ = size;
+    for (Offset extent : extents) {
+      if (extent > 1 && room_ % machine.crowded_bytes == 0) room_ += kLineBytes;
+      strides.push(room_);
+      room_ *= extent;
+      bytes_ *= extent;
+    }
+    // Whatever the size of a slab, it is meant to stay in the cache, and the result is not.
+    Machine cached = machine, uncached = machine;
+    cached.cached_bytes = 2 * bytes_;
+    uncached.cached_bytes = 0;
+    const Items plain = {size, size, {}};
+    auto add = [&](const Term& term) { add_step(term, sum.terms[1].items.epilogue, extents, strides, cached); };
+    if (sum.terms[0].beta != 0.0) add({plain, sum.address, sum.strides, 1, 0});
+    for (const Term& term : sum.terms) add(term);
+    lay_out_by_rule(flush_, problem_of(plain, extents, strides, sum.strides), sum.stream ? uncached : cached);
+  }
+
+  Offset room() const { return room_; }
+
+  // `from` has an address for each step. What follows the last is the first step of a slab like `next`.
+  void run(const char* const* from, char* slab, char* to, const Shape* next, const char* next_from) const {
+    for (std::size_t i = 0; i < steps_.size(); i++) {
+      const Step& step = steps_[i];
+      const Ahead ahead = i + 1 < steps_.size() ? Ahead{from[i + 1], &steps_[i + 1].runs, bytes_}
+                                                : Ahead{next_from, next ? &next->steps_[0].runs : nullptr, bytes_};
+      if (step.program) step.program->run({from[i], slab, &step.scaling}, 1);
+      add_term_(step.program ? nullptr : &step.pass, from[i] + step.start, slab + step.slab_start, ahead);
+    }
+    flush_.run({slab, to, nullptr}, 1);
+  }
+
+ private:
+  struct Step {
+    Runs runs;  // what to prefetch
+    Pass pass;
+    Offset start = 0, slab_start = 0;
+    std::unique_ptr<Program> program;  // where no pass will do
+    Scaling scaling;
+  };
+
+  void add_step(const Term& term, const Epilogue& of_sum, const Extents& extents, const Extents& strides,
+                const Machine& machine) {
+    Step& step = steps_.emplace_back();
+    const Offset size = term.items.src_size, part = part_bytes(term, of_sum);
+    const Problem whole_items = problem_of({size, size, of_sum}, extents, term.strides, strides);
+    const BoxLoops loops(whole_items.loops.begin(), whole_items.loops.end());
+    step.runs = runs_of(loops, size, whole_items.src_start);
+    step.pass = {part, size, term.alpha.real(), term.beta.real(), {}, {}, 0, {1, 0, 0}, {}};
+    if (part && deal(step.pass, loops)) {
+      step.start = whole_items.src_start;
+      step.slab_start = whole_items.dst_start;
+      return;
+    }
+    step.program = std::make_unique<Program>();
+    step.scaling = make_scaling(term.alpha, term.beta);
+    lay_out_by_rule(*step.program, problem_of(term.items, extents, term.strides, strides), machine);
+  }
+
+  bool deal(Pass& pass, const BoxLoops& loops) {
+    const Offset size = pass.item_bytes;
+    if (!loops.empty() && loops[0].from == size && loops[0].to == size) {
+      pass.row_bytes = loops[0].length * size;
+      if (loops.size() > 1) pass.rows = loops[1];
+      pass.repeats = table({loops.begin() + std::min(2, loops.size()), loops.end()});
+      return pass.row_bytes >= kLeastPassBytes;
+    }
+    // Each side of the matrix takes its leading loops. The shorter has the first pick.
+    const Numbers src = chain(loops, source_order(loops), kSrc, size),
+                  dst = chain(loops, result_order(loops), kDst, size);
+    BoxLoops along_src, along_slab, repeats;
+    Numbers taken;
+    for (;;) {
+      const int s = along_src.size(), d = along_slab.size();
+      const bool src_can = s < src.size() && !taken.has(src[s]), dst_can = d < dst.size() && !taken.has(dst[d]);
+      if (!src_can && !dst_can) break;
+      const bool to_src = src_can && (!dst_can || count(along_src) <= count(along_slab));
+      taken.push(to_src ? src[s] : dst[d]);
+      (to_src ? along_src : along_slab).push(loops[taken.back()]);
+    }
+    for (int i : source_order(loops))
+      if (!taken.has(i)) repeats.push(loops[i]);
+    pass.along_src = table(along_src);
+    pass.along_slab = table(along_slab);
+    pass.repeats = table(repeats);
+    return std::min(count(along_src), count(along_slab)) * size >= kLeastPassBytes;
+  }
+
+  // Gaps that are shorter than a line are fetched with the rest.
+  Runs runs_of(BoxLoops loops, Offset bytes, Offset start) {
+    BoxLoops starts;
+    for (int i : source_order(loops)) {
+      const Offset stride = std::abs(loops[i].from), reach = (loops[i].length - 1) * stride;
+      if (starts.empty() && stride < bytes + kLineBytes) {
+        bytes += reach;
+        if (loops[i].from < 0) start -= reach;
+      } else if (stride) {
+        starts.push(loops[i]);
+      }
+    }
+    return {table(starts, start), bytes};
+  }
+
+  Table table(const BoxLoops& loops, Offset first_from = 0) {
+    auto& steps = tables_.emplace_back(count(loops), cuttpy::Step{first_from, 0});
+    Offset filled = 1;
+    for (const Loop& loop : loops)
+      for (const Offset below = filled; filled < below * loop.length; filled++)
+        steps[filled] = {steps[filled - below].from + loop.from, steps[filled - below].to + loop.to};
+    return {steps.data(), filled};
+  }
+
+  AddTerm* add_term_;
+  Offset bytes_, room_;
+  std::vector<Step> steps_;
+  std::deque<std::vector<cuttpy::Step>> tables_;
+  Program flush_;
+};
+
+struct Slab {
+  const Shape* shape;
+  Offset number;
+  const char* lowest;  // of the addresses that it reads
+};
+
+class Schedule {
+ public:
+  Schedule(const Sum& sum, const Machine& machine) : sum_(sum) {
+    Offset total = 1;
+    for (int i = 0; i < sum.slab.size(); i++) total *= ceil_div(sum.lengths[i], sum.slab[i]);
+    std::vector<const char*> from(sum.terms.size() + 1);
+    for (Offset number = 0; number < total; number++) {
+      Extents extents;
+      u64 edges = 0;
+      locate(number, from.data(), [&](int i, Offset start) {
+        extents.push(std::min(sum.slab[i], sum.lengths[i] - start));
+        edges |= u64(extents[i] < sum.slab[i]) << i;
+      });
+      const Shape& shape = shapes_.try_emplace(edges, sum, extents, machine).first->second;
+      room = std::max(room, ceil_div(shape.room(), kLineBytes) * kLineBytes);
+      slabs.push_back({&shape, number, *std::min_element(from.begin() + 1, from.end())});
+    }
+    // Where the terms permute one array, the slabs of an orbit read the same parts of it. They go together.
+    auto is_shared = [&](const Term& term) { return term.address == sum.terms[0].address; };
+    if (std::count_if(sum.terms.begin(), sum.terms.end(), is_shared) > 1)
+      std::stable_sort(slabs.begin(), slabs.end(),
+                       [](const Slab& a, const Slab& b) { return a.lowest < b.lowest; });
+  }
+
+  // `addresses` has room for two slabs'.
+  void run(Offset first, Offset last, char* buffer, const char** addresses) const {
+    const char **now = addresses, **then = addresses + sum_.terms.size() + 1;
+    const int skipped = sum_.terms[0].beta == 0.0;
+    locate(slabs[first].number, now, [](int, Offset) {});
+    for (Offset i = first; i < last; i++, std::swap(now, then)) {
+      const Slab& next = slabs[std::min(i + 1, last - 1)];
+      locate(next.number, then, [](int, Offset) {});
+      slabs[i].shape->run(now + skipped, buffer, const_cast<char*>(now[0]), i + 1 < last ? next.shape : nullptr,
+                          then[skipped]);
+    }
+  }
+
+  std::vector<Slab> slabs;
+  Offset room = 0;  // for a thread's buffer
+
+ private:
+  // The slab's address in the result, and then in each term. Tells `visit` where it starts on each loop.
+  template <class Visit>
+  void locate(Offset number, const char** addresses, Visit visit) const {
+    const std::vector<Term>& terms = sum_.terms;
+    addresses[0] = sum_.address;
+    for (std::size_t k = 0; k < terms.size(); k++) addresses[k + 1] = terms[k].address;
+    for (int i = 0; i < sum_.slab.size(); i++) {
+      const Offset across = ceil_div(sum_.lengths[i], sum_.slab[i]), start = number % across * sum_.slab[i];
+      number /= across;
+      visit(i, start);
+      addresses[0] += start * sum_.strides[i];
+      for (std::size_t k = 0; k < terms.size(); k++) addresses[k + 1] += start * terms[k].strides[i];
+    }
+  }
+
+  const Sum& sum_;
+  std::map<u64, Shape> shapes_;
+};
+
+}  // namespace
+
+void Sum::run(const Machine& machine, int threads) const {
+  const Schedule schedule(*this, machine);
+  const Offset total = schedule.slabs.size(), room = schedule.room, slots = 2 * (terms.size() + 1);
+  const Offset team = std::clamp<Offset>(total * room / machine.bytes_per_thread, 1, std::min<Offset>(threads, total));
+  const std::unique_ptr<char, void (*)(void*)> buffers(
+      static_cast<char*>(std::aligned_alloc(kLineBytes, team * room)), std::free);
+  if (!buffers) throw std::bad_alloc();
+  std::vector<const char*> addresses(team * slots);
+
+  // Shares shrink as the work runs out, as in Program::run.
+  std::atomic<Offset> next{0}, members{0};
+  std::atomic<bool> starved{false};
+  share_work(int(team) - 1, [&] {
+    const Offset member = members++;
+    try {
+      for (Offset first = next; first < total;) {
+        const Offset last = first + ceil_div(total - first, 2 * team - 1);
+        if (!next.compare_exchange_weak(first, last)) continue;
+        schedule.run(first, last, buffers.get() + member * room, addresses.data() + member * slots);
+        first = next;
+      }
+    } catch (const std::bad_alloc&) {
+      starved = true;
+    }
+  });
+  if (starved) throw std::bad_alloc();
+}
+
+}  // namespace cuttpy
