@@ -110,6 +110,8 @@ def find_arrangement(
             parts += _split(axis, shape[axis], names[len(parts) : len(parts) + count], known)
     except _MisfitError as cause:
         raise ValueError(f"{argument_name(as_einops)}={axes!r} {cause}") from None
+    # torch.compile fails where it is asked the type of a parsed integer, but not that of a sum.
+    order_of_parts = tuple([axis + 0 for axis in order_of_parts])
     return Arrangement(tuple(parts), splits, order_of_parts, merges, fortran)
 
 

@@ -16,6 +16,8 @@ CALLS = {
     "far diagonal": lambda x: cuttpy.diagonal(x, 2**40),
     "diagonal_grad": lambda x: cuttpy.diagonal_grad(x, (5, 3, 6, 4), -2, 2, 0),
     "contiguous": cuttpy.ascontiguousarray,
+    "groups": lambda x: cuttpy.rearrange([x, x], "n a (b p) c -> (p a) 1 (c n b)", p=2),
+    "fortran": lambda x: cuttpy.asfortranarray(x, "float16"),
 }
 
 

@@ -22,6 +22,12 @@ CALLS = {
         lambda x: torch.diag_embed(x, -1),
     ),
     "contiguous": (lambda x: cuttpy.ascontiguousarray(x.mT), lambda x: x.mT),
+    "groups": (
+        lambda x: (
+            cuttpy.transpose(x.flatten(1), "a (b c) -> (b a) c", lengths={"c": x.shape[2]}, order="F").T
+        ),
+        lambda x: x.permute(2, 1, 0).flatten(1),
+    ),
 }
 each_call = pytest.mark.parametrize(("ours", "theirs"), CALLS.values(), ids=CALLS)
 
@@ -79,6 +85,39 @@ def test_every_dtype(name, where):
         assert result.dtype == dtype
         assert_same(result.view(torch.uint8).cpu().numpy().view(data.dtype), expected)
     assert cuttpy.plan(cuttpy.ArraySpec((5, 7), dtype, device=where)).execute(x).shape == (7, 5)
+
+
+@pytest.mark.parametrize("route", ["direct", "recorded", "compiled", "meta"])
+def test_order_and_groups_on_every_route(route, where):
+    x = sample(6, 4, device="meta" if route == "meta" else where, requires_grad=route == "recorded")
+
+    def calls(x):
+        return (
+            cuttpy.asfortranarray(x),
+            cuttpy.asfortranarray(x, torch.float32),
+            cuttpy.ascontiguousarray(x.T, torch.float32),
+            cuttpy.transpose(x, "(a b) c -> b (c a)", lengths={"b": 2}, order="F"),
+            cuttpy.rearrange([x, x], "n a b -> a (n b)"),
+            cuttpy.transpose(x.T, "c (a b) -> (b c) a", lengths={"b": 2}, order="F", copy=False),
+        )
+
+    results = (torch.compile(calls, fullgraph=True, backend="aot_eager") if route == "compiled" else calls)(x)
+    merged = x.view(3, 2, 4).permute(1, 2, 0).reshape(2, 12)
+    expected = x, x.float(), x.T.float(), merged, torch.cat([x, x], 1), x.view(3, 8).T
+    torch.testing.assert_close(results, expected, rtol=0, atol=0)
+    assert [result.stride() for result in results] == [(1, 6), (1, 6), (6, 1), (1, 2), (8, 1), (1, 8)]
+    assert {result.requires_grad for result in results} == {x.requires_grad}
+    results[3].relu_()  # autograd forbids this on a view that a Function made
+    assert cuttpy.asfortranarray(results[0], x.dtype) is results[0]
+
+
+def test_groups_into_out_under_compile():
+    def call(x, out):
+        return cuttpy.transpose(x, "(a b) c -> b (c a)", lengths={"b": 2}, out=out)
+
+    x, out = sample(6, 4), sample(12, 2).T
+    torch.compile(call, fullgraph=True, backend="aot_eager")(x, out)
+    assert torch.equal(out, x.view(3, 2, 4).permute(1, 2, 0).reshape(2, 12))
 
 
 def test_out_is_written_in_place_and_its_version_goes_up(where):
