@@ -1,8 +1,12 @@
 """A public handle on one request and its executable."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+# The last overload takes whatever the others do not.
+# mypy: disable-error-code="overload-overlap"
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+
+from . import _typing as t
 from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call
 from ._backends.executable import Executable
 from ._engine import measured
@@ -20,6 +24,14 @@ from ._request.spec import ArraySpec, layout_of
 
 if TYPE_CHECKING:
     from ._backends.cuda.launches import Launch
+
+
+class _Keywords(TypedDict, total=False):
+    stream: t.Stream
+    alpha: t.Factor
+    bias: t.Factor
+    beta: t.Number
+    threads: t.Threads
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,19 +67,34 @@ class Plan:
     def out_shape(self) -> Ints:
         return self._out.shape
 
+    @overload
+    def execute(self, x: object, /, *, out: t.Out, **keywords: Unpack[_Keywords]) -> t.Out: ...
+    @overload
+    def execute(
+        self, x: t.NDArray[Any], /, *, out: None = None, **keywords: Unpack[_Keywords]
+    ) -> t.NDArray[Any]: ...
+    @overload
+    def execute(
+        self, x: t.Array[t.Result], /, *, out: None = None, **keywords: Unpack[_Keywords]
+    ) -> t.Result: ...
+    @overload
+    def execute(
+        self, x: object, /, *, out: object = None, **keywords: Unpack[_Keywords]
+    ) -> t.NDArray[Any]: ...
     def execute(
         self,
         x: Any,
         /,
         *,
         out: Any = None,
-        stream: Any = None,
-        alpha: complex = 1,
-        beta: complex = 0,
-        threads: int | None = None,
+        stream: t.Stream = None,
+        alpha: t.Factor = 1,
+        bias: t.Factor = 0,
+        beta: t.Number = 0,
+        threads: t.Threads = None,
     ) -> Any:
         """Transpose `x`, which must have the planned shape, dtype, strides and device. So must `out`."""
-        return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, 0, threads)  # type: ignore[attr-defined]
+        return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, bias, threads)  # type: ignore[attr-defined]
 
     def inverse(self) -> "Plan":
         """The plan of the way back, from this one's result to a C-contiguous array of the same dtype."""
@@ -81,7 +108,7 @@ class Plan:
         lines = {"key": str(self.key)} | self._executable.describe()
         return "\n".join([repr(self), *(f"  {label:9}{text}" for label, text in lines.items())])
 
-    def lower(self, src: int, dst: int, *, alpha: complex = 1, beta: complex = 0) -> "tuple[Launch, ...]":
+    def lower(self, src: int, dst: int, *, alpha: t.Number = 1, beta: t.Number = 0) -> "tuple[Launch, ...]":
         """The CUDA launches that `execute` would make for first items at these addresses. It needs CuPy
         and NVRTC, but no GPU. Device copies and empty arrays have none."""
         from ._backends.cuda import CudaExecutable
@@ -135,7 +162,9 @@ class Plan:
     ) -> Any:
         array, target = adopt(x), adopt_out(out)
         if array is not x or target is not out:
-            result = self.execute(array, out=target, stream=stream, alpha=alpha, beta=beta, threads=threads)
+            result = self.execute(
+                array, out=target, stream=stream, alpha=alpha, bias=bias, beta=beta, threads=threads
+            )
             return result if out is None else out
         check_matches("x", describe(x), layout_of(self._x))
         if out is not None:
@@ -207,15 +236,15 @@ def _planned(made: Plan) -> Plan:
 
 
 def plan(
-    x: Any,
+    x: object,
     /,
-    axes: Any = None,
+    axes: t.Axes = None,
     *,
-    lengths: Any = None,
-    order: str = "C",
-    out: Any = None,
+    lengths: t.Lengths = None,
+    order: t.Order = "C",
+    out: object = None,
     conj: bool = False,
-    dtype: Any = None,
+    dtype: t.DTypeLike = None,
     mode: Literal["estimate", "measure"] = "estimate",
 ) -> Plan:
     """Plan a transpose. `x` and `out` are arrays or `ArraySpec`s; their data is never touched.

@@ -5,7 +5,7 @@ torch.compile can follow.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,12 +115,12 @@ def _is_instance(x: Any, module: str, name: str) -> bool:
     return isinstance(x, getattr(_modules.get(module), name, ()))
 
 
-def stacked(arrays: list[Any]) -> Any:
+def stacked(arrays: Sequence[Any]) -> Any:
     """One array, of their own library, with an axis for the list."""
     if not arrays:
         raise ValueError("x is an empty list, which has no axes to rearrange")
     operations = operations_for(arrays[0])
-    return operations.stack(arrays) if operations else arrays
+    return operations.stack(list(arrays)) if operations else arrays
 
 
 def adopt(x: Any) -> Any:
