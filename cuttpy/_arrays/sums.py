@@ -18,6 +18,9 @@ from .direct import Direct
 from .operations import Call, Operations
 from .operators import add_by_operators
 
+# These can be added to NumPy's arrays.
+_TAKE_NUMPY = "Dask", "JAX", "masked"
+
 
 def add_terms(given: Any, out: Any, beta: Any, stream: Any, threads: Any) -> Any:
     terms, beta = read_terms(given), number(beta, "beta")
@@ -31,7 +34,7 @@ def add_terms(given: Any, out: Any, beta: Any, stream: Any, threads: Any) -> Any
     terms, target = [Term(alpha, dispatch.adopt(x), axes) for alpha, x, axes in terms], dispatch.adopt_out(out)
     writer = None if out is None else dispatch.operations_for(target)
     call = Call(dispatch.perform, target, writer, stream, check_threads(threads))
-    directs = [direct for _, x, _ in terms if (direct := _direct(x, call))]
+    directs = [] if compiling else [direct for _, x, _ in terms if (direct := _direct(x, call))]
     if len(directs) < len(terms):
         return _add_by_library(terms, beta, call)
     result = _add_directly(terms, directs, beta, call)
@@ -40,7 +43,7 @@ def add_terms(given: Any, out: Any, beta: Any, stream: Any, threads: Any) -> Any
 
 def _operations(x: Any) -> Operations:
     operations = dispatch.operations_for(x)
-    assert operations
+    assert operations is not None
     return operations
 
 
@@ -56,22 +59,22 @@ def _direct(x: Any, call: Call) -> Direct | None:
 
 def _add_by_library(terms: list[Term], beta: complex, call: Call) -> Any:
     kinds = [_operations(x) for _, x, _ in terms]
-    # NumPy's arrays go with any that can be added to them.
-    names = sorted({kind.name for kind in kinds} - {"NumPy"})
-    if len(names) > 1 or (names[0] in ("torch", "Paddle") and any(kind.name != names[0] for kind in kinds)):
-        mixed = " and ".join(sorted({kind.name for kind in kinds}))
-        raise TypeError(f"terms has {mixed} arrays, which cannot be added here; convert them to one library")
-    if names == ["torch"]:
+    others = [each for each in kinds if each.name != "NumPy"]
+    kind = others[0]
+    for each in others if kind.name in _TAKE_NUMPY else kinds:
+        if each.name != kind.name:
+            raise TypeError(f"terms has both {kind.name} and {each.name} arrays; convert them to one library")
+    if kind.name == "torch":
         import cuttpy._arrays.torch.sums
 
         return cuttpy._arrays.torch.sums.add(terms, beta, call, add_terms)
-    if names[0] not in ("Dask", "JAX", "masked", "Paddle"):
-        raise TypeError(f"terms cannot hold {names[0]} arrays; pass the NumPy or Dask array of each")
-    next(kind for kind in kinds if kind.name == names[0]).refuse_out_and_stream(call)
+    if kind.name not in (*_TAKE_NUMPY, "Paddle"):
+        raise TypeError(f"terms cannot hold {kind.name} arrays; pass the NumPy or Dask array of each")
+    kind.refuse_out_and_stream(call)
     terms = check_terms(terms, [x for _, x, _ in terms])
     dtype = dtypes.canonical(terms[0].x.dtype)
     arithmetic = arithmetic_of(terms, dtype)
-    if names == ["Dask"]:
+    if kind.name == "Dask":
         return _add_lazily(terms, call.threads or 1)
     return add_by_operators(terms, dtype, arithmetic, call)
 

@@ -11,6 +11,7 @@ from .._backends.cpu import machine
 from .._planner.boxes import Box
 from .._planner.slabs import Cache, Pass, passes
 from .._request.devices import HOST, gpu_number
+from .._request.keywords import refuse_stream
 from .._request.layout import Ints
 from .._request.native import native
 from .._request.requests import Request
@@ -65,6 +66,8 @@ def least_bytes(device: str) -> int:
 
 def add_up(addends: Sequence[Addend], out: Any, target: Target, stream: Any, threads: int) -> None:
     layout = target.layout
+    if layout.device == HOST and stream is not None:
+        raise refuse_stream(stream)
     terms = tuple([addend.strides for addend in addends])
     if prod(layout.shape) * layout.itemsize < least_bytes(layout.device):
         schedule = [Pass(range(len(terms)), None)]
