@@ -35,7 +35,7 @@ struct GenericPlan {
 
 // tiled.cu
 
-enum class Store { aligned, ragged, walking, sliding };
+enum class Store { aligned, shifted, ragged, walking };
 
 constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 32, kMostDigits = 12;
 
@@ -74,6 +74,8 @@ struct TiledPlan {
   // The box's size, which is smaller where it is the last along one of the two cut loops.
   struct alignas(16) Size {
     u32 src_rows, src_run_bytes, dst_run, bias;
+    u32 src_back;                  // from a row's lowest byte to its first element
+    u32 tile_start;                // of the first row in shared memory
     Index safe_first, safe_count;  // the origins at which no aligned word can stick out of the array
   };
   struct alignas(16) Step : Place<Index> {};

@@ -2,6 +2,7 @@
 #include <nanobind/stl/complex.h>
 #include <nanobind/stl/string.h>
 
+#include "../cuda/banks.h"
 #include "../cuda/launch.h"
 #include "python.h"
 
@@ -26,6 +27,20 @@ void read_tiling(Tiling* self, nb::dict fields) {
                               nb::cast<int>(counter.attr("bits"))});
 }
 
+void read_reading(SampledReads* self, nb::dict fields) {
+  Reading reading;
+#define CUTTPY_READ(name) reading.name = to_offset(fields[#name]);
+  CUTTPY_READING_NUMBERS(CUTTPY_READ)
+#undef CUTTPY_READ
+  for (auto [name, digits] : {std::pair{"threads", &reading.threads}, {"columns", &reading.columns}})
+    for (nb::handle digit : fields[name]) {
+      auto field = [&](const char* named) { return to_offset(digit.attr(named)); };
+      digits->push_back(
+          {field("length"), field("shared"), field("column"), field("dst"), field("row"), field("src_gap")});
+    }
+  new (self) SampledReads(reading);
+}
+
 }  // namespace
 
 void bind_launches(nb::module_& m) {
@@ -42,12 +57,15 @@ void bind_launches(nb::module_& m) {
 
   nb::enum_<Store>(m, "Store")
       .value("aligned", Store::aligned)
+      .value("shifted", Store::shifted)
       .value("ragged", Store::ragged)
-      .value("walking", Store::walking)
-      .value("sliding", Store::sliding);
+      .value("walking", Store::walking);
   m.def("unroll", [](Store store, int word_bytes) { return unroll(store, word_bytes); });
   m.def("layout_assertions", layout_assertions);
 
+  nb::class_<SampledReads>(m, "SampledReads")
+      .def("__init__", read_reading)
+      .def("wavefronts", &SampledReads::wavefronts);
   nb::class_<Tiling>(m, "Tiling").def("__init__", read_tiling).def("ends_well", &Tiling::ends_well);
 
   nb::class_<Launch>(m, "Launch")
@@ -68,6 +86,7 @@ void bind_launches(nb::module_& m) {
              return nb::make_tuple(nb::bytes(&src, sizeof src), nb::bytes(&dst, sizeof dst),
                                    nb::bytes(plan.data(), plan.size()));
            });
+  m.def("orient", orient);
   m.def("device_copy", device_copy);
   m.def("generic_launch", generic_launch);
   m.def("tiled_launch", tiled_launch);

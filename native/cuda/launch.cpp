@@ -35,6 +35,18 @@ void Launch::choose_index(const Problem& problem, Offset numbered) {
   index_bits = span < kMostSpan && numbered < kMostNumbered ? 32 : 64;
 }
 
+void orient(Problem& problem) {
+  constexpr Offset kFarBytes = 512;
+  for (Loop& loop : problem.loops) {
+    const Offset from = loop.to < 0 ? -loop.from : loop.from, to = std::abs(loop.to);
+    const bool backwards = from == -problem.src_size && to >= kFarBytes;
+    if (backwards == (loop.to < 0)) continue;
+    problem.src_start += (loop.length - 1) * loop.from;
+    problem.dst_start += (loop.length - 1) * loop.to;
+    loop = {loop.length, -loop.from, -loop.to};
+  }
+}
+
 Launch device_copy(const Problem& problem) {
   Launch launch(problem);
   launch.copied_bytes = problem.bytes();
@@ -66,10 +78,12 @@ std::string layout_assertions() {
     fields text += "}\n";                                             \
   }
 #define CUTTPY_GENERIC CUTTPY_AT(loop_count) CUTTPY_AT(loops) CUTTPY_AT(scaling)
-#define CUTTPY_TILED                                                                           \
-  CUTTPY_AT(outer_count)                                                                       \
-  CUTTPY_AT(dst_rows) CUTTPY_AT(sizes) CUTTPY_AT(outer) CUTTPY_AT(src_rows) CUTTPY_AT(threads) \
-      CUTTPY_AT(columns) CUTTPY_AT(fringes) CUTTPY_AT(steps) CUTTPY_AT(scaling)
+#define CUTTPY_TILED                                                                            \
+  CUTTPY_AT(outer_count)                                                                        \
+  CUTTPY_AT(dst_rows)                                                                           \
+  CUTTPY_AT(sizes)                                                                              \
+  CUTTPY_AT(outer) CUTTPY_AT(src_rows) CUTTPY_AT(threads) CUTTPY_AT(columns) CUTTPY_AT(fringes) \
+      CUTTPY_AT(steps) CUTTPY_AT(scaling)
   CUTTPY_CHECK(CUTTPY_AT(alpha32) CUTTPY_AT(alpha_kind) CUTTPY_AT(beta_kind), Scaling)
   CUTTPY_CHECK(CUTTPY_GENERIC, GenericPlan<u32, kFewLoops>)
   CUTTPY_CHECK(CUTTPY_GENERIC, GenericPlan<u32, kManyLoops>)

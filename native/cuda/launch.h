@@ -57,11 +57,13 @@ struct Counter {
 
 // How kernels/tiled.cu treats a box, as cuttpy/_backends/cuda/launches.py gives it, by these names. It has
 // no length or stride of a whole array, so it serves a family of problems.
-#define CUTTPY_TILING_NUMBERS(X)                                                                     \
-  X(block_threads)                                                                                   \
-  X(shared_bytes) X(pitch) X(group_shift) X(group_pad) X(row_lanes) X(warp_lanes) X(store_threads)   \
-      X(store_columns) X(last_column) X(walk) X(padded_walk) X(step_count) X(rotation_mask) X(width) \
-          X(aligned) X(in_result_order)
+#define CUTTPY_TILING_NUMBERS(X)                                                                            \
+  X(block_threads)                                                                                          \
+  X(shared_bytes)                                                                                           \
+  X(pitch)                                                                                                  \
+  X(group_shift) X(group_pad) X(row_lanes) X(warp_lanes) X(store_threads) X(store_columns) X(last_column)   \
+      X(walk) X(padded_walk) X(step_count) X(rotation_mask) X(width) X(aligned) X(in_result_order) X(front) \
+          X(linear_rows)
 #define CUTTPY_TILING_LOOPS(X) X(cut) X(src_run) X(src_rows) X(column_loops)
 
 struct Tiling {
@@ -78,6 +80,10 @@ struct Tiling {
   // Whether this problem's last boxes end on whole stores, if they must.
   bool ends_well(const Problem&) const;
 };
+
+// Chooses which way to walk each loop: the destination forwards, so that its runs stay whole. A reversed
+// source run that lies far apart in the destination is turned round instead, for the walking store.
+void orient(Problem&);
 
 Launch device_copy(const Problem&);
 Launch generic_launch(const Problem&);

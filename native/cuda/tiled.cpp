@@ -74,6 +74,8 @@ class Filler {
     auto& size = plan_.sizes[ends];
     size.src_rows = product(extents, tiling_.src_rows);
     size.src_run_bytes = run.bytes();
+    size.src_back = -run.low;
+    size.tile_start = ceil_div(tiling_.front + run.low, kWordBytes) * kWordBytes;
     size.dst_run = product(extents, tiling_.column_loops);
     for (const auto [loop, shift, bits] : tiling_.counters)
       size.bias += u32((1 << bits) - (loop == kColumns ? size.dst_run : extents[loop])) << shift;
@@ -102,12 +104,14 @@ class Filler {
     for (const Counter& counter : tiling_.counters) plan_.guard += 1u << (counter.shift + counter.bits);
     DigitWriter threads(plan_.threads), fringes(plan_.fringes);
     for (const Piece& piece : tiling_.threads) threads.add(piece.length, place(piece));
+    if (tiling_.aligned) return;
     plan_.dst_rows = 1;
-    for (int i : tiling_.src_run) {
-      if (tiling_.column_loops.has(i)) continue;
-      plan_.dst_rows *= box_[i];
-      if (!tiling_.aligned) fringes.add(box_[i], place({box_[i], loops_[i].from, 1, i}));
-    }
+    for (const Numbers& loops : {tiling_.src_run, tiling_.src_rows})
+      for (int i : loops) {
+        if (tiling_.column_loops.has(i)) continue;
+        plan_.dst_rows *= box_[i];
+        fringes.add(box_[i], place({box_[i], shared_stride(i), 1, i}));
+      }
   }
 
   void write_columns() {
@@ -115,8 +119,8 @@ class Filler {
     u32 rows = 1;
     for (int i : tiling_.column_loops) {
       const u32 stride = loops_[i].from;
-      if (tiling_.src_run.has(i)) {
-        columns.add(box_[i], stride);
+      if (tiling_.src_run.has(i) || tiling_.linear_rows) {
+        columns.add(box_[i], shared_stride(i));
       } else {
         columns.add(box_[i], (stride << kSkewShift) + (rows << kRowShift) + rows * plan_.pitch);
         rows *= box_[i];
@@ -140,6 +144,8 @@ class Filler {
       step = k % padded < walk ? steps[k / padded * walk + k % padded] : Place<Index>{0, 0, kIdle};
     }
   }
+
+  Offset shared_stride(int i) const { return tiling_.src_run.has(i) ? loops_[i].from : tiling_.pitch; }
 
   Place<Index> place(const Piece& piece) const {
     const Offset stride = piece.loop == kColumns ? problem_.dst_size : loops_[piece.loop].to;

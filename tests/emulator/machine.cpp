@@ -75,7 +75,7 @@ class Memory {
   std::vector<std::pair<Address, Address>> pages_, spans_;
 };
 
-enum class State { running, at_barrier, at_shuffle, done };
+enum class State { running, at_barrier, at_shuffle, at_vote, done };
 
 struct Fiber {
   ucontext_t context;
@@ -106,8 +106,9 @@ bool release(unsigned size, State state) {
   bool any = false;
   for (auto group = fibers.begin(); group != fibers.begin() + blockDim.x; group += size) {
     if (!std::all_of(group, group + size, [&](const Fiber& fiber) { return fiber.state == state; })) continue;
+    const bool vote = std::any_of(group, group + size, [](const Fiber& fiber) { return fiber.offered; });
     for (unsigned i = 0; i < size; i++) {
-      group[i].received = group[std::min(i + 1, size - 1)].offered;
+      group[i].received = state == State::at_vote ? vote : group[std::min(i + 1, size - 1)].offered;
       group[i].state = State::running;
     }
     any = true;
@@ -133,7 +134,8 @@ void run_block(bool has_barrier) {
   do {
     for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
       if (fibers[threadIdx.x].state == State::running) swapcontext(&scheduler, &fibers[threadIdx.x].context);
-  } while (release(32, State::at_shuffle) || release(blockDim.x, State::at_barrier));
+  } while (release(32, State::at_shuffle) || release(32, State::at_vote) ||
+           release(blockDim.x, State::at_barrier));
   for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
     require(fibers[threadIdx.x].state == State::done, "a barrier or shuffle that others never reach");
 }
@@ -162,6 +164,13 @@ void wait_for_block() { pause_in(State::at_barrier); }
 unsigned from_next_lane(unsigned value) {
   fibers[threadIdx.x].offered = value;
   pause_in(State::at_shuffle);
+  return fibers[threadIdx.x].received;
+}
+
+bool __any_sync(unsigned lanes, bool holds) {
+  require(lanes == ~0u, "a vote of part of a warp");
+  fibers[threadIdx.x].offered = holds;
+  pause_in(State::at_vote);
   return fibers[threadIdx.x].received;
 }
 

@@ -14,3 +14,4 @@ void start_copy(unsigned to, const char* from);
 void finish_copies();
 void wait_for_block();
 unsigned from_next_lane(unsigned value);
+bool __any_sync(unsigned lanes, bool holds);

@@ -85,7 +85,9 @@ def tiled(tiling: Tiling, counters: list[Counter], block_order: str) -> Tiled:
         "store_columns": deal.columns,
         "last_column": deal.words * deal.width - 1 if deal.periodic else deal.columns - 1,
         "padded_walk": ceil_div(deal.walk, deal.unroll) * deal.unroll,
-        "aligned": deal.store == "aligned",
+        "aligned": not deal.fringed,
+        "front": tiling.front,
+        "linear_rows": staging.linear_rows,
         "in_result_order": block_order == "dst",
     }
     return Tiled(native.Tiling(fields), (("WIDTH", deal.width), ("STORE", deal.store)))

@@ -9,8 +9,9 @@ from ..._planner.cuda.counters import make_counters
 from ..._planner.cuda.recipes import CudaRecipe
 from ..._planner.cuda.staging import WORD_BYTES, Alignment
 from ..._planner.cuda.tuning import CUDA
-from ..._planner.problem import simplified
+from ..._planner.problem import Loop, Problem
 from ..._request.devices import architecture
+from ..._request.epilogue import Epilogue
 from ..._request.key import PlanKey
 from ..._request.native import native
 from ..executable import FOR_GOOD, Executable, Planning, line_of, log, patience
@@ -40,7 +41,7 @@ class CudaExecutable(Executable):
     def __init__(self, key: PlanKey, choice: str | None) -> None:
         super().__init__(False)
         self.key, self.choice, self._variants = key, choice, {}
-        self._aligned = problem = native.Problem(key)
+        self._aligned = problem = oriented(key, WORD_BYTES)
         if (span := max([high - low for low, high in (problem.src_span, problem.dst_span)])) > MOST_BYTES:
             raise ValueError(f"an array on a GPU may span at most 2**40 bytes, and this one spans {span}")
 
@@ -85,7 +86,7 @@ class CudaExecutable(Executable):
         return (Launch(ptx, kernel.entry, *sizes, launch.arguments(src, dst, alpha, beta)),)
 
     def _problem(self, alignment: Alignment) -> native.Problem:
-        problem = self._aligned if alignment == ALIGNED else native.Problem(self.key, min(alignment))
+        problem = self._aligned if alignment == ALIGNED else oriented(self.key, min(alignment))
         if self.key.epilogue:
             check_aligned("x", problem.src_size, alignment.src, *self.key.src_strides or ())
             check_aligned("out", problem.dst_size, alignment.dst, *self.key.dst_strides or ())
@@ -109,7 +110,7 @@ class CudaExecutable(Executable):
 
     def _plan(self, alignment: Alignment) -> Variant:
         problem, epilogue = self._problem(alignment), self.key.epilogue
-        recipe = recipes.plan(simplified(self.key, min(alignment)), alignment, self.choice)
+        recipe = recipes.plan(_for_planner(problem, epilogue), alignment, self.choice)
         log("planned %s: %s", self.key, recipe.kernel)
         if not (tiling := recipe.tiling):
             return Variant(recipe, *untiled(problem, epilogue))
@@ -121,6 +122,17 @@ class CudaExecutable(Executable):
             family = Family(members, tiled(tiling, counters, recipe.block_order), staging.edge_waste)
             line_of(problem.signature, alignment).found(family)
         return Variant(recipe, *tiled(tiling, tiling.counters, recipe.block_order).fill(problem, epilogue))
+
+
+def oriented(key: PlanKey, alignment: int) -> native.Problem:
+    problem = native.Problem(key, alignment)
+    native.orient(problem)
+    return problem
+
+
+def _for_planner(problem: native.Problem, epilogue: Epilogue | None) -> Problem:
+    loops = tuple([Loop(*loop) for loop in problem.loops])
+    return Problem(loops, problem.src_size, problem.dst_size, epilogue, problem.src_start, problem.dst_start)
 
 
 def check_aligned(name: str, itemsize: int, *offsets: int) -> None:

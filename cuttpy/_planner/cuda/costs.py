@@ -47,8 +47,8 @@ def row_lanes(staging: Staging, threads: int) -> int:
 def instructions(staging: Staging, deal: Deal) -> float:
     threads = block_threads(deal)
     total: float = threads // WARP * (_setup(staging, deal) + _loads(staging, threads))
-    total += deal.warps * deal.step_count * _step(deal, staging.problem.src_size)
-    if deal.store != "aligned":
+    total += deal.warps * deal.step_count * _step(deal, staging.problem)
+    if deal.fringed:
         total += _fringes(staging, deal, threads)
     return total * UNIT_BYTES / staging.mean_bytes
 
@@ -58,6 +58,7 @@ def _setup(staging: Staging, deal: Deal) -> int:
     outer = sum([extent < loop.length for extent, loop in zip(staging.box, loops, strict=True)])
     column_digit = each.column_digit + each.column_digit_column * deal.width
     places = each.setup + each.outer_loop * max(0, outer - 3) + each.thread_digit * len(deal.rows)
+    places += each.picker * deal.picks
     return places + each.column * deal.width + column_digit * (len(deal.column_loops) - 1)
 
 
@@ -69,52 +70,57 @@ def _loads(staging: Staging, threads: int) -> int:
     )
 
 
-def _step(deal: Deal, size: int) -> float:
-    each = INSTRUCTIONS
+def _step(deal: Deal, problem: Problem) -> float:
+    each, size = INSTRUCTIONS, problem.src_size
     element = {1: each.gather_one_byte, 2: each.gather_two_bytes}.get(size, each.gather_element)
-    gather = each.gather_word if deal.store in ("walking", "sliding") else deal.width * element
-    return gather + (each.aligned_step if deal.store == "aligned" else each.ragged_step + size // 2)
+    gather = each.gather_word if deal.store == "walking" else deal.width * element
+    if deal.picks:
+        gather = each.pick_word
+    if deal.store == "walking":
+        gather += each.walk_start * deal.width / max(deal.walk, deal.unroll)
+    return gather + (each.ragged_step + size // 2 if deal.lends else each.aligned_step)
 
 
 def _fringes(staging: Staging, deal: Deal, threads: int) -> int:
     each = INSTRUCTIONS
-    warps = ceil_div(_dst_rows(staging, deal) * (3 if staging.problem.src_size == 1 else 1), WARP)
+    warps = ceil_div(_dst_rows(staging, deal) * (3 if staging.problem.dst_size == 1 else 1), WARP)
     setup = each.fringe_setup + each.fringe_column_digit * (len(deal.column_loops) - 1)
-    return threads // WARP * setup + warps * (each.fringe + each.fringe_digit * len(staging.src_run))
+    return min(warps, threads // WARP) * setup + warps * (
+        each.fringe + each.fringe_digit * len(staging.src_run)
+    )
 
 
 def _dst_rows(staging: Staging, deal: Deal) -> int:
-    return prod([staging.box[i] for i in staging.src_run if i not in deal.column_loops])
+    return prod([staging.box[i] for i in staging.shared_strides if i not in deal.column_loops])
 
 
 def l1_cycles(staging: Staging, deal: Deal, lanes_across: int) -> tuple[float, float, float]:
     """Cycles without the gather, the gather's reads, and sectors stored over the fewest possible."""
     per_unit = UNIT_BYTES / staging.mean_bytes * (1 - staging.edge_waste)
     pieces = ceil_div(staging.row_words * WORD_BYTES, WAVEFRONT_BYTES) * staging.row_count * per_unit
-    loads = UNIT_CYCLES * staging.src_sectors + pieces * (
-        1 + (staging.src_align < SECTOR_BYTES) / COSTS.split_pieces
+    request_bytes = min(row_lanes(staging, block_threads(deal)), WARP) * WORD_BYTES
+    sectors = max(
+        staging.src_sectors, 1 + (SECTOR_BYTES - staging.src_align) / max(request_bytes, WAVEFRONT_BYTES) / 2
     )
+    loads = UNIT_CYCLES * sectors * staging.loaded_bytes / staging.mean_bytes
+    loads += pieces * (1 + (staging.src_align < SECTOR_BYTES) / COSTS.split_pieces)
 
     word_bytes = deal.width * staging.problem.dst_size
-    segment_bytes = min(lanes_across, WARP) * word_bytes
+    segment_bytes = min(lanes_across, deal.warp_lanes + deal.lends) * word_bytes
     row_strides = [piece.dst_stride for piece in deal.rows + deal.steps]
-    align = gcd(staging.dst_align, lanes_across * word_bytes, *row_strides)
+    align = gcd(staging.dst_align, lanes_across * word_bytes, segment_bytes, *row_strides)
     stores = 1 + (SECTOR_BYTES - align) / segment_bytes
     # Ragged steps read even where an edge keeps them from storing.
-    stepped = (
-        deal.warps
-        * deal.step_count
-        * (per_unit if deal.store == "aligned" else UNIT_BYTES / staging.mean_bytes)
-    )
-    reads, others = stepped * deal.width, 0.0
-    if deal.store != "aligned":
-        stores += COSTS.fringe_sectors * _dst_rows(staging, deal) * per_unit * SECTOR_BYTES / UNIT_BYTES
-        others = 1 + stepped * (deal.store != "sliding")
-    if deal.store == "sliding":
-        reads = 2 * stepped
+    stepped = deal.warps * deal.step_count * (UNIT_BYTES / staging.mean_bytes if deal.lends else per_unit)
+    reads, others = stepped * (1 if deal.picks else deal.width), 0.0
+    stored = staging.problem.elements * staging.problem.dst_size / staging.blocks / staging.mean_bytes
+    if deal.fringed:
+        fringes = COSTS.fringe_sectors * _dst_rows(staging, deal) * per_unit / stored
+        stores += fringes * SECTOR_BYTES / UNIT_BYTES
+        others = 1 + stepped * deal.lends
     if deal.store == "walking":
         reads = stepped * (1 + deal.width / deal.walk)
-    return loads + UNIT_CYCLES * stores + others, reads, stores
+    return loads + UNIT_CYCLES * stores * stored + others, reads, stores
 
 
 def strain(share_of_budget: float) -> float:

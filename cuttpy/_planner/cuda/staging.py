@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 from ..._request.native import native
 from ..boxes import Box, ceil_div, count_boxes, mean_elements, source_order
-from ..problem import DST, SRC, Problem, Side
+from ..problem import DST, SRC, Loop, Problem, Side
 
 WORD_BYTES, SECTOR_BYTES = native.WORD_BYTES, native.SECTOR_BYTES
 # Gaps in the source are loaded with their run while at least this share of it is wanted.
 LEAST_DENSITY = 0.25
+# Gaps within a sector cost no traffic, only shared memory.
+LEAST_DENSITY_IN_SECTORS = 1 / 16
+LONG_BYTES, FEW_STEPS = 256, 8
 LEAST_ROW_BYTES, MOST_COLUMN_BYTES = 48, 1024
 
 
@@ -24,16 +27,24 @@ class Alignment(NamedTuple):
 
 
 def source_chain(problem: Problem) -> tuple[list[int], float]:
-    """The loops that can form a source run, and the share of that run that is not gaps."""
+    """The loops that can form a source run, and the bytes that it gives for each one that is loaded: under 1
+    with gaps, and over 1 with overlaps and broadcasts."""
     run, span, wanted = [], problem.src_size, problem.src_size
     for i in source_order(problem.loops):
-        length, stride, _ = problem.loops[i]
-        # Past a long run, a gap is better skipped.
-        if stride < span or wanted < LEAST_DENSITY * stride or (stride > span >= 256):
+        length, stride = problem.loops[i].length, abs(problem.loops[i].src_stride)
+        gap = stride - span
+        density = LEAST_DENSITY if gap >= SECTOR_BYTES else LEAST_DENSITY_IN_SECTORS
+        # Past a long run, a gap is better skipped, and an overlap loaded again.
+        if not stride or wanted < density * stride or (span >= LONG_BYTES and not 0 <= gap < SECTOR_BYTES):
             break
         run.append(i)
         span, wanted = span + (length - 1) * stride, wanted * length
-    return run, wanted / span
+    return run, wanted / span * prod([loop.length for loop in problem.loops if _repeats(loop)])
+
+
+def _repeats(loop: Loop) -> bool:
+    """Whether this is a broadcast that is read again from shared memory, and not loaded again."""
+    return not loop.src_stride and loop.dst_stride < LONG_BYTES
 
 
 def _leading(chain: list[int], problem: Problem, box: Box) -> list[int]:
@@ -53,7 +64,7 @@ def _until_columns(src_run: list[int], dst_run: list[int], problem: Problem, box
     for k in reversed(range(1, len(src_run))):
         i = src_run[k]
         _, src_stride, dst_stride = problem.loops[i]
-        if i not in dst_run or src_stride < LEAST_ROW_BYTES or box[i] * dst_stride > MOST_COLUMN_BYTES:
+        if i not in dst_run or abs(src_stride) < LEAST_ROW_BYTES or box[i] * dst_stride > MOST_COLUMN_BYTES:
             break
         if dst_stride < LEAST_ROW_BYTES:
             rows = k
@@ -62,7 +73,7 @@ def _until_columns(src_run: list[int], dst_run: list[int], problem: Problem, box
 
 class Staging:
     """Every loop of the box is in `src_run`, in `dst_run` or in both. Those not in `src_run` number the
-    source rows."""
+    source rows. Shared addresses are linear in the loops of `shared_strides`."""
 
     def __init__(
         self, problem: Problem, box: Box, src_chain: list[int], dst_chain: list[int], alignment: Alignment
@@ -70,29 +81,53 @@ class Staging:
         loops = problem.loops
         self.problem, self.box, self.alignment = problem, box, alignment
         self.src_run, self.dst_run = _leading(src_chain, problem, box), _leading(dst_chain, problem, box)
-        self.whole_src_run = whole_src_run = self.src_run
-        self.src_run = _until_columns(self.src_run, self.dst_run, problem, box)
+        whole_src_run, repeats = self.src_run, [i for i in self.dst_run if _repeats(loops[i])]
+        self.whole_src_run = whole_src_run + repeats
+        self.src_run = _until_columns(self.src_run, self.dst_run, problem, box) + repeats
         self.src_rows = [i for i in self.dst_run if i not in self.src_run]
         self.cut = [i for i in {*whole_src_run[-1:], *self.dst_run[-1:]} if box[i] < loops[i].length]
         self.row_count = prod([box[i] for i in self.src_rows])
-        self.row_bytes = self.src_run_bytes(box)
+        self.row_bytes = self._span(self.src_run)
+        # From a row's lowest byte to its first element.
+        self.back = -sum([(box[i] - 1) * min(0, loops[i].src_stride) for i in self.src_run])
         self.blocks = count_boxes(loops, box)
-        self.mean_bytes = problem.elements * (problem.src_size + problem.dst_size) / 2 / self.blocks
-        self.src_align = self.start_alignment(SRC, self.src_run)
+        self.src_align = self._row_alignment(self.src_run)
         self.dst_align = self.start_alignment(DST, self.dst_run)
+        self.shared_strides = {i: loops[i].src_stride for i in self.src_run}
+        self.linear_rows = len(self.src_rows) == 1 and self._steps_by_rows(self.src_rows[0])
+        self.pitch = self.row_words * WORD_BYTES
+        if self.linear_rows:
+            self.pitch += loops[self.src_rows[0]].src_stride % WORD_BYTES
+            self.shared_strides[self.src_rows[0]] = self.pitch
 
-        src_bytes = mean_elements(loops, box, whole_src_run) * problem.src_size
+        # A copy of the same traffic is the measure, so gaps count as moved.
+        elements = problem.elements / self.blocks
+        loaded = self._span(whole_src_run) / prod([box[i] for i in self.whole_src_run])
+        self.loaded_bytes = elements * loaded
+        self.mean_bytes = elements * (max(loaded, problem.src_size) + problem.dst_size) / 2
+        src_bytes = mean_elements(loops, box, self.whole_src_run) * loaded
         dst_bytes = mean_elements(loops, box, self.dst_run) * problem.dst_size
         self.shorter_run_bytes = min(src_bytes, dst_bytes)
         # Sectors touched over the fewest possible, for each side.
-        self.src_sectors = 1 + (SECTOR_BYTES - self.start_alignment(SRC, whole_src_run)) / src_bytes
+        self.src_sectors = 1 + (SECTOR_BYTES - self._row_alignment(whole_src_run)) / src_bytes
         self.dst_sectors = 1 + (SECTOR_BYTES - self.dst_align) / dst_bytes
         self.edge_waste = 1 - problem.elements / self.blocks / prod(box)
 
-    def src_run_bytes(self, box: Box) -> int:
-        return self.problem.src_size + sum(
-            [(box[i] - 1) * self.problem.loops[i].src_stride for i in self.src_run]
-        )
+    def _steps_by_rows(self, i: int) -> bool:
+        """Whether steps should go from row to row, which leaves no choice of padding. They do if the rows are
+        too many bytes to be columns, and either each fills a warp or there is little else to step through."""
+        stride = self.problem.loops[i].dst_stride
+        others = prod([self.box[k] for k in self.src_run if k not in self.dst_run])
+        return self.box[i] * stride > MOST_COLUMN_BYTES and (stride >= LONG_BYTES or others < FEW_STEPS)
+
+    def _span(self, run: list[int]) -> int:
+        problem = self.problem
+        return problem.src_size + sum([(self.box[i] - 1) * abs(problem.loops[i].src_stride) for i in run])
+
+    def _row_alignment(self, run: list[int]) -> int:
+        """A reversed row's lowest byte may be anywhere, for all that its first element's alignment says."""
+        backwards = [self.problem.loops[i].src_stride for i in run if self.problem.loops[i].src_stride < 0]
+        return gcd(self.start_alignment(SRC, run), *backwards)
 
     @property
     def row_words(self) -> int:

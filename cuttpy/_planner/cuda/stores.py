@@ -1,8 +1,8 @@
 """Deal a box's destination runs to threads and steps.
 
-The leading loops of the destination run are the columns; a thread owns `width` of them. Every other
-loop lies in the source run, where shared addresses are linear, and goes to the threads, to the steps,
-or is split between them. A run with too many columns is taken a period at a time, one to a step.
+The leading loops of the destination run are the columns; a thread owns `width` of them. Shared
+addresses are linear in every other loop, which goes to the threads, to the steps, or is split between
+them. A run with too many columns is taken a period at a time, one to a step.
 """
 
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ from ..._request.native import native
 from ..boxes import ceil_div
 from .staging import SECTOR_BYTES, WORD_BYTES, Staging
 
-Store = Literal["aligned", "ragged", "walking", "sliding"]
+Store = Literal["aligned", "shifted", "ragged", "walking"]
 MOST_THREADS, MOST_STEPS, WARP = native.MOST_BLOCK_THREADS, native.MOST_STEPS, native.WARP
 # The `loop` of a piece that counts columns.
 COLUMNS = native.COLUMNS
-# Shorter kept runs would waste sectors if each were stored by itself.
-LEAST_SLIDING_BYTES = 96
+# What every store but an aligned one writes at a time, and the size of a bank of shared memory.
+SMALL_WORD_BYTES = 4
 
 
 class Piece(NamedTuple):
@@ -45,6 +45,13 @@ class Deal(NamedTuple):
     unroll: int
     rotation_mask: int
     warp_lanes: int  # of each warp's threads, those that store
+    fringed: bool  # a second pass writes each run's head and tail
+    picks: bool  # single bytes are picked from whole words of shared memory
+
+    @property
+    def lends(self) -> bool:
+        """Whether threads pass words to their neighbours, and so read even where they store nothing."""
+        return self.store in ("ragged", "walking")
 
     @property
     def store_threads(self) -> int:
@@ -62,23 +69,36 @@ def deals(staging: Staging) -> Iterator[list[Deal]]:
     run = [staging.box[i] for i in staging.dst_run]
     run_bytes = size * prod(run[:-1]) * gcd(run[-1], staging.tail(staging.dst_run[-1]))
     word_bytes = gcd(WORD_BYTES, staging.dst_align, run_bytes)
-    small = size < 4 and not problem.epilogue
-    least_bytes = 4 if small else max(size, word_bytes // 4)
-    usual = min(256, max(64, int(staging.mean_bytes / 128)))
+    small = size < SMALL_WORD_BYTES
+    moves = not problem.epilogue
+    usual = min(256, max(64, int(min(staging.mean_bytes, 2 * staging.loaded_bytes) / 128)))
 
     def sized(store: Store, width: int, *thread_counts: int) -> list[Deal]:
-        return [deal for threads in thread_counts if (deal := _deal(staging, store, width, threads))]
+        return [
+            deal for threads in thread_counts if (deal := _deal(staging, store, width, threads, word_bytes))
+        ]
 
-    for each in 16, 8, 4, 2:
-        if least_bytes <= each <= word_bytes:
-            yield sized("aligned", each // size, usual, usual * 5 // 4)
-    if small:
-        # Idle lanes cost these the most, so they try more sizes.
-        counts = usual, usual * 3 // 4, usual * 5 // 8, usual // 2
-        yield (walking := sized("walking", 4 // size, *counts))
-        if word_bytes < 4 and not (walking and walking[0].walk >= 16):
-            slides = not staging.src_rows and problem.kept_run * size >= LEAST_SLIDING_BYTES
-            yield sized("sliding" if slides else "ragged", 4 // size, *counts, 2 * usual)
+    # Idle lanes cost the stores of small words the most, so they try more sizes.
+    counts, width = (usual, usual * 3 // 4, usual * 5 // 8, usual // 2), SMALL_WORD_BYTES // size
+    shifts = small and (word_bytes < SMALL_WORD_BYTES or (moves and size == 1))
+    shares_words = abs(problem.loops[staging.dst_run[0]].src_stride) <= SMALL_WORD_BYTES
+    shifted = []
+    if shifts and (shares_words or not moves):
+        yield (shifted := sized("shifted", width, *counts, 2 * usual))
+    for each in 16, 8, 4:
+        if max(size, word_bytes // 4) <= each <= word_bytes:
+            yield sized("aligned", each // size, usual, usual * 5 // 4) or sized(
+                "aligned", each // size, 2 * usual
+            )
+    if small and moves:
+        yield (walking := sized("walking", width, *counts))
+        if not (walking and walking[0].walk >= 16):
+            if shifts and not shares_words:
+                yield sized("shifted", width, *counts, 2 * usual)
+            if word_bytes < SMALL_WORD_BYTES:
+                yield sized("ragged", width, *counts, 2 * usual)
+    elif shifts and not shifted:
+        yield sized("aligned", word_bytes // size, usual, 2 * usual)
 
 
 class _Columns(NamedTuple):
@@ -87,19 +107,23 @@ class _Columns(NamedTuple):
     period: list[Piece]  # the step from one period to the next, if they are not all covered
 
 
-def _deal(staging: Staging, store: Store, width: int, threads: int) -> Deal | None:
-    loops, box = staging.problem.loops, staging.box
-    columns = _choose_columns(staging, store, width, threads)
-    if store == "aligned" and not _ends_on_words(staging, columns.loops, width):
+def _deal(staging: Staging, store: Store, width: int, threads: int, word_bytes: int) -> Deal | None:
+    """`word_bytes` divides the address and the length of every destination run."""
+    problem = staging.problem
+    picks = store == "shifted" and problem.src_size == 1 and not problem.epilogue
+    columns = _choose_columns(staging, width, threads, picks)
+    forced, pieces = _pieces(staging, columns.loops, store == "shifted", picks)
+    if columns.at_once * _count(forced) > width * max(threads, WARP * _count(forced)):
+        columns = _choose_columns(staging, width, threads // _count(forced), picks)
+        forced, pieces = _pieces(staging, columns.loops, store == "shifted", picks)
+    whole_words = word_bytes >= width * problem.dst_size and _ends_on_words(staging, columns.loops, width)
+    if store == "aligned" and not whole_words:
         return None
     lends = store in ("ragged", "walking")
     # A ragged period ends with a thread that only lends its word.
     words = ceil_div(columns.at_once, width) + (bool(columns.period) and lends)
-    pieces = [
-        Piece(box[i], loops[i].dst_stride, loops[i].src_stride, i, 1)
-        for i in staging.src_run
-        if i not in columns.loops
-    ]
+    if store == "shifted":
+        words = max(1, columns.at_once // width)
     unroll = native.unroll(native.Store[store], width * staging.problem.src_size)
     if store == "walking":
         room = min(MOST_STEPS // _count(columns.period), ceil_div(words * _count(pieces), threads))
@@ -107,38 +131,71 @@ def _deal(staging: Staging, store: Store, width: int, threads: int) -> Deal | No
         if (walk := _walk(steps, staging.problem.src_size)) < 2:
             return None
     else:
-        (rows, steps), walk = _share(pieces, threads // words, 1), 0
+        (rows, steps), walk = _share(pieces, threads // words // _count(forced), 1), 0
     steps += columns.period
-    one_skew = loops[staging.dst_run[0]].src_stride * width % WORD_BYTES == 0
+    lane_stride = problem.loops[staging.dst_run[0]].src_stride * width
+    rotates = lane_stride % (WORD_BYTES // 2 if picks else WORD_BYTES) == 0 and (picks or store == "walking")
     deal = Deal(
         store=store,
         width=width,
         column_loops=columns.loops,
         columns=columns.at_once,
         words=words,
-        rows=rows,
+        rows=_joined(forced + rows),
         steps=steps,
         walk=walk,
         step_count=_padded(_count(steps), walk, unroll),
         periodic=bool(columns.period),
         unroll=unroll,
-        rotation_mask=width - 1 if store == "walking" and one_skew else 0,
+        rotation_mask=width - 1 if rotates else 0,
         warp_lanes=WARP - lends,
+        fringed=lends or not whole_words,
+        picks=picks,
     )
     return deal if deal.step_count <= MOST_STEPS and deal.warps * WARP <= MOST_THREADS else None
 
 
-def _choose_columns(staging: Staging, store: Store, width: int, threads: int) -> _Columns:
-    """All the loops that count source rows, and then as much of the run as there are threads for."""
+def _pieces(
+    staging: Staging, column_loops: list[int], shifts: bool, picks: bool
+) -> tuple[list[Piece], list[Piece]]:
+    """The other loops: what must go to the threads for steps to be whole words, and the rest."""
+    forced, free = [], []
+    for i, shared in staging.shared_strides.items():
+        if i not in column_loops:
+            length, dst = staging.box[i], staging.problem.loops[i].dst_stride
+            unit = min(length, SMALL_WORD_BYTES // gcd(SMALL_WORD_BYTES, dst * shifts, shared * picks))
+            if unit > 1:
+                forced.append(Piece(unit, dst, shared, i, 1))
+            if unit < length:
+                free.append(Piece(ceil_div(length, unit), dst * unit, shared * unit, i, unit))
+    return forced, free
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    """One piece for each loop, from those that continue one another."""
+    by_loop: dict[int, Piece] = {}
+    for piece in pieces:
+        inner = by_loop.get(piece.loop)
+        by_loop[piece.loop] = inner._replace(length=inner.length * piece.length) if inner else piece
+    return list(by_loop.values())
+
+
+def _choose_columns(staging: Staging, width: int, threads: int, picks: bool) -> _Columns:
+    """All the loops that count padded rows, and then as much of the run as there are threads for."""
     loops, box, run = staging.problem.loops, staging.box, staging.dst_run
-    taken = run.index(staging.src_rows[-1]) + 1 if staging.src_rows else 0
+    taken = run.index(staging.src_rows[-1]) + 1 if staging.src_rows and not staging.linear_rows else 0
     columns = prod([box[i] for i in run[:taken]])
-    others = prod([box[i] for i in staging.src_run if i not in (run[:1] if store == "sliding" else run)])
+    others = prod([box[i] for i in staging.src_run if i not in run])
     # Threads that other runs can use are not spent on columns.
     most_columns = width * max(WARP, threads // others if others > 4 else threads)
-    for i in run[:1] if store == "sliding" else run[taken:]:
-        _, src, dst = loops[i]
+    for i in run[taken:]:
+        src, dst = staging.shared_strides[i], loops[i].dst_stride
         quantum, to_sector = width // gcd(width, columns), SECTOR_BYTES // gcd(SECTOR_BYTES, dst)
+        if picks:
+            quantum = max(quantum, SMALL_WORD_BYTES // gcd(SMALL_WORD_BYTES, src))
+        # A period that is too long for the threads leaves the loop to them and their steps.
+        if columns * min(quantum, box[i]) > most_columns and columns >= WARP * width:
+            break
         if quantum < to_sector <= most_columns // columns // 2:
             quantum = to_sector
         count = max(quantum, most_columns // columns // quantum * quantum)
@@ -171,17 +228,17 @@ def _padded(steps: int, walk: int, unroll: int) -> int:
 
 def _share(pieces: list[Piece], room: int, quantum: int) -> tuple[list[Piece], list[Piece]]:
     """The leading pieces that fit `room`, and the rest. One may be split, evenly, between the two."""
-    for k, (length, dst, shared, loop, _) in enumerate(pieces):
+    for k, (length, dst, shared, loop, unit) in enumerate(pieces):
         if length > room:
             if room < 2:
                 return pieces[:k], pieces[k:]
             inner = ceil_div(length, ceil_div(length, room))
             if k == 0:
                 inner = min(length, ceil_div(inner, quantum) * quantum)
-            outer = [Piece(ceil_div(length, inner), dst * inner, shared * inner, loop, inner)] * (
+            outer = [Piece(ceil_div(length, inner), dst * inner, shared * inner, loop, unit * inner)] * (
                 inner < length
             )
-            return [*pieces[:k], Piece(inner, dst, shared, loop, 1)], outer + pieces[k + 1 :]
+            return [*pieces[:k], Piece(inner, dst, shared, loop, unit)], outer + pieces[k + 1 :]
         room //= length
     return pieces, []
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import gcd, isqrt, prod
+from math import gcd, inf, isqrt, prod
 from typing import NamedTuple
 
 from ..._request.native import native
-from ..boxes import Grower, chain
+from ..boxes import Grower, ceil_div, chain
 from ..problem import DST, SRC, Problem
 from . import costs
-from .banks import Padding, paddings, sample_reads, wavefronts
+from .banks import Padding, paddings, sample_reads
 from .counters import Counter, make_counters
 from .staging import SECTOR_BYTES, WORD_BYTES, Alignment, Staging, source_chain
 from .stores import MOST_THREADS, WARP, Deal, Piece, deals, thread_pieces
@@ -33,6 +33,7 @@ class Tiling:
     threads: list[Piece]
     padding: Padding
     counters: list[Counter]
+    front: int  # shared memory before the first element, which reversed loops reach into
     shared_bytes: int
     estimate: Estimate
 
@@ -48,7 +49,7 @@ class Tiling:
     def resident_bytes(self) -> float:
         """What the blocks on one SM of an H100 can be loading at once."""
         blocks = min(32, 2048 // self.block_threads, (228 << 10) // (self.shared_bytes + 1024))
-        return blocks * self.staging.mean_bytes
+        return blocks * self.staging.loaded_bytes
 
 
 def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Tiling | None:
@@ -59,7 +60,7 @@ def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> T
         stagings = _stagings(problem, alignment, tuning, costs.wanted_box_bytes(problem, tuning) // shrink)
         for staging in sorted(stagings, key=lambda staging: costs.box_cost(staging, tuning)):
             search.lay_out(staging)
-            if search.best and (search.best.estimate.load <= COSTS.comfortable or search.effort_left <= 0):
+            if search.best and (search.best.estimate.load <= COSTS.comfortable or search.is_spent):
                 return search.best
         if search.best and shrink > 1:
             break
@@ -73,9 +74,10 @@ def _stagings(
     src_chain, density = source_chain(problem)
     lengths, _, dst_strides = zip(*loops, strict=True)
     dst_chain = chain(range(len(loops)), lengths, dst_strides, problem.dst_size)
-    if not src_chain or not dst_chain:
+    if not dst_chain:
         return
-    elements = max(1, int(box_bytes * density * 2 / (size + problem.dst_size)))
+    elements = max(1, int(box_bytes * 2 / (size / density + problem.dst_size)))
+    size = min(size, problem.dst_size)
     run = tuning.run_bytes // size
     grower = Grower(loops, src_chain, dst_chain, SECTOR_BYTES)
     # Each try is a run and a box, in elements. Runs that start anywhere waste a sector each, which takes
@@ -97,7 +99,8 @@ def _stagings(
     for box in dict.fromkeys(grower.grow(side, run, most) for run, most in tries for side in (DST, SRC)):
         staging = Staging(problem, box, src_chain, dst_chain, alignment)
         fits = staging.row_count * staging.row_words * WORD_BYTES <= tuning.most_shared_bytes
-        if fits and staging.src_run and staging.dst_run and prod(box) * size >= LEAST_BOX_BYTES:
+        numbered = LEAST_BOX_BYTES / problem.src_size <= prod(box) < 1 << native.COLUMN_BITS
+        if fits and numbered and staging.src_run and staging.dst_run:
             yield staging
 
 
@@ -111,12 +114,17 @@ class _Search:
 
     def __init__(self, problem: Problem, tuning: CudaTuning) -> None:
         self.best: Tiling | None = None
-        self.effort_left = COSTS.effort
+        self.effort_left: float = COSTS.effort
         self._tuning, self._size = tuning, problem.src_size
         self._l1_budget = tuning.cycles * (
             tuning.l1_budget if self._size >= 4 else tuning.small_element_l1_budget
         )
         self._issue_budget = 4 * tuning.cycles * tuning.issue_budget
+
+    @property
+    def is_spent(self) -> bool:
+        over_budget = not self.best or self.best.estimate.load > 1
+        return self.effort_left + COSTS.extra_effort * over_budget <= 0
 
     def lay_out(self, staging: Staging) -> None:
         outer = len(staging.problem.loops) - len({*staging.src_run, *staging.dst_run})
@@ -126,7 +134,7 @@ class _Search:
             self._pad(staging, deal, lanes_across, counters)
             estimate = self.best and self.best.estimate
             if estimate and (
-                self.effort_left <= 0 or (estimate.load <= COSTS.comfortable and estimate.conflicts < 2)
+                self.is_spent or (estimate.load <= COSTS.comfortable and estimate.conflicts < 2)
             ):
                 return
 
@@ -140,10 +148,10 @@ class _Search:
             digits = (
                 len(deal.column_loops),
                 len(deal.rows) + 2,
-                len(staging.src_run) * (deal.store != "aligned"),
+                len(staging.shared_strides) * deal.fringed,
             )
             if counters and max(digits) <= native.MOST_DIGITS:
-                first, *others = [(*shape, counters) for shape in _warp_shapes(deal)]
+                first, *others = [(*shape, counters) for shape in _warp_shapes(staging, deal)]
                 yield first
                 later += others
         yield from later
@@ -153,7 +161,7 @@ class _Search:
         fixed_cycles, reads_per_unit, stores = costs.l1_cycles(staging, deal, lanes_across)
         shares = instructions / self._issue_budget, stores / COSTS.store_budget
         base = costs.box_cost(staging, self._tuning) + sum(map(costs.strain, shares))
-        fewest = max(1, self._size // 4)
+        fewest = 2 if deal.picks else max(1, self._size // 4)
         self.effort_left -= 1
         if (
             self.best
@@ -162,14 +170,17 @@ class _Search:
         ):
             return
         threads = thread_pieces(deal, lanes_across, staging.problem.dst_size)
-        reads, last_row_bytes = sample_reads(staging, deal, threads), _last_row_bytes(staging, deal)
-        self.effort_left -= len(threads) + len(deal.column_loops)
+        reads, (front, last_row_bytes) = sample_reads(staging, deal, threads), _room(staging, deal)
+        self.effort_left -= 3
+        least = inf
         for padding in paddings(staging, deal):
+            self.effort_left -= COSTS.padding_effort
+            if (conflicts := max(1, reads.wavefronts(*padding) / fewest)) >= least:
+                continue
             shared_bytes = padding.start(staging.row_count - 1) + last_row_bytes
             if shared_bytes > self._tuning.most_shared_bytes:
                 continue
-            self.effort_left -= 1
-            conflicts = max(1, wavefronts(reads, padding, self._size) / fewest)
+            least = conflicts
             cycles = fixed_cycles + reads_per_unit * fewest * conflicts
             cost = (
                 base
@@ -180,41 +191,70 @@ class _Search:
                 estimate = Estimate(
                     cost, cycles, instructions, conflicts, max(cycles / self._l1_budget, *shares)
                 )
-                self.best = Tiling(staging, deal, threads, padding, counters, shared_bytes, estimate)
+                self.best = Tiling(staging, deal, threads, padding, counters, front, shared_bytes, estimate)
             if conflicts == 1:
                 return
 
 
-def _warp_shapes(deal: Deal) -> Iterator[tuple[Deal, int]]:
+def _warp_shapes(staging: Staging, deal: Deal) -> Iterator[tuple[Deal, int]]:
     """Ways to fill a warp, each with the lanes that lie along one run. With fewer of those, a warp takes
     neighbours in the source too. Some patterns, of three channels for one, fit the banks only with lanes
     left idle."""
-    if deal.store != "aligned":
+    if deal.lends:
         yield deal, deal.words
         return
     narrow = [lanes for lanes in (8, 7, 6, 5, 4) if deal.rows and deal.words % lanes == 0][:2]
+    if deal.fringed:
+        narrow = []
     wide = [lanes for lanes in (16, 12, 14, 10) if deal.rows and deal.words % lanes == 0][:1]
     shapes = list(dict.fromkeys([*narrow[:1], deal.words, *wide, *narrow[1:]]))
     for lanes in shapes:
         yield deal, lanes
-    sparse = deal._replace(warp_lanes=24)
-    if deal.width >= 8 and sparse.warps * WARP <= MOST_THREADS:
+    if deal.picks and deal.rows:
         for lanes in shapes:
-            if 24 % lanes == 0 or lanes == deal.words:
-                yield sparse, lanes
+            yield deal._replace(rotation_mask=deal.rotation_mask ^ 3), lanes
+        for lanes in 16, 8:
+            padded = deal._replace(words=ceil_div(deal.words, lanes) * lanes)
+            if lanes not in shapes and not deal.periodic and padded.warps <= MOST_THREADS // WARP:
+                yield padded, lanes
+    sparser = [_whole_periods(staging, deal), 24] if deal.picks else [24] * (deal.width >= 8)
+    for warp_lanes in dict.fromkeys(sparser):
+        sparse = deal._replace(warp_lanes=warp_lanes)
+        if warp_lanes < WARP and sparse.warps * WARP <= MOST_THREADS:
+            for lanes in shapes:
+                if warp_lanes % lanes == 0 or lanes == deal.words:
+                    yield sparse, lanes
 
 
-def _last_row_bytes(staging: Staging, deal: Deal) -> int:
-    row_bytes = staging.row_words * WORD_BYTES
-    if deal.store != "aligned":
-        # Ragged threads read before they know whether they will store, so even past the box's edges.
-        loops, last = staging.problem.loops, deal.column_loops[-1]
-        reach = sum([(piece.length - 1) * piece.shared_stride for piece in deal.rows + deal.steps])
-        reach += sum(
-            [(staging.box[i] - 1) * loops[i].src_stride for i in deal.column_loops if i in staging.src_run]
-        )
+def _whole_periods(staging: Staging, deal: Deal) -> int:
+    """The lanes that cover whole turns of the leading loops, such as whole tiny matrices. If those lie
+    together in the source, their words are all in different banks."""
+    most, period = WARP * deal.width, 1
+    for i in deal.column_loops:
+        if period * staging.box[i] > most:
+            break
+        period *= staging.box[i]
+    return ceil_div(most // period * period, deal.width)
+
+
+def _room(staging: Staging, deal: Deal) -> tuple[int, int]:
+    """The shared memory that is needed before the first element, and from the last row's start."""
+    front, row_bytes, forwards = staging.back, staging.row_words * WORD_BYTES, 0
+    if deal.lends:
+        # These threads read before they know whether they will store, so even past the box's edges.
+        strides, last = staging.shared_strides, deal.column_loops[-1]
+        reaches = [(piece.length - 1) * piece.shared_stride for piece in deal.rows + deal.steps]
+        reaches += [
+            (staging.box[i] - 1) * strides[i]
+            for i in deal.column_loops[: -1 if deal.periodic else None]
+            if i in strides
+        ]
         if deal.periodic:
-            period = deal.steps[-1]
-            reach += period.shared_stride + (deal.width - staging.box[last]) * loops[last].src_stride
-        row_bytes = max(row_bytes, reach + 2 * WORD_BYTES)
-    return row_bytes
+            reaches.append(deal.steps[-1].shared_stride + (deal.width - 1) * strides[last])
+        front = max(front, -sum([reach for reach in reaches if reach < 0]))
+        forwards = sum([reach for reach in reaches if reach > 0]) + 2 * WORD_BYTES
+        if staging.linear_rows:
+            forwards -= (staging.row_count - 1) * staging.pitch
+    # A row that is cut short starts later, on a word; and so does one whose pitch carries its skew.
+    slack = 2 * WORD_BYTES * bool(front) + WORD_BYTES * staging.linear_rows
+    return front, front + max(row_bytes - staging.back, forwards) + slack

@@ -14,17 +14,20 @@ class Instructions(NamedTuple):
     outer_loop: int = 9  # past the three that are always there
     thread_digit: int = 11
     column: int = 8
+    picker: int = 100
     column_digit: int = 7
     column_digit_column: int = 2
     # Loading a row: its address, and each word that a lane takes.
     row: int = 18
     row_digit: int = 9
     row_word: int = 7
-    # A step gathers a word. Elements of 1 and 2 bytes must also be packed; a walk or a slide reads words.
+    # A step gathers a word. Elements of 1 and 2 bytes must also be packed; a walk or a pick reads words.
     gather_element: float = 2
     gather_one_byte: float = 2.75
     gather_two_bytes: float = 2.5
     gather_word: float = 5
+    pick_word: float = 10
+    walk_start: int = 6  # for each column
     aligned_step: float = 9.5
     ragged_step: int = 16
     # The second pass of a ragged store, for the heads and tails of runs.
@@ -56,8 +59,11 @@ class Costs(NamedTuple):
     fringe_sectors: float = 1.5
     # A row that starts off a sector needs another wavefront for one piece in this many.
     split_pieces: int = 8
-    # Bounds the time of a cold plan. The unit is one count of bank conflicts, about 20 microseconds.
-    effort: int = 150
+    # Bounds the time of a cold plan. The unit is about 15 microseconds. A layout that is still over a budget
+    # then would lose more than the extra effort takes.
+    effort: int = 120
+    extra_effort: int = 400
+    padding_effort: float = 0.125
 
 
 class CudaTuning(NamedTuple):

@@ -26,7 +26,8 @@ def kernel_types(op, size, ragged):
         for capacity in native.FEW_LOOPS, native.MANY_LOOPS:
             yield KernelType("generic", op, bits, (("LOOPS", capacity),))
         stores = [(word // size, "aligned") for word in (1, 2, 4, 8, 16) if word >= max(size, 4 * ragged)]
-        stores += [(4 // size, store) for store in ("ragged", "walking", "sliding") if ragged]
+        stores += [(4 // size, store) for store in ("ragged", "walking") if ragged]
+        stores += [(4 // size, "shifted")] * (size < 4)
         for width, store in stores:
             yield KernelType("tiled", op, bits, (("WIDTH", width), ("STORE", store)))
 
