@@ -7,7 +7,16 @@
 
 from . import wisdom
 from ._engine.cache import plan_cache
-from ._ops import ascontiguousarray, asfortranarray, diagonal, diagonal_grad, rearrange, transpose, transpose_grad
+from ._many import plan_many, transpose_many
+from ._ops import (
+    ascontiguousarray,
+    asfortranarray,
+    diagonal,
+    diagonal_grad,
+    rearrange,
+    transpose,
+    transpose_grad,
+)
 from ._plan import Plan, plan
 from ._request.errors import BackendError
 from ._request.spec import ArraySpec
@@ -23,8 +32,10 @@ __all__ = [
     "diagonal_grad",
     "plan",
     "plan_cache",
+    "plan_many",
     "rearrange",
     "transpose",
     "transpose_grad",
+    "transpose_many",
     "wisdom",
 ]

@@ -1,5 +1,7 @@
 """The places where a test body can run. Each takes NumPy views in, and gives NumPy arrays back."""
 
+import sys
+
 import numpy as np
 import pytest
 from emulator import driver
@@ -25,6 +27,9 @@ class Host:
 class EmulatedArray:
     def __init__(self, array):
         self.array, self.shape = array, array.shape
+
+    def reshape(self, shape):
+        return EmulatedArray(self.array.reshape(shape))
 
 
 class _EmulatedAdapter(Adapter):
@@ -68,9 +73,13 @@ class Emulated:
 
     def __init__(self, monkeypatch):
         otherwise = dispatch.operations_for
-        monkeypatch.setattr(
-            dispatch, "operations_for", lambda x: _EMULATED if isinstance(x, EmulatedArray) else otherwise(x)
-        )
+
+        def operations_for(x):
+            return _EMULATED if isinstance(x, EmulatedArray) else otherwise(x)
+
+        for name, module in list(sys.modules.items()):
+            if name.startswith("cuttpy.") and vars(module).get("operations_for") is otherwise:
+                monkeypatch.setattr(module, "operations_for", operations_for)
         monkeypatch.setattr(devices, "gpu", driver.gpu)
         monkeypatch.setattr(nvrtc, "load", driver.load)
         driver.launches.clear()

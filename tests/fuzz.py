@@ -1,4 +1,5 @@
-"""A differential fuzzer against NumPy. A case is a seed, so any failure can be run again alone:
+"""A differential fuzzer against NumPy. The seeds go in turn to `check` here, for the single operations, and
+to that of each module in tests/fuzzing/. A case is a seed, so any failure can be run again alone:
 
 python3 dev.py fuzz --cpu 1000000 --emulated 20000
 python3 dev.py fuzz --cpu 1 --start SEED
@@ -7,6 +8,9 @@ python3 dev.py fuzz --cpu 1 --start SEED
 import argparse
 import math
 import random
+from importlib import import_module
+from itertools import product
+from pathlib import Path
 
 import arrays_for_tests as reference
 import devices
@@ -15,12 +19,14 @@ import pytest
 import tunings
 
 import cuttpy
-from cuttpy._request import epilogue
 
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 100, 129, 256, 515, 2051]
 ITEM_SIZES = [1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 20]
+_FLOATS, _COMPLEX = ["float16", "bfloat16", "float32", "float64"], ["complex64", "complex128"]
+# tests/fuzzing/epilogue.py has the others.
 CONVERSIONS = [
-    (a, b) for a in epilogue.FORMATS for b in (epilogue.COMPLEX if a in epilogue.COMPLEX else epilogue.FLOATS)
+    *product([*_FLOATS, "int8", "uint8", "int16", "uint16"], _FLOATS),
+    *product(_COMPLEX, _COMPLEX),
 ]
 
 
@@ -120,21 +126,34 @@ def main():
     parser.add_argument("--emulated", type=int, default=0, metavar="CASES")
     parser.add_argument("--start", type=int, default=0, metavar="SEED")
     args = parser.parse_args()
+    paths = sorted(Path(__file__).with_name("fuzzing").glob("*.py"))
+    others = [import_module(f"fuzzing.{path.stem}").check for path in paths]
+    checks = others + [check] * len(others)
     for name, count in ("cpu", args.cpu), ("emulated", args.emulated):
-        for seed in range(args.start, args.start + count):
-            with pytest.MonkeyPatch.context() as monkeypatch:
-                cuttpy.plan_cache.clear()
-                if name == "cpu":
-                    if seed % 2:
-                        tunings.shrink_the_machine(monkeypatch)
-                    if seed % 4 > 1:
-                        tunings.plan_at_first_sight(monkeypatch)
-                    check(seed, devices.Host(), 20_000_000 if seed % 1000 == 0 else 60_000)
-                else:
-                    if seed % 4:
-                        (tunings.use_large_boxes if seed % 2 else tunings.always_tile)(monkeypatch)
-                    check(seed, devices.Emulated(monkeypatch), 300_000)
+        for first in range(args.start, args.start + count, 100):
+            for tuning in range(4):
+                seeds = [seed for seed in range(first, first + 100) if seed // len(checks) % 4 == tuning]
+                with pytest.MonkeyPatch.context() as monkeypatch:
+                    device = _tuned(name, tuning, monkeypatch)
+                    for seed in seeds:
+                        most_bytes = 300_000 if name != "cpu" else 60_000 if seed % 1009 else 20_000_000
+                        if seed < args.start + count:
+                            cuttpy.plan_cache.clear()
+                            checks[seed % len(checks)](seed, device, most_bytes)
         print(f"{count} {name} cases agree with NumPy")
+
+
+def _tuned(name, tuning, monkeypatch):
+    """Small arrays take first-sight recipes and full plans, and the routes of large ones."""
+    if name == "cpu":
+        if tuning % 2:
+            tunings.shrink_the_machine(monkeypatch)
+        if tuning > 1:
+            tunings.plan_at_first_sight(monkeypatch)
+        return devices.Host()
+    if tuning:
+        (tunings.use_large_boxes if tuning % 2 else tunings.always_tile)(monkeypatch)
+    return devices.Emulated(monkeypatch)
 
 
 if __name__ == "__main__":

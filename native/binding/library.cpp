@@ -25,12 +25,12 @@ const Library* claim(nb::handle adapter) {
   return library;
 }
 
+}  // namespace
+
 PyArrayObject* as_array(nb::handle object) {
   if (!PyArray_Check(object.ptr())) throw nb::type_error("expected a NumPy array");
   return reinterpret_cast<PyArrayObject*>(object.ptr());
 }
-
-}  // namespace
 
 const Library* library_of(nb::handle array) {
   if (PyArray_CheckExact(array.ptr())) return numpy;

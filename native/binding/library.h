@@ -30,6 +30,7 @@ struct Library {
 // Null unless an adapter has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
 
+PyArrayObject* as_array(nb::handle);
 nb::object new_array(PyArray_Descr*, int rank, const npy_intp* lengths, bool zeroed);
 
 // NumPy does this for its own large results. With small pages, faults take longer than the copy.

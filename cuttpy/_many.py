@@ -1,0 +1,139 @@
+"""The public operations on many arrays at once."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from ._arrays.many import run_many
+from ._engine import listing
+from ._engine.batch import BoundMany
+from ._plan import spec_of
+from ._request.keywords import check_flag
+from ._request.layout import Ints
+from ._request.lists import axes_for, listed, many_call
+from ._request.spec import ArraySpec, layout_of
+
+_Array = TypeVar("_Array")
+_PICKLE_VERSION = 1
+
+
+def transpose_many(
+    xs: Iterable[_Array],
+    /,
+    axes: Any = None,
+    *,
+    out: Iterable[Any] | None = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    conj: bool = False,
+    dtype: Any = None,
+    stream: Any = None,
+    threads: int | None = None,
+) -> list[_Array]:
+    """`transpose` for each of many arrays of one library, device and dtype, in one call.
+
+    `axes` and `alpha` are each one for all, or a list with one for each array. `out` is a list. Without it,
+    the results may share one allocation.
+
+    >>> import numpy as np
+    >>> [y.shape for y in transpose_many([np.zeros((2, 3)), np.zeros((4, 5, 6))], [None, (0, 2, 1)])]
+    [(3, 2), (4, 6, 5)]
+    """
+    arrays = listed(xs, "xs")
+    count = len(arrays)
+    outs = None if out is None else listed(out, "out", count)
+    call = many_call(count, out is not None, axes_for(axes, count), alpha, beta, conj, dtype, stream, threads)
+    return run_many(arrays, outs, call, None)
+
+
+class BatchPlan:
+    """Many transposes between arrays of fixed layouts. `cuttpy.plan_many` makes it.
+
+    It holds no array, stream or device memory, and pickles as its request.
+    """
+
+    def __init__(self, bound: BoundMany | None, dtype: Any) -> None:
+        self._bound, self._dtype = bound, dtype
+        self._axes = [bound.batch.axes(i) for i in range(len(bound.batch.sources))] if bound else []
+
+    def __len__(self) -> int:
+        return len(self._axes)
+
+    @property
+    def out_shapes(self) -> list[Ints]:
+        return self._bound.batch.results.shapes() if self._bound else []
+
+    def execute(
+        self,
+        xs: Iterable[_Array],
+        /,
+        *,
+        out: Iterable[Any] | None = None,
+        alpha: Any = 1,
+        beta: Any = 0,
+        stream: Any = None,
+        threads: int | None = None,
+    ) -> list[_Array]:
+        """Transpose `xs`, which must have the planned shapes, dtype, strides and device. So must `out`."""
+        count, conj = len(self), bool(self._bound and self._bound.conj)
+        arrays, outs = listed(xs, "xs", count), None if out is None else listed(out, "out", count)
+        call = many_call(count, out is not None, self._axes, alpha, beta, conj, self._dtype, stream, threads)
+        return run_many(arrays, outs, call, self._bound)
+
+    def explain(self) -> str:
+        """A few lines on how the arrays will run. The text may change in any release."""
+        lines = self._bound.describe() if self._bound else {}
+        return "\n".join([repr(self), *(f"  {label:9}{text}" for label, text in lines.items())])
+
+    def __repr__(self) -> str:
+        if not (bound := self._bound):
+            return "<BatchPlan of no arrays>"
+        result = f"{'conj ' * bound.conj}{bound.dtype}"
+        return f"<BatchPlan of {len(self)} {bound.sources.first.dtype} arrays -> {result} on {bound.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not (bound := self._bound):
+            return _unpickle, (_PICKLE_VERSION, [], [], [], False, None)
+        xs, outs = (
+            [(*side[i][:3], bound.device) for i in range(len(self))]
+            for side in (bound.sources, bound.results)
+        )
+        return _unpickle, (_PICKLE_VERSION, xs, self._axes, outs, bound.conj, self._dtype)
+
+
+def _unpickle(version: int, *request: Any) -> BatchPlan:
+    """Pickles name this function: keep its name, and what each version means."""
+    if version != _PICKLE_VERSION:
+        raise ValueError(f"this plan was pickled in format {version}, by a newer cuttpy; upgrade to load it")
+    xs, axes, outs, conj, dtype = request
+    xs, outs = (
+        [ArraySpec(shape, kind, device=device, strides=strides) for shape, strides, kind, device in side]
+        for side in (xs, outs)
+    )
+    return plan_many(xs, axes, out=outs, conj=conj, dtype=dtype)
+
+
+def plan_many(
+    xs: Iterable[Any],
+    /,
+    axes: Any = None,
+    *,
+    out: Iterable[Any] | None = None,
+    conj: bool = False,
+    dtype: Any = None,
+) -> BatchPlan:
+    """Plan `transpose_many`. `xs` and `out` are lists of arrays or `ArraySpec`s; their data is never touched.
+
+    >>> plan_many([ArraySpec((2, 3), "float64"), ArraySpec((4, 5), "float64")]).out_shapes
+    [(3, 2), (5, 4)]
+    """
+    arrays, conj = listed(xs, "xs"), check_flag(conj, "conj")
+    outs, axes = None if out is None else listed(out, "out", len(arrays)), axes_for(axes, len(arrays))
+    if not arrays:
+        return BatchPlan(None, None)
+    bound = BoundMany(_read("xs", arrays), axes, conj, dtype, _read("out", outs) if outs else None, True)
+    bound.executables(dict.fromkeys(bound.alone, bound.conversion))
+    return BatchPlan(bound, bound.dtype if bound.conversion else None)
+
+
+def _read(name: str, arrays: list[Any]) -> listing.Listing:
+    return listing.read(name, arrays, lambda array: (0, layout_of(spec_of(array))), None)

@@ -1,0 +1,53 @@
+// Many transposes that run as one. Each array and its result are a block.
+#pragma once
+
+#include "layouts.h"
+
+namespace cuttpy::batch {
+
+class Blocks {
+ public:
+  Blocks(Layouts sources, Offset result_item_bytes);
+
+  // Completes the next block. Its result is C-contiguous, unless write_to() says otherwise. Throws
+  // std::bad_alloc if no memory could hold the results.
+  void permute_next(const Extents& axes);
+
+  // `layouts` have the shapes of `results`.
+  void write_to(const Layouts& layouts) { results = layouts; }
+
+  Offset size() const { return sources.size(); }
+  Extents axes(Offset i) const;
+  bool alike(Offset i, Offset j) const;
+  Problem problem(Offset i, const Items&, Offset alignment = kWidestElementBytes) const;
+
+  Layouts sources;
+  Layouts results;            // the addresses of fresh ones count from the start of one allocation
+  std::vector<Offset> bytes;  // of each block's larger side
+  Offset fresh_bytes = 0;     // the size of that allocation
+
+ private:
+  std::vector<u8> axes_;
+  std::vector<Offset> starts_;
+};
+
+// 0.0 and -0.0 are equal, but give other products.
+inline bool same_bits(std::complex<double> a, std::complex<double> b) {
+  return !std::memcmp(&a, &b, sizeof a);
+}
+
+// What differs from one run of some blocks to the next.
+struct Work {
+  std::vector<Offset> src, dst;        // each block's addresses
+  const std::vector<Offset>& numbers;  // the blocks to run. None is empty
+  Items plain, converted;
+  bool converts;                             // the epilogue is needed whatever the factors are
+  std::vector<std::complex<double>> alphas;  // one for all, or one each
+  std::complex<double> beta;
+
+  std::complex<double> alpha(Offset i) const { return alphas[alphas.size() > 1 ? i : 0]; }
+  bool scales(Offset i) const { return converts || alpha(i) != 1.0 || beta != 0.0; }
+  const Items& items(Offset i) const { return scales(i) ? converted : plain; }
+};
+
+}  // namespace cuttpy::batch

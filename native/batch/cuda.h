@@ -1,0 +1,23 @@
+// Packs blocks into the tables of kernels/batch.cu, as many to a launch as fit. It needs no GPU.
+#pragma once
+
+#include "blocks.h"
+
+#include "../../kernels/batch.cuh"
+
+namespace cuttpy::batch {
+
+// The kernel's offsets within an array are ints.
+constexpr Offset kMostGatheredSpan = Offset(1) << 30;
+
+struct Gather {
+  Offset src, dst;  // the kernel's pointers
+  Offset blocks;
+  int parameter_bytes;
+  std::vector<char> plan;
+};
+
+// With `wide`, a table that outgrows the narrow parameter takes the wide one.
+std::vector<Gather> pack(const Blocks&, const Work&, bool wide);
+
+}  // namespace cuttpy::batch

@@ -1,0 +1,98 @@
+#include "host.h"
+
+#include <atomic>
+#include <string_view>
+#include <unordered_map>
+
+#include "../host/pool.h"
+
+namespace cuttpy::batch {
+namespace {
+
+// Starting a block takes as long as moving this much.
+constexpr Offset kStartBytes = 4 << 10;
+// A thread takes about this much at a time.
+constexpr Offset kShareBytes = 128 << 10;
+
+class Runner {
+ public:
+  Runner(const Blocks& blocks, const Work& work, Held held, const Machine& machine)
+      : blocks_(blocks), work_(work), held_(held), machine_(machine) {}
+
+  void run(Offset first, Offset last) {
+    for (Offset k = first; k < last; k++) {
+      const Offset i = work_.numbers[k];
+      if (laid_out_ < 0 || !same_bits(work_.alpha(i), alpha_))
+        scaling_ = make_scaling(alpha_ = work_.alpha(i), work_.beta);
+      program(i).run(
+          {reinterpret_cast<const char*>(work_.src[i]), reinterpret_cast<char*>(work_.dst[i]), &scaling_}, 1);
+      laid_out_ = i;
+    }
+  }
+
+ private:
+  const Program& program(Offset i) {
+    const bool scales = work_.scales(i);
+    if (const Programs* held = scales ? held_.converted : held_.plain) return (*held)[i];
+    if (laid_out_ < 0 || scales != work_.scales(laid_out_) || !blocks_.alike(i, laid_out_))
+      lay_out_by_rule(own_, blocks_.problem(i, work_.items(i)), machine_);
+    return own_;
+  }
+
+  const Blocks& blocks_;
+  const Work& work_;
+  const Held held_;
+  const Machine& machine_;
+  Program own_;
+  Offset laid_out_ = -1;
+  std::complex<double> alpha_;
+  Scaling scaling_;
+};
+
+}  // namespace
+
+Programs::Programs(const Blocks& blocks, const std::vector<Offset>& numbers, const Items& items,
+                   const Machine& machine)
+    : by_block_(blocks.size()) {
+  std::unordered_map<std::string, const Program*> known;
+  for (Offset i : numbers) {
+    const Problem problem = blocks.problem(i, items);
+    const Offset head[] = {problem.src_size, problem.src_start, problem.dst_start};
+    std::string key(reinterpret_cast<const char*>(head), sizeof head);
+    key.append(reinterpret_cast<const char*>(problem.loops.begin()), problem.loops.size() * sizeof(Loop));
+    const Program*& program = known[key];
+    if (!program) {
+      lay_out_by_rule(*distinct_.emplace_back(std::make_unique<Program>()), problem, machine);
+      program = distinct_.back().get();
+    }
+    by_block_[i] = program;
+  }
+}
+
+void run_on_host(const Blocks& blocks, const Work& work, Held held, const Machine& machine, int threads) {
+  std::vector<Offset> shares = {0};
+  Offset total = 0;
+  for (Offset k = 0, count = work.numbers.size(), shared = 0; k < count; k++) {
+    total += blocks.bytes[work.numbers[k]] + kStartBytes;
+    if (total - shared < kShareBytes && k + 1 < count) continue;
+    shares.push_back(k + 1);
+    shared = total;
+  }
+
+  const Offset count = shares.size() - 1;
+  std::atomic<Offset> next{0};
+  std::atomic<bool> failed{false};
+  auto take_shares = [&] {
+    try {
+      Runner runner(blocks, work, held, machine);
+      for (Offset share; (share = next++) < count;) runner.run(shares[share], shares[share + 1]);
+    } catch (const std::bad_alloc&) {
+      failed = true;
+    }
+  };
+  const Offset team = std::min({Offset(threads), total / machine.bytes_per_thread, count});
+  team > 1 ? share_work(int(team) - 1, take_shares) : take_shares();
+  if (failed) throw std::bad_alloc();
+}
+
+}  // namespace cuttpy::batch
