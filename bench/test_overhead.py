@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import partial
+from itertools import product
 
 import catalogue
 import numpy as np
@@ -34,20 +36,62 @@ def test_cache_hit_and_allocation(race, name):
 
 
 @tiny
+def test_alpha(race, name):
+    x, axes, _ = arrays(name)
+    race(
+        {
+            "numpy": lambda: np.multiply(x.transpose(axes), 2.0, order="C"),
+            "cuttpy": lambda: cuttpy.transpose(x, axes, alpha=2.0),
+        }
+    )
+
+
+@tiny
 def test_execute(race, name):
     x, axes, out = arrays(name)
     plan = cuttpy.plan(x, axes)
     race({"numpy": lambda: np.copyto(out, x.transpose(axes)), "cuttpy": lambda: plan.execute(x, out=out)})
 
 
-def test_a_torch_tensor(race):
+def test_4000_shapes_in_turn(race, request):
+    request.addfinalizer(partial(cuttpy.plan_cache.resize, cuttpy.plan_cache.info().maxsize))
+    cuttpy.plan_cache.resize(8192)
+    xs = [np.ones(shape, np.float32) for shape in product(range(2, 22), range(2, 22), range(2, 12))]
+
+    def ours():
+        for x in xs:
+            cuttpy.transpose(x, (2, 0, 1))
+
+    def theirs():
+        for x in xs:
+            x.transpose((2, 0, 1)).copy()
+
+    ours()
+    race({"numpy": theirs, "cuttpy": ours})
+
+
+@tiny
+@pytest.mark.parametrize("how", ["plain", "alpha", "requires_grad"])
+def test_a_torch_tensor(race, name, how):
     torch = pytest.importorskip("torch")
-    x, axes, _ = arrays("tiny-rank4")
-    tensor = torch.from_numpy(x)
+    x, axes, _ = arrays(name)
+    tensor = torch.from_numpy(x).requires_grad_(how == "requires_grad")
+    calls = lambda: tensor.permute(axes).contiguous(), lambda: cuttpy.transpose(tensor, axes)
+    if how == "alpha":
+        calls = (
+            lambda: tensor.permute(axes).contiguous().mul_(2.0),
+            lambda: cuttpy.transpose(tensor, axes, alpha=2.0),
+        )
+    race(dict(zip(("torch", "cuttpy"), calls, strict=True)))
+
+
+def test_a_fresh_38_mb_tensor(race):
+    tensor = pytest.importorskip("torch").ones(64, 224, 224, 3)
+    x = tensor.numpy()
     race(
         {
-            "on a NumPy array": lambda: cuttpy.transpose(x, axes),
-            "cuttpy": lambda: cuttpy.transpose(tensor, axes),
+            "on a NumPy array": lambda: cuttpy.transpose(x, "NHWC->NCHW"),
+            "cuttpy": lambda: cuttpy.transpose(tensor, "NHWC->NCHW"),
         }
     )
 

@@ -1,8 +1,12 @@
 """The public operations on many arrays at once."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+# The last overload takes whatever the others do not.
+# mypy: disable-error-code="overload-overlap"
 
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
+
+from . import _typing as t
 from ._arrays.many import run_many
 from ._engine import listing
 from ._engine.batch import BoundMany
@@ -12,23 +16,58 @@ from ._request.layout import Ints
 from ._request.lists import axes_for, listed, many_call
 from ._request.spec import ArraySpec, layout_of
 
-_Array = TypeVar("_Array")
 _PICKLE_VERSION = 1
+_Axes: TypeAlias = t.Axes | Sequence[t.Axes]
 
 
+class _Running(TypedDict, total=False):
+    out: Iterable[object] | None
+    alpha: t.Factor
+    beta: t.Number
+    stream: t.Stream
+    threads: t.Threads
+
+
+class _Keywords(_Running, total=False):
+    conj: bool
+    dtype: t.DTypeLike
+
+
+@overload
 def transpose_many(
-    xs: Iterable[_Array],
+    xs: Iterable[t.NDArray[Any]],
     /,
-    axes: Any = None,
+    axes: _Axes = None,
     *,
-    out: Iterable[Any] | None = None,
-    alpha: Any = 1,
-    beta: Any = 0,
+    dtype: t.DType,
     conj: bool = False,
-    dtype: Any = None,
-    stream: Any = None,
-    threads: int | None = None,
-) -> list[_Array]:
+    **keywords: Unpack[_Running],
+) -> list[t.NDArray[Any]]: ...
+@overload
+def transpose_many(
+    xs: Iterable[t.Lazy], /, axes: _Axes = None, **keywords: Unpack[_Keywords]
+) -> list[t.Lazy]: ...
+@overload
+def transpose_many(
+    xs: Iterable[t.Array[t.Result]], /, axes: _Axes = None, **keywords: Unpack[_Keywords]
+) -> list[t.Result]: ...
+@overload
+def transpose_many(
+    xs: Iterable[object], /, axes: _Axes = None, **keywords: Unpack[_Keywords]
+) -> list[t.NDArray[Any]]: ...
+def transpose_many(
+    xs: Iterable[Any],
+    /,
+    axes: _Axes = None,
+    *,
+    out: Iterable[object] | None = None,
+    alpha: t.Factor = 1,
+    beta: t.Number = 0,
+    conj: bool = False,
+    dtype: t.DTypeLike = None,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> list[Any]:
     """`transpose` for each of many arrays of one library, device and dtype, in one call.
 
     `axes` and `alpha` are each one for all, or a list with one for each array. `out` is a list. Without it,
@@ -62,17 +101,27 @@ class BatchPlan:
     def out_shapes(self) -> list[Ints]:
         return self._bound.batch.results.shapes() if self._bound else []
 
+    @overload
+    def execute(
+        self, xs: Iterable[t.NDArray[Any]], /, **keywords: Unpack[_Running]
+    ) -> list[t.NDArray[Any]]: ...
+    @overload
+    def execute(self, xs: Iterable[t.Lazy], /, **keywords: Unpack[_Running]) -> list[t.Lazy]: ...
+    @overload
+    def execute(self, xs: Iterable[t.Array[t.Result]], /, **keywords: Unpack[_Running]) -> list[t.Result]: ...
+    @overload
+    def execute(self, xs: Iterable[object], /, **keywords: Unpack[_Running]) -> list[t.NDArray[Any]]: ...
     def execute(
         self,
-        xs: Iterable[_Array],
+        xs: Iterable[Any],
         /,
         *,
-        out: Iterable[Any] | None = None,
-        alpha: Any = 1,
-        beta: Any = 0,
-        stream: Any = None,
-        threads: int | None = None,
-    ) -> list[_Array]:
+        out: Iterable[object] | None = None,
+        alpha: t.Factor = 1,
+        beta: t.Number = 0,
+        stream: t.Stream = None,
+        threads: t.Threads = None,
+    ) -> list[Any]:
         """Transpose `xs`, which must have the planned shapes, dtype, strides and device. So must `out`."""
         count, conj = len(self), bool(self._bound and self._bound.conj)
         arrays, outs = listed(xs, "xs", count), None if out is None else listed(out, "out", count)
@@ -115,11 +164,11 @@ def _unpickle(version: int, *request: Any) -> BatchPlan:
 def plan_many(
     xs: Iterable[Any],
     /,
-    axes: Any = None,
+    axes: _Axes = None,
     *,
-    out: Iterable[Any] | None = None,
+    out: Iterable[object] | None = None,
     conj: bool = False,
-    dtype: Any = None,
+    dtype: t.DTypeLike = None,
 ) -> BatchPlan:
     """Plan `transpose_many`. `xs` and `out` are lists of arrays or `ArraySpec`s; their data is never touched.
 

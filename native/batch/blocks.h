@@ -13,8 +13,11 @@ class Blocks {
   // std::bad_alloc if no memory could hold the results.
   void permute_next(const Extents& axes);
 
-  // `layouts` have the shapes of `results`.
-  void write_to(const Layouts& layouts) { results = layouts; }
+  // `layouts` have the shapes of `results`, whose addresses stay as they are.
+  void write_to(Layouts layouts) {
+    layouts.addresses = std::move(results.addresses);
+    results = std::move(layouts);
+  }
 
   Offset size() const { return sources.size(); }
   Extents axes(Offset i) const;
@@ -22,7 +25,7 @@ class Blocks {
   Problem problem(Offset i, const Items&, Offset alignment = kWidestElementBytes) const;
 
   Layouts sources;
-  Layouts results;            // the addresses of fresh ones count from the start of one allocation
+  Layouts results;            // with their addresses within one allocation
   std::vector<Offset> bytes;  // of each block's larger side
   Offset fresh_bytes = 0;     // the size of that allocation
 

@@ -52,7 +52,10 @@ def check(seed, device, most_bytes):
         with pytest.MonkeyPatch.context() as monkeypatch:
             if rng.random() < 0.3:
                 monkeypatch.setattr(batch, "LEAST_ALONE_BYTES", 1000)
-            if held:
+            if held and not has_out:
+                fresh = cuttpy.transpose_many(xs, axes, **planned)
+                results = cuttpy.plan_many(xs, axes, **planned | {"out": fresh}).execute(xs, **given)
+            elif held:
                 results = cuttpy.plan_many(xs, axes, **planned).execute(xs, out=outs, **given)
             else:
                 results = cuttpy.transpose_many(xs, axes, **planned, **given)
