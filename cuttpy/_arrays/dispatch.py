@@ -12,6 +12,8 @@ import numpy as np
 
 from .._backends.executable import Executable
 from .._engine.cache import memo
+from .._engine.stores import Store
+from .._request.axes import check_shape
 from .._request.keywords import check_threads, make_scaling
 from .._request.layout import Layout
 from .._request.native import native
@@ -81,6 +83,10 @@ def first_call(
         raise TypeError(f"chunks= applies to Dask arrays, not to {operations.name} arrays; leave it out")
     scaling = make_scaling(alpha, beta, out is not None)
     call = Call(perform, out, writer, stream, check_threads(threads), scaling, ticket, held, memory, chunks)
+    if (memory is not None or (writer and _may_be_a_file(out, writer))) and not _is_labelled(x):
+        import cuttpy._arrays.datasets
+
+        operations, call = cuttpy._arrays.datasets.reroute(operations, x, call)
     return getattr(operations, name)(x, call, *arguments)
 
 
@@ -108,11 +114,40 @@ def operations_for(x: Any) -> Operations | None:
         import cuttpy._arrays.dask
 
         return cuttpy._arrays.dask.OPERATIONS
+    if _is_labelled(x):
+        import cuttpy._arrays.xarray
+
+        return cuttpy._arrays.xarray.operations_for(x)
+    if _is_dataset(x):
+        import cuttpy._arrays.datasets
+
+        return cuttpy._arrays.datasets.OPERATIONS
     return None
 
 
 def _is_instance(x: Any, module: str, name: str) -> bool:
     return isinstance(x, getattr(_modules.get(module), name, ()))
+
+
+def _is_labelled(x: Any) -> bool:
+    return any(_is_instance(x, "xarray", name) for name in ("DataArray", "Dataset", "Variable"))
+
+
+def _is_dataset(x: Any) -> bool:
+    """Whether slicing is the only way to its items. pandas slices by label, and is in memory anyway."""
+    if not hasattr(type(x), "__getitem__") and not hasattr(type(x), "__setitem__"):
+        return isinstance(x, Store)
+    if _shares_memory(x) or hasattr(x, "__cuda_array_interface__") or isinstance(x, np.generic):
+        return False
+    try:
+        check_shape(x.shape)
+        return not np.dtype(x.dtype).shape and not type(x).__module__.startswith("pandas")
+    except (AttributeError, TypeError):
+        return False
+
+
+def _may_be_a_file(out: Any, writer: Operations) -> bool:
+    return writer.name == "dataset" or isinstance(out, np.memmap)
 
 
 def stacked(arrays: Sequence[Any]) -> Any:

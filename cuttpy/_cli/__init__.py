@@ -3,7 +3,6 @@
 import json
 import signal
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,16 +14,15 @@ from .._plan import plan
 from .._request.errors import BackendError
 from .._request.spec import ArraySpec
 from . import arguments, bench, doctor
-from .npy import transpose_file
-
-# What Python and NumPy take of --memory.
-_INTERPRETER_BYTES = 64 << 20
+from .files import transpose_file
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, help="Tensor transposes at the speed of a copy."
 )
 
 Axes = Annotated[str | None, typer.Option(help="Such as 2,0,1 or 'HWC->CHW'. The default reverses them.")]
+Lengths = Annotated[list[str] | None, typer.Option(help="For the groups of a pattern, such as p=16,q=16.")]
+Order = Annotated[str, typer.Option(help="The result's order in memory: C or F.")]
 Shape = Annotated[str, typer.Option(help="Such as 64,224,224,3.")]
 Dtype = Annotated[str, typer.Option(help="A NumPy dtype, bfloat16 or a float8 name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -32,26 +30,34 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 @app.command()
 def transpose(
-    source: Path,
-    target: str,
+    source: Annotated[str, typer.Argument(help="Such as in.npy, in.h5:/frames or in.zarr.")],
+    target: Annotated[str, typer.Argument(help="The same forms. Its name gives its format.")],
     axes: Axes = None,
+    lengths: Lengths = None,
+    chunks: Annotated[
+        str | None, typer.Option(help="The target's, such as 32,32,-1, or auto. The default is the source's.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="Convert to this dtype.")] = None,
+    order: Order = "C",
     memory: Annotated[str, typer.Option(help="The most memory to use, such as 2GiB.")] = "512MiB",
     force: Annotated[bool, typer.Option("--force", help="Replace the target if it exists.")] = False,
 ) -> None:
-    """Transpose a .npy file, which may be larger than memory."""
-    if target.endswith("/"):
-        raise ValueError(f"{target} names a folder; give the name of the file to write")
-    budget, console = arguments.memory(memory), Console(stderr=True)
+    """Transpose a .npy file, an HDF5 dataset or a zarr array, which may be larger than memory."""
+    console = Console(stderr=True)
     columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeRemainingColumn()
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=None)
         transpose_file(
             source,
-            Path(target),
-            arguments.axes(axes),
-            max(budget // 2, budget - _INTERPRETER_BYTES),
-            force,
-            lambda done, total: bar.update(task, completed=done, total=total),
+            target,
+            axes=arguments.axes(axes),
+            lengths=arguments.lengths(lengths),
+            order=order,
+            dtype=dtype,
+            chunks=arguments.chunks(chunks),
+            memory=arguments.memory(memory),
+            force=force,
+            report=lambda done, total: bar.update(task, completed=done, total=total),
         )
 
 
@@ -59,12 +65,15 @@ def transpose(
 def explain(
     shape: Shape,
     axes: Axes = None,
+    lengths: Lengths = None,
+    order: Order = "C",
     dtype: Dtype = "float32",
     device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, or an architecture such as sm_90.")] = "cpu",
     as_json: Json = False,
 ) -> None:
     """Print the plan for a transpose. It needs no data, and for an architecture no GPU."""
-    planned = plan(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
+    spec = ArraySpec(arguments.shape(shape), dtype, device=device)
+    planned = plan(spec, arguments.axes(axes), lengths=arguments.lengths(lengths), order=order)
     facts = {"key": str(planned.key), "kernel": planned.kernel, "out_shape": planned.out_shape}
     print(
         json.dumps(facts | {"details": planned._executable.describe()}, indent=2)
@@ -115,6 +124,10 @@ def main() -> None:
     try:
         app(arguments.rejoin(sys.argv[1:]), prog_name="cuttpy")
     except OSError as error:
-        sys.exit(f"cuttpy: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+        _fail(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
     except (ValueError, TypeError, MemoryError, BackendError) as error:
-        sys.exit(f"cuttpy: {error}")
+        _fail(str(error) or "out of memory; pass a smaller --memory")
+
+
+def _fail(message: str) -> None:
+    sys.exit(f"cuttpy: {' '.join(map(str.strip, message.splitlines()))}")

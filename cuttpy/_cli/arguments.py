@@ -7,18 +7,25 @@ from .._request.layout import Ints
 from .._request.memory import memory_bytes
 
 _LEAST_MEMORY_BYTES = 64 << 10
+_INTEGERS = r"(-?\d+|[\s,x()\[\]])+"
+# What a later word looks like if it still belongs to the option's value.
+_CONTINUATIONS = {
+    "--axes": _INTEGERS,
+    "--shape": _INTEGERS,
+    "--chunks": _INTEGERS,
+    "--lengths": r"(\w+=\d+,?)+",
+    "--memory": r"(?i)[kmgt]?i?b|[kmgt]",
+}
 
 
 def rejoin(words: list[str]) -> list[str]:
     """The shell splits `--axes 2 0 1` and `--axes 2, 0, 1` into several words."""
     joined: list[str] = []
     for word in words:
-        last = joined[-1] if joined else ""
-        if last in ("--axes", "--shape", "--memory") and not word.startswith("--"):
+        option, equals, _ = (joined[-1] if joined else "").partition("=")
+        if option in _CONTINUATIONS and not equals and not word.startswith("--"):
             joined[-1] += f"={word}"
-        elif (last.startswith(("--axes=", "--shape=")) and re.fullmatch(r"(-?\d+|[\s,x()\[\]])+", word)) or (
-            last.startswith("--memory=") and re.fullmatch(r"(?i)[kmgt]?i?b|[kmgt]", word)
-        ):
+        elif option in _CONTINUATIONS and re.fullmatch(_CONTINUATIONS[option], word):
             joined[-1] += f" {word}"
         else:
             joined.append(word)
@@ -47,6 +54,24 @@ def axes(text: str | None) -> Ints | str | None:
     if not text.strip():
         raise ValueError("--axes is empty; leave it out to reverse the axes")
     return _integers(text, "--axes", ",;", "2,0,1, or in quotes like 'HWC->CHW'")
+
+
+def chunks(text: str | None) -> Ints | str | None:
+    if text is None or text.strip().lower() == "auto":
+        return text and "auto"
+    return _integers(text, "--chunks", ",xX\N{MULTIPLICATION SIGN}", "32,32,-1")
+
+
+def lengths(texts: list[str] | None) -> dict[str, int] | None:
+    if not texts:
+        return None
+    text, pair = " ".join(texts), r"""['"]?(\w+)['"]?\s*[=:]\s*(\d+)(?![\w.])"""
+    pairs = re.findall(pair, text)
+    if not pairs or re.sub(pair, "", text).strip(",;{} \t\r\n"):
+        raise ValueError(f"--lengths {text!r} is not a list of names and lengths; write it like p=16,q=16")
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"--lengths {text!r} gives a name twice")
+    return {name: int(length) for name, length in pairs}
 
 
 def memory(text: str) -> int:

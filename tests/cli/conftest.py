@@ -20,3 +20,20 @@ def command(monkeypatch, capsys, tmp_path):
         return (1, code) if isinstance(code, str) else (code or 0, capsys.readouterr().out)
 
     return run
+
+
+@pytest.fixture
+def refused(command, tmp_path):
+    """Runs `cuttpy transpose ...`, which must fail with one line and change no file, and gives that line."""
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    def run(*words):
+        before = contents()
+        status, message = command("transpose", *words)
+        assert (status, message.count("\n")) == (1, 0)
+        assert contents() == before
+        return message
+
+    return run

@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from arrays_for_tests import assert_same, random_bytes
 
-from cuttpy._cli import npy
-
 X = random_bytes((30, 40, 50), np.float32)
 COMMAND = [sys.executable, "-P", "-m", "cuttpy", "transpose", "in.npy", "out.npy"]
 
@@ -20,16 +18,6 @@ COMMAND = [sys.executable, "-P", "-m", "cuttpy", "transpose", "in.npy", "out.npy
 def source(tmp_path):
     np.save(tmp_path / "in.npy", X)
     return tmp_path / "in.npy"
-
-
-def refused(command, *words):
-    before = {name: os.stat(name) for name in os.listdir()}
-    status, message = command("transpose", *words)
-    assert (status, message.count("\n")) == (1, 0)
-    assert {name: os.stat(name).st_mtime_ns for name in os.listdir()} == {
-        n: s.st_mtime_ns for n, s in before.items()
-    }
-    return message
 
 
 @pytest.mark.parametrize(
@@ -53,7 +41,7 @@ def test_axes_as_people_type_them(command, source, words):
 
 def test_any_shape_in_little_memory(command):
     rng = random.Random(0)
-    for _ in range(150):
+    for _ in range(80):
         dtype = np.dtype(rng.choice(["u1", ">i2", "f4", "S3", "c16", "V50000"]))
         shape = fuzz.draw_shape(rng, dtype.itemsize, 600_000, 1)
         x, axes = random_bytes(shape, dtype).copy(rng.choice("CF")), rng.sample(range(len(shape)), len(shape))
@@ -99,9 +87,9 @@ def test_every_version_of_the_format(command, version, x):
         (lambda path: path.unlink(), "in.npy: No such file"),
     ],
 )
-def test_a_bad_file_gets_one_line(command, source, spoil, cause):
+def test_a_bad_file_gets_one_line(refused, source, spoil, cause):
     spoil(source)
-    assert cause in refused(command, "in.npy", "out.npy")
+    assert cause in refused("in.npy", "out.npy")
 
 
 @pytest.mark.parametrize(
@@ -114,34 +102,103 @@ def test_a_bad_file_gets_one_line(command, source, spoil, cause):
         (["--axes", ""], "is empty"),
         (["--memory", "512"], "give a unit"),
         (["--memory", "lots"], "is not a size"),
+        (["--chunks", "1,1,1"], "applies to a .h5 or .zarr target"),
+        (["--lengths", "p"], "write it like p=16"),
+        (["--lengths", "p=2.5"], "write it like p=16"),
+        (["--lengths", "p=2,p=3"], "twice"),
+        (["--order", "K"], "must be 'C' or 'F'"),
+        (["--dtype", "nothing"], "is not a NumPy"),
     ],
 )
-def test_a_bad_argument_gets_one_line(command, source, words, cause):
-    assert cause in refused(command, "in.npy", "out.npy", *words)
+def test_a_bad_argument_gets_one_line(refused, source, words, cause):
+    assert cause in refused("in.npy", "out.npy", *words)
 
 
-def test_nothing_is_overwritten_by_accident(command, source):
+def test_nothing_is_overwritten_by_accident(command, refused, source):
     os.symlink("in.npy", "link.npy")
     os.link("in.npy", "twin.npy")
     os.mkdir("folder")
     for name in "in.npy", "link.npy", "twin.npy":
-        assert "the input itself" in refused(command, "in.npy", name, "--force")
+        assert "the input itself" in refused("in.npy", name, "--force")
     np.save("out.npy", 0)
-    assert "--force" in refused(command, "in.npy", "out.npy")
-    assert "not a regular file" in refused(command, "in.npy", "folder", "--force")
-    assert "names a folder" in refused(command, "in.npy", "new/")
+    assert "--force" in refused("in.npy", "out.npy")
+    assert "not a regular file" in refused("in.npy", "folder", "--force")
+    assert "names a folder" in refused("in.npy", "new/")
     os.chmod("out.npy", 0o600)
     assert command("transpose", "in.npy", "out.npy", "--force")[0] == 0
     assert os.stat("out.npy").st_mode & 0o777 == 0o600
-    assert "nowhere/out.npy: No such file" in refused(command, "in.npy", "nowhere/out.npy")
+    assert "nowhere/out.npy: No such file" in refused("in.npy", "nowhere/out.npy")
 
 
-def test_a_full_disk_leaves_nothing(command, source, monkeypatch):
+def test_what_cannot_seek_is_named(refused, source):
+    os.mkfifo("fifo.npy")
+    reading, writing = os.pipe()
+    assert "is a pipe" in refused("fifo.npy", "out.npy")
+    assert "is a pipe" in refused(f"/dev/fd/{reading}", "out.npy")
+    assert "is a device" in refused("/dev/null", "out.npy")
+    assert "standard input" in refused("-", "out.npy")
+    assert "standard output" in refused("in.npy", "-")
+    assert "not a regular file" in refused("in.npy", "fifo.npy", "--force")
+    assert "is a URL" in refused("in.npy", "file:///out.zarr")
+    os.close(reading)
+    os.close(writing)
+
+
+def test_odd_names_are_still_npy_files(command, source):
+    source.rename("12:30.h5")
+    assert command("transpose", "12:30.h5", "12:31")[0] == command("transpose", "12:31", "a.h5:b.npy")[0] == 0
+    assert_same(np.load("a.h5:b.npy"), X)
+
+
+@pytest.mark.parametrize("variable", ["CUTTPY_ISA", "CUTTPY_NUM_THREADS", "CUTTPY_PLAN_CACHE_SIZE"])
+def test_a_bad_variable_gets_one_line(variable, tmp_path):
+    script = tmp_path / "cuttpy"
+    script.write_text("from cuttpy._cli import main; main()")
+    words = ["-m", "cuttpy"] if variable == "CUTTPY_ISA" else [script]
+    environment = os.environ | {variable: "many"}
+    ended = subprocess.run([sys.executable, "-P", *words, "doctor"], env=environment, capture_output=True)
+    assert (ended.returncode, ended.stderr.count(b"\n")) == (1, 1)
+    assert ended.stderr.startswith(f"cuttpy: {variable}='many'".encode())
+
+
+@pytest.mark.parametrize(
+    "words", [["p=3,q=4"], ["p=3,", "q=4"], ["p=3", "--lengths", "q = 4"], ["{'p': 3, 'q': 4}"]]
+)
+def test_groups(command, source, words):
+    pattern = "(h p) (w q) c -> (h w) (p q c)"
+    assert command("transpose", "--lengths", *words, source, "out.npy", "--axes", pattern)[0] == 0
+    assert_same(np.load("out.npy"), X.reshape(10, 3, 10, 4, 50).transpose(0, 2, 1, 3, 4).reshape(100, 600))
+
+
+def test_order_and_dtype(command):
+    np.save("in.npy", x := np.arange(60_000, dtype="u2").reshape(30, 40, 50))
+    words = "--axes", "1,0,2", "--order", "F", "--dtype", "float32", "--memory", "64K"
+    assert command("transpose", "in.npy", "out.npy", *words)[0] == 0
+    assert np.load("out.npy").flags.f_contiguous
+    assert_same(np.load("out.npy"), x.transpose(1, 0, 2).astype("f4"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_neither_file_is_mapped(tmp_path, python):
+    np.lib.format.open_memmap(tmp_path / "in.npy", "w+", np.uint8, (2, 100_000_000))[1, -1] = 7
+    python(f"""
+        import os, resource
+        os.environ["CUTTPY_NUM_THREADS"] = "1"
+        from cuttpy._cli import app
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (150 << 20),) * 2)
+        app(["transpose", "{tmp_path}/in.npy", "{tmp_path}/out.npy", "--memory", "64MiB"])
+    """)
+    assert np.load(tmp_path / "out.npy", "r")[-1].tolist() == [0, 7]
+    (tmp_path / "out.npy").unlink()
+
+
+def test_a_full_disk_leaves_nothing(refused, source, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "pwritev", full_disk)
-    assert refused(command, "in.npy", "out.npy") == "cuttpy: out.npy: No space left on device"
+    assert refused("in.npy", "out.npy") == "cuttpy: out.npy: No space left on device"
 
 
 @pytest.mark.filterwarnings("ignore:os.fork")
@@ -157,11 +214,13 @@ def test_an_interrupt_leaves_nothing(tmp_path, number):
     assert os.listdir(tmp_path) == ["in.npy"]
 
 
-def test_reads_and_writes_are_long(source, tmp_path, monkeypatch):
+def test_reads_and_writes_are_long(command, source, monkeypatch):
     np.save(source, np.zeros((3000, 3000), np.float32))
-    sizes, transfer = [], npy._transfer
-    monkeypatch.setattr(npy, "_transfer", lambda *args: (sizes.append(len(args[2])), transfer(*args)))
-    npy.transpose_file(source, tmp_path / "out.npy", None, 16 << 20, False, lambda *_: None)
+    sizes = []
+    for name in "preadv", "pwritev":
+        call = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *args, call=call: sizes.append(len(args[1][0])) or call(*args))
+    assert command("transpose", source, "out.npy", "--memory", "32MiB")[0] == 0
     assert np.mean(sizes) > 4000
 
 

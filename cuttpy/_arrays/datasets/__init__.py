@@ -1,0 +1,180 @@
+"""Arrays that are read and written by slicing: h5py's, zarr's, mapped files and their like."""
+
+from math import isqrt, prod
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..._engine import transfer
+from ..._engine.binding import open_target
+from ..._engine.stores import Region, Store, extents, grid, whole
+from ..._planner.transfers import PIECE_BYTES
+from ..._request import dtypes
+from ..._request.arrangement import Arrangement, find_arrangement, in_groups
+from ..._request.axes import find_diagonal, invert
+from ..._request.devices import HOST
+from ..._request.keywords import refuse_stream
+from ..._request.layout import Ints, Layout, c_strides
+from ..._request.memory import memory_bytes
+from ..._request.requests import Request, arranging, check_out, gives_view
+from ..operations import Call, Operations
+from .stores import Sliced, mapped, open_store
+
+
+class DatasetOperations(Operations):
+    """`x` may also be an array in memory, if `out` is a dataset."""
+
+    name = "dataset"
+
+    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
+
+    def arrange(
+        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        if call.stream is not None:
+            raise refuse_stream(call.stream)
+        source = _open_source(x)
+        request = arranging(_layout(source), arrangement, call.scaling, conj, dtype)
+        parts, strides, _, itemsize, _ = request.src
+        # Only for its refusal: what has been read is never a view.
+        gives_view(copy, parts, strides, itemsize, arrangement.in_memory().axes, bool(request.epilogue))
+        if (result := call.out) is None:
+            order: Any = "F" if arrangement.fortran else "C"
+            target = result = np.empty(request.shape, dtypes.for_numpy(request.dtype), order)
+        else:
+            target = _open_target(call, request, source)
+
+        every = tuple(range(len(parts)))
+        if isinstance(source, Store):
+            reader: Any = transfer.Side(source, parts, tuple(in_groups(every, arrangement.splits)))
+        else:
+            reader = source.reshape(parts)
+        if isinstance(target, Store):
+            groups = tuple(in_groups(arrangement.axes, arrangement.merges))
+            writer: Any = transfer.Side(target, parts, groups, writes=True)
+        else:
+            writer = target.reshape(arrangement.moved).transpose(invert(arrangement.axes))
+        alpha, beta = call.scaling or (1, 0)
+
+        def convert(region: Region, values: Any, into: Any) -> None:
+            keywords = {"alpha": alpha, "beta": beta, "threads": call.threads or None}
+            call.perform("transpose", values, every, True, conj, dtype, out=into, **keywords)
+
+        memory = None if call.memory is None else memory_bytes(call.memory)
+        transfer.move(reader, writer, convert, beta != 0, memory, overlap=call.threads != 1)
+        return result
+
+    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
+        """It reads squares along the diagonal, and nothing else."""
+        source = _open_source(x)
+        if not isinstance(source, Store):
+            raise _refuse_out()
+        first, second, start1, start2, shape = find_diagonal(source.shape, *where)
+        others = [axis for axis in range(len(source.shape)) if axis not in (first, second)]
+        values = np.empty(shape, source.dtype)
+        box = _box_on_diagonal(source, others, (first, second))
+        for region in grid(whole(shape), box, tuple(range(len(shape)))) if values.nbytes else ():
+            along, window = region[-1], dict(zip(others, region[:-1], strict=True))
+            for axis, start in (first, start1), (second, start2):
+                window[axis] = slice(start + along.start, start + along.stop)
+            index = tuple(window[axis] for axis in source.order)
+            source.read(index, square := np.empty(extents(index), source.dtype))
+            square = square.transpose(invert(source.order))
+            call.perform("diagonal", square, 0, first, second, out=values[region])
+        return call.again("transpose", values, range(len(shape)), None, False, None)
+
+    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
+        if call.writer is self:
+            raise _refuse_out()
+        return call.again("diagonal_grad", call.perform("contiguous", grad), shape, *where)
+
+    def contiguous(self, x: Any, call: Call) -> Any:
+        return self.permute(x, call, range(len(x.shape)), True, False, None)
+
+    def layout(self, x: Any) -> Layout:
+        return _layout(open_store(x))
+
+    def for_writing(self, out: Any) -> Any:
+        raise _refuse_out()
+
+
+def reroute(operations: Operations, x: Any, call: Call) -> tuple[Operations, Call]:
+    """For a call whose `out` is a dataset, that gives `memory`, or whose `out` is a mapped file."""
+    if call.memory is not None:
+        memory_bytes(call.memory)
+    source, target = mapped(x), mapped(call.out)
+    if source and target:
+        _check_apart(source, target)
+    if call.writer is OPERATIONS or (call.memory is not None and (source or target)):
+        return OPERATIONS, call
+    # The memo would let the next two mappings through by their addresses alone.
+    return operations, call._replace(ticket=None) if isinstance(x, np.memmap) else call
+
+
+def _open_source(x: Any) -> Any:
+    """A Store or a NumPy array."""
+    if isinstance(x, np.ndarray):
+        if np.ma.isMaskedArray(x):
+            raise TypeError("a dataset would lose the mask of a masked array; pass x.filled()")
+        return mapped(x) or np.asarray(x)
+    if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
+        return np.asarray(x)  # its library refuses what is on a GPU or has a gradient, and says what to do
+    store = open_store(x)
+    if type(store) is Sliced:
+        store.learn_dtype()
+    return store
+
+
+def _open_target(call: Call, request: Request, source: Any) -> Any:
+    """A Store or a NumPy array."""
+    out, writer = call.out, call.writer
+    assert writer
+    if store := open_store(out) if writer is OPERATIONS else mapped(out):
+        check_out(_layout(store), request.shape, request.dtype, HOST)
+        if not store.is_writable:
+            raise ValueError("out is read-only; open it for writing")
+        if isinstance(source, Store):
+            _check_apart(source, store)
+        return store
+    nowhere = request._replace(src=request.src._replace(shape=(0,), strides=(0,)))
+    adapter, address, layout = open_target(writer.for_writing(out), out, nowhere, 0)
+    if isinstance(out, np.ndarray):
+        return np.asarray(out)
+    if adapter.written:
+        adapter.written(out)
+    fields = {"shape": layout.shape, "strides": layout.strides, "typestr": f"|V{layout.itemsize}"}
+    memory = SimpleNamespace(__array_interface__=fields | {"data": (address, False), "version": 3})
+    return np.asarray(memory).view(dtypes.for_numpy(layout.dtype))
+
+
+def _check_apart(source: Store, target: Store) -> None:
+    if source.overlaps(target):
+        raise ValueError("out is the input itself, or overlaps it in the same file; write to another dataset")
+
+
+def _refuse_out() -> TypeError:
+    return TypeError("only transpose writes to a dataset; leave out= out, and store the result")
+
+
+def _layout(array: Any) -> Layout:
+    """A dataset counts as C-contiguous."""
+    shape, dtype = array.shape, array.dtype
+    return Layout(shape, c_strides(shape, dtype.itemsize), dtypes.canonical(dtype), dtype.itemsize, HOST)
+
+
+def _box_on_diagonal(store: Store, others: list[int], pair: tuple[int, int]) -> Ints:
+    """Its extents along the other axes and along the diagonal, so that its square is about one piece."""
+    most = max(1, PIECE_BYTES // max(1, store.dtype.itemsize))
+    chunks = dict(zip(store.order, store.chunks or (1,) * len(store.shape), strict=True))
+    box = [chunks[axis] for axis in others]
+    side = max(min(256, isqrt(most // prod(box))), min(chunks[axis] for axis in pair))
+    side = max(1, min(side, *(store.shape[axis] for axis in pair)))
+    for place in reversed(range(len(others))):
+        longer = box[place] * max(1, most // (prod(box) * side**2))
+        box[place] = max(1, min(longer, store.shape[others[place]]))
+    return (*box, side)
+
+
+OPERATIONS = DatasetOperations()

@@ -1,0 +1,276 @@
+"""xarray's DataArray, Variable and Dataset. We move the data, and xarray moves the labels."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core.indexing import ExplicitlyIndexed
+
+from .._request.arrangement import Arrangement, find_arrangement, is_fortran
+from .._request.axes import find_diagonal, find_diagonal_for_grad
+from .._request.layout import Layout
+from . import datasets
+from .dispatch import describe
+from .operations import Call, Operations
+
+# The entries of `encoding` that have a length for each dimension, and those that say how values are stored.
+_PER_DIMENSION = "chunks", "chunksizes", "shards", "original_shape"
+_OF_VALUES = "dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"
+
+
+class ArrayOperations(Operations):
+    """A DataArray or a Variable."""
+
+    name = "xarray"
+    has_chunks = True
+
+    def transpose(
+        self,
+        x: Any,
+        call: Call,
+        axes: Any,
+        copy: Any,
+        conj: Any,
+        dtype: Any,
+        lengths: Any = None,
+        order: Any = "C",
+    ) -> Any:
+        if _are_names(axes, x.dims):
+            axes = tuple(map(x.dims.index, _in_order(axes, x.dims)))
+        return super().transpose(x, call, axes, copy, conj, dtype, lengths, order)
+
+    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
+
+    def arrange(
+        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        if not arrangement.is_permutation:
+            raise ValueError(
+                "this pattern splits or merges dimensions, which would leave their coordinates behind; "
+                "pass x.data, or use xarray's stack and coarsen"
+            )
+        axes, order = arrangement.axes, "F" if arrangement.fortran else "C"
+        dims = tuple(x.dims[axis] for axis in axes)
+        data = _on_data(call, dims, "transpose", x, axes, copy, conj, dtype, None, order)
+        if call.out is not None:
+            return call.out
+        result = _with_data(x.transpose(*dims), data)
+        stale = _OF_VALUES * bool(call.scaling or data.dtype != x.dtype)
+        stale += (*_PER_DIMENSION, "preferred_chunks") * (call.chunks is not None)
+        result.encoding = {
+            key: tuple(value[axis] for axis in axes) if _is_per_dimension(key, value, x.ndim) else value
+            for key, value in x.encoding.items()
+            if key not in stale
+        }
+        return result
+
+    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
+        offset, *pair = where
+        pair = [x.get_axis_num(axis) if isinstance(axis, str) else axis for axis in pair]
+        first, second, start1, start2, shape = find_diagonal(x.shape, offset, *pair)
+        one, other = x.dims[first], x.dims[second]
+        dims = (*(dim for dim in x.dims if dim not in (one, other)), f"{one}_{other}")
+        data = _on_data(call, dims, "diagonal", x, offset, first, second)
+        steps = xr.Variable(dims[-1:], np.arange(shape[-1]))
+        return _labelled(x, call, dims, data, {one: steps + start1, other: steps + start2})
+
+    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
+        shape, diagonal = find_diagonal_for_grad(grad.shape, shape, where)
+        names = list(grad.dims[:-1])
+        for axis in sorted([diagonal.axis1, diagonal.axis2]):
+            names.insert(axis, f"{grad.dims[-1]}_{axis}")
+        data = _on_data(call, tuple(names), "diagonal_grad", grad, shape, *where)
+        return _labelled(grad, call, tuple(names), data, {})
+
+    def contiguous(self, x: Any, call: Call) -> Any:
+        return self.packed(x, call, None, "C")
+
+    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
+        data = _on_data(call, x.dims, "packed", x, dtype, order)
+        if data is _data(x):
+            return x
+        result = _with_data(x, data)
+        stale = _OF_VALUES * (data.dtype != x.dtype)
+        result.encoding = {key: value for key, value in x.encoding.items() if key not in stale}
+        return result
+
+    def stack(self, arrays: list[Any]) -> Any:
+        raise TypeError("a list of xarray objects has no name for its new dimension; use xarray.concat first")
+
+    def layout(self, x: Any) -> Layout:
+        return datasets.OPERATIONS.layout(x) if x.chunks is not None else describe(_data(x))
+
+    def for_writing(self, out: Any) -> Any:
+        raise TypeError("out can be an xarray object only if the input is one; pass out.data")
+
+
+class DatasetOperations(Operations):
+    """Each data variable takes the part of the order that it has."""
+
+    name = "xarray Dataset"
+    has_chunks = True
+
+    def transpose(
+        self,
+        x: Any,
+        call: Call,
+        axes: Any,
+        copy: Any,
+        conj: Any,
+        dtype: Any,
+        lengths: Any = None,
+        order: Any = "C",
+    ) -> Any:
+        self.refuse_out_and_stream(call._replace(stream=None))
+        is_fortran(order)
+        dims = tuple(x.dims)
+        if lengths is not None or not (axes is None or _are_names(axes, dims)):
+            raise _refuse_positions()
+        if (chunks := call.chunks) is not None:
+            if isinstance(chunks, tuple | list):
+                raise TypeError("a Dataset's chunks go by name, as in chunks={'time': -1}")
+            if all(variable.chunks is None for variable in x.data_vars.values()):
+                raise TypeError(
+                    "chunks= applies to Dask arrays, and this Dataset has none; call x.chunk() first"
+                )
+            _check_names(chunks if isinstance(chunks, Mapping) else (), dims, "chunks")
+        names = None if axes is None else _in_order(axes, dims, complete=False)
+        result = x.transpose(*names or ())
+        for name in x.data_vars:
+            variable = x.variables[name]
+            own = tuple(map(variable.dims.index, result.variables[name].dims))
+            if isinstance(call.chunks, Mapping):
+                chunks = {dim: value for dim, value in call.chunks.items() if dim in variable.dims}
+            its_call = call._replace(chunks=None if variable.chunks is None else chunks)
+            with _naming(name):
+                result[name] = _ARRAYS.transpose(variable, its_call, own, copy, conj, dtype, None, order)
+        return result
+
+    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
+        result, changed = x.copy(), False
+        for name in x.data_vars:
+            with _naming(name):
+                result[name] = variable = _ARRAYS.packed(x.variables[name], call, dtype, order)
+            changed |= variable is not x.variables[name]
+        return result if changed else x
+
+    def contiguous(self, x: Any, call: Call) -> Any:
+        return self.packed(x, call, None, "C")
+
+    def _refuse(self, *arguments: Any) -> Any:
+        raise _refuse_positions()
+
+    permute = rearrange = transpose_grad = diagonal = diagonal_grad = _refuse  # type: ignore[assignment]
+
+
+def _refuse_positions() -> TypeError:
+    return TypeError(
+        "a Dataset's dimensions have names and no positions; "
+        "give transpose names, as in ('time', ...), or pass one of its variables"
+    )
+
+
+@contextmanager
+def _naming(variable: Hashable) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.add_note(f"in the Dataset's variable {variable!r}")
+        raise
+
+
+def _are_names(axes: Any, dims: tuple[Hashable, ...]) -> bool:
+    if isinstance(axes, str):
+        return "->" not in axes and "\N{RIGHTWARDS ARROW}" not in axes
+    if isinstance(axes, tuple | list):
+        return any(axis is ... or isinstance(axis, str) for axis in axes)
+    return axes is ...
+
+
+def _in_order(axes: Any, dims: tuple[Hashable, ...], complete: bool = True) -> list[Any]:
+    """With `complete`, `...` is replaced by the dimensions that it stands for."""
+    names = list(axes) if isinstance(axes, tuple | list) else [axes]
+    _check_names([name for name in names if name is not ...], dims, "axes")
+    if len(set(dims)) < len(dims):
+        raise ValueError(f"the dimensions {dims} repeat a name, so give the axes as integers")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"axes={axes!r} repeats {repeated[0]!r}")
+    others = [dim for dim in dims if dim not in names]
+    if others and ... not in names:
+        raise ValueError(f"axes={axes!r} leaves out {others[0]!r}; name every dimension, or add ...")
+    if complete and ... in names:
+        names[names.index(...) : names.index(...) + 1] = others
+    return names
+
+
+def _check_names(names: Any, dims: tuple[Hashable, ...], argument: str) -> None:
+    for name in names:
+        if name not in dims:
+            raise ValueError(f"{argument} has {name!r}, which is not one of the dimensions {dims}")
+
+
+def _is_per_dimension(key: str, value: Any, rank: int) -> bool:
+    return key in _PER_DIMENSION and isinstance(value, tuple | list) and len(value) == rank
+
+
+class _Unread:
+    """A variable that is still in its file, as a dataset."""
+
+    def __init__(self, variable: Any) -> None:
+        self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
+        preferred = variable.encoding.get("preferred_chunks") or {}
+        self.chunks = tuple(preferred.get(dim, 1) for dim in variable.dims) if preferred else None
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.variable[index].values
+
+
+def _data(x: Any) -> Any:
+    """`x.data` would read a file's variable whole."""
+    variable = getattr(x, "variable", x)
+    if isinstance(variable._data, ExplicitlyIndexed) and not variable._in_memory:
+        return _Unread(variable)
+    return variable.data if isinstance(variable.dtype, np.dtype) else variable.values
+
+
+def _on_data(call: Call, dims: tuple[Hashable, ...], name: str, x: Any, *arguments: Any) -> Any:
+    """`dims` are the result's."""
+    if isinstance(out := call.out, xr.DataArray | xr.Variable):
+        if out.dims != dims:
+            raise ValueError(f"out has dimensions {out.dims}, but the result has {dims}")
+        call = call._replace(out=_data(out))
+    if isinstance(call.chunks, Mapping):
+        _check_names([dim for dim in call.chunks if not isinstance(dim, int)], dims, "chunks")
+        by_axis = {dim if isinstance(dim, int) else dims.index(dim): n for dim, n in call.chunks.items()}
+        call = call._replace(chunks=by_axis)
+    return call.again(name, _data(x), *arguments)
+
+
+def _with_data(x: Any, data: Any) -> Any:
+    if not isinstance(x.dtype, np.dtype) and data.dtype == object:
+        return x.copy()  # one of pandas' types, which has one dimension
+    if isinstance(x, xr.DataArray):
+        return x._replace(_with_data(x.variable, data))
+    return x.to_base_variable().copy(deep=False, data=data)
+
+
+def _labelled(x: Any, call: Call, dims: tuple[Hashable, ...], data: Any, points: dict[Any, Any]) -> Any:
+    """With those of `x`'s coordinates that still apply, taken at these points."""
+    if call.out is not None:
+        return call.out
+    variable = xr.Variable(dims, data, x.attrs)
+    if not isinstance(x, xr.DataArray):
+        return variable
+    coords = x.coords.to_dataset().isel(points, missing_dims="ignore")
+    coords = coords.drop_dims([dim for dim in coords.dims if dim not in dims])
+    return xr.DataArray(variable, coords.coords, name=x.name, attrs=x.attrs)
+
+
+_ARRAYS, _DATASETS = ArrayOperations(), DatasetOperations()
+
+
+def operations_for(x: Any) -> Operations:
+    return _DATASETS if isinstance(x, xr.Dataset) else _ARRAYS

@@ -1,0 +1,104 @@
+"""`cuttpy transpose`: open one dataset, create another like it, and call `transpose` on the two."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from ..._engine import transfer
+from ..._ops import transpose
+from ..._request import dtypes
+from ..._request.arrangement import Arrangement, find_arrangement
+from ..._request.epilogue import find_epilogue
+from ..._request.layout import Ints
+from ..._request.memory import memory_text
+from . import hdf5, npy, places, zarr
+from .header import Header
+from .places import Place
+
+_FORMATS = {"npy": npy, "hdf5": hdf5, "zarr": zarr}
+# What Python takes of --memory, with NumPy alone and with h5py or zarr.
+_INTERPRETER_BYTES, _LIBRARY_BYTES = 64 << 20, 32 << 20
+
+
+def transpose_file(
+    source: str,
+    target: str,
+    *,
+    axes: Any,
+    lengths: dict[str, int] | None,
+    order: str,
+    dtype: str | None,
+    chunks: Ints | str | None,
+    memory: int,
+    force: bool,
+    report: Callable[[int, int], object],
+) -> None:
+    """`report` gets the bytes done so far and the total."""
+    here, there = places.of_source(source), places.of_target(target)
+    taken = _INTERPRETER_BYTES + _LIBRARY_BYTES * ({here.format, there.format} != {"npy"})
+    with _FORMATS[here.format].opened(here) as (x, header):
+        arrangement = find_arrangement(header.shape, axes, lengths, order)
+        result = dtypes.for_numpy(find_epilogue(dtypes.canonical(header.dtype), None, False, dtype)[0])
+        wanted = _target_header(header, arrangement, result, chunks, there)
+        with _FORMATS[there.format].created(there, wanted, force) as out:
+            token = transfer.progress.set(report)
+            try:
+                # Zarr may give the machine's byte order where the other was asked for.
+                transpose(
+                    x,
+                    axes,
+                    lengths=lengths,
+                    out=out,
+                    dtype=dtype if out.dtype == result else out.dtype,
+                    memory=max(memory // 2, memory - taken),
+                )
+            except transfer.TooLittleMemoryError as error:
+                _, what, least = error.args
+                enough = memory_text(min(2 * least, least + taken))
+                raise ValueError(
+                    f"--memory is too little for {what}; the least that would do is {enough}"
+                ) from None
+            except (RuntimeError, EOFError, zlib.error) as error:
+                raise ValueError(f"cannot copy {header.place} to {there}: {error}") from None
+            finally:
+                transfer.progress.reset(token)
+
+
+def _target_header(
+    source: Header, arrangement: Arrangement, dtype: Any, chunks: Ints | str | None, place: Place
+) -> Header:
+    if place.format == "npy" and chunks is not None:
+        raise ValueError(f"--chunks applies to a .h5 or .zarr target, and {place} is a .npy file")
+    if place.format != "npy" and arrangement.fortran:
+        raise ValueError(
+            f"--order F applies to a .npy target; reverse the axes to get those bytes in {place}"
+        )
+    if dtype.hasobject and source.place and source.place.format != place.format:
+        raise ValueError(f"{source.place} has items of varying length, which only its own format can hold")
+
+    def moved(values: Any) -> Any:
+        kept = values and arrangement.is_permutation
+        return tuple(values[axis] for axis in arrangement.axes) if kept else None
+
+    header = source._replace(
+        shape=arrangement.shape,
+        dtype=dtype,
+        fortran=arrangement.fortran,
+        chunks=moved(source.chunks),
+        shards=moved(source.shards),
+        dimensions=moved(source.dimensions),
+        fill=source.fill if dtype == source.dtype else None,
+    )
+    if chunks is None:
+        return header
+    return header._replace(chunks=None if chunks == "auto" else _chunks(chunks, header.shape), shards=None)
+
+
+def _chunks(given: Any, shape: Ints) -> Ints:
+    if len(given) != len(shape):
+        raise ValueError(f"--chunks has {len(given)} entries, but the result has shape {shape}")
+    if not all(length > 0 or length == -1 for length in given):
+        raise ValueError(f"--chunks {given} must be positive lengths, or -1 for a whole axis")
+    return tuple(
+        max(1, n if length == -1 else min(length, n)) for length, n in zip(given, shape, strict=True)
+    )

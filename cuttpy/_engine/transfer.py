@@ -1,0 +1,227 @@
+"""Move an array between stores, or between a store and memory, slab by slab.
+
+A slab is laid out as its source is, so reading only fills it. Each piece of the target is transposed out
+of it just before it is written, while another thread reads the next slab. Regions and arrays here have the
+parts of the input as their axes, in its order, whatever their strides.
+"""
+
+import os
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import ContextVar
+from math import prod
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from .._planner import transfers
+from .._planner.transfers import Job, Medium, Pass
+from .._request.axes import invert
+from .._request.layout import Ints
+from .._request.memory import memory_text
+from .stores import RawFile, Region, Store, assign, extents, grid, whole, within
+
+# Takes a region, its values in the source, and the array that they go to.
+Convert: TypeAlias = Callable[[Region, Any, Any], object]
+# Takes a region and its values in the source, and delivers them.
+_Write: TypeAlias = Callable[[Region, Any], object]
+
+# It is given the bytes done so far and their total, from any thread.
+progress: ContextVar[Callable[[int, int], object] | None] = ContextVar("progress", default=None)
+
+
+class TooLittleMemoryError(ValueError):
+    """Its arguments are the bytes given, what needs more, and the least that would do."""
+
+    def __str__(self) -> str:
+        given, what, least = self.args
+        return (
+            f"memory={given} bytes is too little for {what}; the least that would do is {memory_text(least)}"
+        )
+
+
+class Side:
+    """A store, and the parts that make up each of its axes."""
+
+    def __init__(self, store: Store, lengths: Ints, groups: tuple[Ints, ...], writes: bool = False) -> None:
+        self.store, self.lengths, self.dtype = store, lengths, store.dtype
+        self.medium = Medium(
+            tuple(groups[axis] for axis in store.order),
+            (store.write_chunks if writes else None) or store.chunks,
+            store.dtype.itemsize,
+            store.run_cost,
+            store.copies,
+        )
+        self.order = self.medium.order
+
+    def read(self, region: Region, into: Any, memory: int) -> None:
+        for piece in self._pieces(region, memory):
+            index, part = self._index(piece), into[within(piece, region)].transpose(self.order)
+            buffer = part if part.flags.c_contiguous else np.empty(part.shape, self.dtype)
+            self.store.read(index, buffer.reshape(extents(index)))
+            if buffer is not part:
+                assign(part, buffer)
+
+    def write(self, region: Region, values: Any, memory: int, convert: Convert, adds: bool = False) -> None:
+        for piece in self._pieces(region, memory):
+            index = self._index(piece)
+            buffer = np.empty(extents(index), self.dtype)
+            if adds:
+                self.store.read(index, buffer)
+            convert(piece, values[within(piece, region)], _as_parts(buffer, piece, self.order))
+            self.store.write(index, buffer)
+
+    def _pieces(self, region: Region, memory: int) -> Iterator[Region]:
+        piece = transfers.piece_of(
+            self.medium, self.lengths, extents(region), transfers.piece_bytes(self.medium, memory)
+        )
+        return grid(region, piece, self.order)
+
+    def _index(self, piece: Region) -> Region:
+        index = []
+        for group in self.medium.groups:
+            start, count = 0, 1
+            for part in group:
+                start = start * self.lengths[part] + piece[part].start
+                count *= piece[part].stop - piece[part].start
+            index.append(slice(start, start + count))
+        return tuple(index)
+
+
+class Spill:
+    """A file that is written by one grid of slabs and read by another. It holds the first grid's slabs in
+    order, and in each the blocks that the second cuts from it, each packed as the source is."""
+
+    def __init__(self, file: BinaryIO, source: Side, first: Ints, second: Ints) -> None:
+        self.file, self.first, self.second = file, first, second
+        self.lengths, self.dtype, self.order = source.lengths, source.dtype, source.order
+
+    def write(self, region: Region, values: Any, memory: int) -> None:
+        for block in _meeting(region, self.second, self.order):
+            side, part = self._block(block, region), values[within(block, region)]
+            side.write(whole(part.shape), part, memory, lambda _, piece, into: assign(into, piece))
+
+    def read(self, region: Region, into: Any, memory: int) -> None:
+        for block in _meeting(region, self.first, self.order):
+            starts = [cut.start - cut.start % step for cut, step in zip(block, self.first, strict=True)]
+            slab = tuple(
+                slice(at, min(at + step, length))
+                for at, step, length in zip(starts, self.first, self.lengths, strict=True)
+            )
+            self._block(block, slab).read(whole(extents(block)), into[within(block, region)], memory)
+
+    def _block(self, block: Region, slab: Region) -> Side:
+        items = self._items_before(slab, whole(self.lengths)) + self._items_before(block, slab)
+        store = RawFile(self.file, items * self.dtype.itemsize, extents(block), self.dtype, self.order)
+        return Side(store, store.shape, tuple((part,) for part in range(len(block))))
+
+    def _items_before(self, cell: Region, region: Region) -> int:
+        """In the cells of any grid over `region` that come before this one."""
+        before, across = 0, 1
+        for part in self.order:
+            inner, outer = cell[part], region[part]
+            before = before * (outer.stop - outer.start) + across * (inner.start - outer.start)
+            across *= inner.stop - inner.start
+        return before
+
+
+def _meeting(region: Region, slab: Ints, order: Ints) -> Iterator[Region]:
+    """What each slab of a grid has in common with a region."""
+    covering = tuple(
+        slice(cut.start - cut.start % step, cut.stop) for cut, step in zip(region, slab, strict=True)
+    )
+    for cell in grid(covering, slab, order):
+        yield tuple([slice(max(a.start, b.start), a.stop) for a, b in zip(cell, region, strict=True)])
+
+
+def _as_parts(buffer: Any, region: Region, order: Ints) -> Any:
+    shape = extents(region)
+    packed = buffer.reshape(-1)[: prod(shape)].reshape([shape[part] for part in order])
+    return packed.transpose(invert(order))
+
+
+def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | None, overlap: bool) -> None:
+    """Each of `source` and `target` is a Side or a NumPy array. With `adds`, `convert` finds what the target
+    held in the array that it is to fill."""
+    reader, writer = (side if isinstance(side, Side) else None for side in (source, target))
+    lengths = reader.lengths if reader else source.shape
+    nbytes = prod(lengths) * source.dtype.itemsize
+    if not nbytes:
+        return
+    job = Job(lengths, source.dtype.itemsize, *(side.medium if side else None for side in (reader, writer)))
+    cap, folder = _check_memory(job, memory), None
+    if reader and writer:
+        library = reader.store.serial_library
+        overlap = overlap and not (library and library == writer.store.serial_library)
+        folder = None if source.dtype.hasobject else _folder_for_spill(writer.store, nbytes)
+    passes = transfers.plan_passes(job, cap, overlap, folder is not None)
+    report, done = progress.get(), 0
+
+    def count(values: Any) -> None:
+        nonlocal done
+        done += values.nbytes
+        if report:
+            report(done // len(passes), nbytes)
+
+    def write(region: Region, values: Any) -> None:
+        if writer:
+            writer.write(region, values, cap, convert, adds)
+        else:
+            convert(region, values, target[(*region, ...)])
+        count(values)
+
+    if not reader:
+        return write(whole(lengths), source)
+    with ExitStack() as stack:
+        if len(passes) == 2:
+            file = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=folder))
+            source = Spill(file, reader, passes[0].slab, passes[1].slab)
+
+            def spill(region: Region, values: Any) -> None:
+                source.write(region, values, cap)
+                count(values)
+
+            _relay(reader, spill, passes[0], reader.order, cap)
+        _relay(source, write, passes[-1], (writer or reader).order, cap)
+
+
+def _check_memory(job: Job, memory: int | None) -> int:
+    least = transfers.least_memory(job)
+    if memory is None:
+        return max(least, transfers.DEFAULT_MEMORY_BYTES)
+    if memory < least:
+        chunk = max(side.chunk_bytes for side in (job.source, job.target) if side)
+        what = f"chunks of {memory_text(chunk)}" if least > transfers.CRUMB_BYTES else "an array of this size"
+        raise TooLittleMemoryError(memory, what, least)
+    return memory
+
+
+def _folder_for_spill(target: Store, nbytes: int) -> str | None:
+    """Beside the target, because /tmp is often memory. None if there is no room."""
+    needed, folder = nbytes, None
+    if target.path and not os.environ.get("TMPDIR") and os.access(target.path.parent, os.W_OK):
+        needed, folder = nbytes + prod(target.shape) * target.dtype.itemsize, str(target.path.parent)
+    folder = folder or tempfile.gettempdir()
+    return folder if shutil.disk_usage(folder).free > needed else None
+
+
+def _relay(source: Side | Spill, write: _Write, plan: Pass, order: Ints, memory: int) -> None:
+    """The calling thread reads. So a source that belongs to one thread works, and Ctrl-C is seen soon."""
+    buffers = [np.empty(prod(plan.slab), source.dtype) for _ in range(plan.buffers)]
+    writes: deque[Future[object]] = deque()
+    with ThreadPoolExecutor(1, "cuttpy-writer") as pool:
+        for number, region in enumerate(grid(whole(source.lengths), plan.slab, order)):
+            if len(writes) == len(buffers):
+                writes.popleft().result()
+            values = _as_parts(buffers[number % len(buffers)], region, source.order)
+            source.read(region, values, memory)
+            if len(buffers) == 1 or plan.slab == source.lengths:
+                write(region, values)
+            else:
+                writes.append(pool.submit(write, region, values))
+        for each in writes:
+            each.result()
