@@ -1,23 +1,64 @@
 """The public sum of transposes."""
 
-from collections.abc import Iterable
-from typing import Any, SupportsComplex, SupportsFloat, TypeVar
+# The last overload takes whatever the others do not.
+# mypy: disable-error-code="overload-overlap"
 
+from collections.abc import Iterable
+from typing import Any, overload
+
+from . import _typing as t
 from ._arrays.sums import add_terms
 
-_Array = TypeVar("_Array")
-_Number = SupportsComplex | SupportsFloat
 
-
+@overload
 def transpose_sum(
-    terms: Iterable[tuple[_Number, _Array, Any]],
+    terms: Iterable[tuple[t.Number, object, t.Axes]],
+    /,
+    *,
+    out: t.Out,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.Out: ...
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, t.Lazy, t.Axes]],
+    /,
+    *,
+    out: None = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.Lazy: ...
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, t.Array[t.Result], t.Axes]],
+    /,
+    *,
+    out: None = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.Result: ...
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, object, t.Axes]],
     /,
     *,
     out: Any = None,
-    beta: _Number = 0,
-    stream: Any = None,
-    threads: int | None = None,
-) -> _Array:
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.NDArray[Any]: ...
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, Any, Any]],
+    /,
+    *,
+    out: Any = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> Any:
     """`beta * out`, plus `alpha * transpose(x, axes)` for each `(alpha, x, axes)` of `terms`.
 
     The bits are those of one `transpose` for each term, in order, with `beta=1` from the second on. But a
@@ -29,4 +70,4 @@ def transpose_sum(
     array([[ 0., -3.],
            [ 3.,  0.]])
     """
-    return add_terms(terms, out, beta, stream, threads)  # type: ignore[no-any-return]
+    return add_terms(terms, out, beta, stream, threads)
