@@ -45,6 +45,15 @@ def _wrap(handle: int, device: int) -> Any:
     return cupy.cuda.Stream.from_external(_Handle(handle))
 
 
+def for_cupy(dtype: DType) -> Any:
+    if isinstance(dtype, str) and dtype != "bfloat16":
+        raise TypeError(
+            f"CuPy has no arrays of {dtype} to hold the result; pass out=, as a torch tensor or through "
+            "DLPack, or another dtype="
+        )
+    return dtypes.for_numpy(dtype)
+
+
 class CupyAdapter(Adapter):
     types: tuple[type, ...] = (_ndarray,)
 
@@ -74,7 +83,7 @@ class CupyAdapter(Adapter):
         return self._allocator(shape, dtype, device, partial(_ndarray, order="F"))
 
     def _allocator(self, shape: Ints, dtype: DType | None, device: str, empty: Any) -> Allocator:
-        number, wanted = gpu_number(device), None if dtype is None else dtypes.for_numpy(dtype)
+        number, wanted = gpu_number(device), None if dtype is None else for_cupy(dtype)
         assert number is not None
 
         def allocate(x: Any, stream: Any) -> tuple[Any, int]:

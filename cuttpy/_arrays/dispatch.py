@@ -97,7 +97,8 @@ def operations_for(x: Any) -> Operations | None:
 
         return cuttpy._arrays.torch.OPERATIONS
     if isinstance(x, _ndarray):
-        return operations_for_ndarray(x)
+        is_unified = type(x) is not _ndarray and hasattr(type(x), "__cuda_array_interface__")
+        return None if is_unified else operations_for_ndarray(x)
     if _is_instance(x, "cupy", "ndarray"):
         import cuttpy._arrays.cupy
 
@@ -106,6 +107,10 @@ def operations_for(x: Any) -> Operations | None:
         import cuttpy._arrays.cuda_foreign
 
         return cuttpy._arrays.cuda_foreign.OPERATIONS
+    if _is_instance(x, "cuttpy._arrays.dlpack", "Exported"):
+        import cuttpy._arrays.dlpack
+
+        return cuttpy._arrays.dlpack.OPERATIONS
     if _is_instance(x, "jax", "Array"):
         import cuttpy._arrays.jax
 
@@ -158,19 +163,25 @@ def stacked(arrays: Sequence[Any]) -> Any:
     return operations.stack(list(arrays)) if operations else arrays
 
 
-def adopt(x: Any) -> Any:
+def adopt(x: Any, writable: bool = False) -> Any:
     """`x` in a form that has Operations, on its own memory if it has any."""
     if operations_for(x):
         return x
     if _is_instance(x, "torch.fx", "Proxy"):
         raise TypeError("torch.fx.symbolic_trace gives no shapes; use torch.compile, torch.export or make_fx")
+    if isinstance(x, _ndarray):
+        from . import unified
+
+        return unified.adopt(x)
     dlpack_device = x.__dlpack_device__()[0] if hasattr(x, "__dlpack_device__") else None
     if hasattr(x, "__cuda_array_interface__") or dlpack_device in _DLPACK_CUDA:
         from . import cuda_foreign
 
-        return cuda_foreign.adopt(x)
+        return cuda_foreign.adopt(x, writable)
     if dlpack_device in _DLPACK_HOST:
-        return np.from_dlpack(x)
+        from . import dlpack
+
+        return dlpack.adopt_host(x, writable)
     array = np.asarray(memoryview(x) if isinstance(x, bytes) else x)
     if array.dtype == object and not array.ndim:
         raise TypeError(f"expected an array, a buffer or a list, not {type(x).__name__}")
@@ -181,7 +192,7 @@ def adopt_out(out: Any) -> Any:
     """Like `adopt`, for an array whose own memory will be written, or None."""
     if out is None:
         return None
-    array = adopt(out)
+    array = adopt(out, writable=True)
     if array is not out and isinstance(array, _ndarray) and not _shares_memory(out):
         raise TypeError(f"out must be an array or a writable buffer, not {type(out).__name__}")
     return array
