@@ -29,7 +29,10 @@ def share_bytes(a_address: int, a: Layout, b_address: int, b: Layout, question: 
 
 def check_disjoint(x_address: int, x: Layout, out_address: int, out: Layout) -> None:
     if share_bytes(x_address, x, out_address, out, "out overlaps the input"):
-        raise ValueError("out overlaps the input; there is no in-place transpose, so use a separate array")
+        raise ValueError(
+            "out overlaps the input; use a separate array, or cuttpy.transpose_inplace(x, axes) to transpose "
+            "an array in its own memory"
+        )
 
 
 def check_no_self_overlap(out: Layout) -> None:

@@ -1,0 +1,60 @@
+"""Schedules that transpose a dense array in its own memory, with a little scratch.
+
+A method is a way to do it, with a cost and the least scratch that it needs. Every method that suits the
+permutation is listed, and the cheapest that fits is spelled out as steps.
+
+    pairs.py   boxes that stay where they are, or trade places two by two
+    passes.py  any permutation, by moving runs and transposing boxes
+    cuts.py    where a box may cut a loop
+    slides.py  a strided copy of the array onto itself, chunk by chunk
+    steps.py   what the executors are given
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Protocol
+
+from ..._request.key import PlanKey
+from . import pairs, passes
+from .steps import Dense, Schedule, dense
+from .tuning import InplaceTuning
+
+MOST_SCHEDULES = 64
+
+
+class Method(Protocol):
+    @property
+    def least_bytes(self) -> int: ...
+
+    def cost(self, memory: int) -> float:
+        """In copies of the array."""
+
+    def schedule(self, memory: int, threads: int) -> Schedule: ...
+
+
+def default_memory(nbytes: int) -> int:
+    return nbytes // 50 + (16 << 20)
+
+
+@lru_cache(MOST_SCHEDULES)
+def schedule(key: PlanKey, memory: int, threads: int, tuning: InplaceTuning) -> Schedule | None:
+    """None if `memory` is too little. The key's source is contiguous."""
+    array = dense(key)
+    if not array.loops:
+        return Schedule((), 0)
+    # Short runs make most of the methods, and are seldom needed.
+    for least_run_bytes in tuning.long_run_bytes, 1:
+        methods = _methods(array, tuning, least_run_bytes, memory)
+        if fitting := [each for each in methods if each.least_bytes <= memory]:
+            return min(fitting, key=lambda each: each.cost(memory)).schedule(memory, threads)
+    return None
+
+
+def least_memory(key: PlanKey, tuning: InplaceTuning) -> int:
+    array = dense(key)
+    return min(method.least_bytes for method in _methods(array, tuning, 1, array.nbytes))
+
+
+def _methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int) -> Iterator[Method]:
+    yield from pairs.methods(array, tuning, least_run_bytes)
+    yield from passes.methods(array, tuning, least_run_bytes, memory)

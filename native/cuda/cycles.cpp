@@ -1,0 +1,24 @@
+#include "cycles.h"
+
+namespace cuttpy {
+namespace {
+
+// Enough to fill any card a few times. Past that, testing a run in more than one block is only waste.
+constexpr Offset kAmpleBlocks = 1 << 14;
+
+}  // namespace
+
+void launch_cycles(const Device& device, void* function, Offset word_bytes, const Cycles& cycles,
+                   Offset array, Offset scratch, Stream stream) {
+  const Offset pieces = ceil_div(cycles.run_bytes, kWarp * lane_words(word_bytes) * word_bytes);
+  const Offset warps = ceil_div(cycles.count, kWarp),
+               splits = std::min(pieces, ceil_div(kAmpleBlocks, warps));
+  const Offset chain_blocks = cycles.marks() * pieces;
+  CyclesPlan plan = {cycles, true, u32(pieces), u32(splits)};
+  void *saving[] = {&array, &scratch, &plan}, *moving[] = {&scratch, &array, &plan};
+  if (chain_blocks) device.start(function, chain_blocks, kWarp, 0, saving, stream);
+  plan.saving = false;
+  device.start(function, chain_blocks + warps * splits, kWarp, kWarp * sizeof(u32), moving, stream);
+}
+
+}  // namespace cuttpy

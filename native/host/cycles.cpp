@@ -1,0 +1,100 @@
+#include "cycles.h"
+
+#include "recipe.h"
+#include "team.h"
+
+namespace cuttpy {
+namespace {
+
+// Longer runs go piece by piece, so that threads can share a few huge ones, and a leader fits on the stack.
+constexpr Offset kMostPieceBytes = 16 << 10;
+// What memory delivers to one core while it answers one request.
+constexpr Offset kAheadBytes = 4 << 10;
+constexpr Offset kShareBytes = 256 << 10;
+
+// Copies in the order given, but late: each source is fetched while an earlier one is copied.
+class Pipeline {
+ public:
+  explicit Pipeline(Offset bytes) : depth_(std::clamp<Offset>(ceil_div(kAheadBytes, bytes), 1, kRoom - 1)) {}
+  ~Pipeline() {
+    while (done_ < given_) finish(nullptr, 0);
+  }
+
+  void copy(char* to, const char* from, Offset bytes) {
+    moves_[given_++ % kRoom] = {to, from, bytes};
+    if (given_ - done_ > depth_) finish(from, bytes);
+  }
+
+ private:
+  void finish(const char* next, Offset next_bytes) {
+    const auto [to, from, bytes] = moves_[done_++ % kRoom];
+    Offset at = 0;
+    for (const Offset both = std::min(bytes, next_bytes); at + kLineBytes <= both; at += kLineBytes) {
+      __builtin_prefetch(next + at);
+      std::memcpy(to + at, from + at, kLineBytes);
+    }
+    if (next_bytes) {
+      __builtin_prefetch(next + std::min(at, next_bytes - 1));
+      __builtin_prefetch(next + next_bytes - 1);
+    }
+    if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
+  }
+
+  static constexpr u64 kRoom = 32;
+  struct {
+    char* to;
+    const char* from;
+    Offset bytes;
+  } moves_[kRoom];
+  u64 depth_, given_ = 0, done_ = 0;
+};
+
+}  // namespace
+
+void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) {
+  const Offset run_bytes = cycles.run_bytes, marks = cycles.marks(), count = cycles.count;
+  const Offset piece_bytes = std::min(run_bytes, kMostPieceBytes), pieces = ceil_div(run_bytes, piece_bytes);
+  const Offset share = ceil_div(kShareBytes, piece_bytes);
+  threads = int(std::min<Offset>(threads, ceil_div(count * run_bytes, kShareBytes)));
+  auto length = [&](Offset offset) { return std::min(piece_bytes, run_bytes - offset); };
+
+  // Testing every run for a leader would cost as much as moving it, so the chains note which they moved.
+  char* const moved = scratch + marks * run_bytes;
+  std::memset(moved, false, count);
+  share_tasks(threads, marks, share, [&](Tasks& tasks) {
+    for (Offset group; tasks.take(group);)
+      std::memcpy(scratch + group * run_bytes, array + cycles.mark(group) * run_bytes, run_bytes);
+  });
+
+  share_tasks(threads, marks * pieces, 1 + (share >> cycles.group_shift), [&](Tasks& tasks) {
+    Pipeline pipeline(piece_bytes);
+    for (Offset task; tasks.take(task);) {
+      const Offset offset = task % pieces * piece_bytes, bytes = length(offset);
+      auto at = [&](u32 run) { return array + run * run_bytes + offset; };
+      u32 run = cycles.mark(task / pieces), source;
+      for (; !cycles.is_marked(source = cycles.source_of(run)); run = source) {
+        if (!offset) moved[source] = true;
+        pipeline.copy(at(run), at(source), bytes);
+      }
+      pipeline.copy(at(run), scratch + (source >> cycles.group_shift) * run_bytes + offset, bytes);
+    }
+  });
+
+  share_tasks(threads, count * pieces, share, [&](Tasks& tasks) {
+    alignas(kLineBytes) char held[kMostPieceBytes];
+    Pipeline pipeline(piece_bytes);
+    for (Offset task; tasks.take(task);) {
+      const u32 leader = u32(pieces == 1 ? task : task / pieces);
+      if (moved[leader] || !cycles.leads(leader)) continue;
+      const Offset offset = (task - leader * pieces) * piece_bytes, bytes = length(offset);
+      auto at = [&](u32 run) { return array + run * run_bytes + offset; };
+      pipeline.copy(held, at(leader), bytes);
+      u32 run = leader;
+      for (u32 source; (source = cycles.source_of(run)) != leader; run = source)
+        pipeline.copy(at(run), at(source), bytes);
+      pipeline.copy(at(run), held, bytes);
+    }
+  });
+}
+
+}  // namespace cuttpy
