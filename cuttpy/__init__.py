@@ -20,6 +20,7 @@ from ._ops import (
 from ._plan import Plan, plan
 from ._request.errors import BackendError
 from ._request.spec import ArraySpec
+from ._sum import transpose_sum
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,5 +38,6 @@ __all__ = [
     "transpose",
     "transpose_grad",
     "transpose_many",
+    "transpose_sum",
     "wisdom",
 ]

@@ -3,6 +3,7 @@
 //
 // Compile with CUTTPY_OP (Convert, or any Bits if no array has an epilogue) and CUTTPY_PARAMETER_BYTES.
 #include "element.cuh"
+#include "index.cuh"
 
 #include "batch.cuh"
 

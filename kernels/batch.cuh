@@ -36,3 +36,8 @@ struct BatchPlan {
   u32 array_count;
   alignas(8) char table[kTableBytes];
 };
+
+// Both compilers check these, so they agree.
+static_assert(sizeof(BatchLoop) == 12 && sizeof(BatchFactor) == 32 && sizeof(BatchArray) == 32);
+static_assert(sizeof(BatchPlan<kNarrowParameterBytes>) == kNarrowParameterBytes - 24);
+static_assert(sizeof(BatchPlan<kWideParameterBytes>) == kWideParameterBytes - 24);
