@@ -1,18 +1,15 @@
 """A sum of transposes, by whichever route suits its arrays."""
 
 from functools import partial
-from math import prod
 from typing import Any
 
 from .._engine import sums
-from .._engine.binding import open_target
 from .._engine.cache import memo
 from .._request import dtypes
 from .._request.axes import invert
 from .._request.devices import HOST
 from .._request.keywords import check_threads, make_scaling, number
-from .._request.requests import transposing
-from .._request.terms import Term, arithmetic_of, check_devices, check_terms, read_terms
+from .._request.terms import Term, arithmetic_of, check_terms, read_terms
 from . import dispatch
 from .direct import Direct
 from .operations import Call, Operations
@@ -31,7 +28,10 @@ def add_terms(given: Any, out: Any, beta: Any, stream: Any, threads: Any) -> Any
         return result
 
     make_scaling(1, beta, out is not None)
-    terms, target = [Term(alpha, dispatch.adopt(x), axes) for alpha, x, axes in terms], dispatch.adopt_out(out)
+    terms, target = (
+        [Term(alpha, dispatch.adopt(x), axes) for alpha, x, axes in terms],
+        dispatch.adopt_out(out),
+    )
     writer = None if out is None else dispatch.operations_for(target)
     call = Call(dispatch.perform, target, writer, stream, check_threads(threads))
     directs = [] if compiling else [direct for _, x, _ in terms if (direct := _direct(x, call))]
@@ -120,29 +120,13 @@ def _if_known(terms: list[Term], out: Any, beta: complex, stream: Any, threads: 
     return out
 
 
-def add_plain(terms: list[Term], kind: Direct) -> Any:
-    """A fresh sum of arrays that are known to be of that kind, whatever their library is recording."""
-    return _add_directly(terms, [kind] * len(terms), 0, Call(dispatch.perform), by_memo=False)
-
-
-def _add_directly(terms: list[Term], kinds: list[Direct], beta: complex, call: Call, by_memo: bool = True) -> Any:
-    """With `by_memo`, a small sum is made of ordinary calls, so that the memo knows them next time."""
-    addresses, layouts = zip(*[kind.adapter.describe(x) for kind, (_, x, _) in zip(kinds, terms, strict=True)])
-    check_devices([layout.device for layout in layouts])
-    addends = []
-    for k, (alpha, x, axes) in enumerate(check_terms(terms, layouts)):
-        keep = 1 if k else beta
-        request = transposing(layouts[k], axes, make_scaling(alpha, keep, True))
-        addends.append(sums.Addend(kinds[k].adapter, x, addresses[k], request, alpha, keep))
-
-    first, out, writer = addends[0].request, call.out, call.writer
-    scheduled = not by_memo or prod(first.shape) * first.itemsize >= sums.least_bytes(first.src.device)
-    if out is None and scheduled:
-        out = sums.allocate(addends[0], call.stream)
-        writer = kinds[0] if type(out) is type(terms[0].x) else _operations(out)
-    if writer:
-        targets = [open_target(writer.for_writing(out), out, each.request, each.address) for each in addends]
-        if scheduled:
-            sums.add_up(addends, out, targets[0], call.stream, call.threads)
-            return out
+def _add_directly(terms: list[Term], kinds: list[Direct], beta: complex, call: Call) -> Any:
+    addends, out = sums.addends_of(terms, [kind.adapter for kind in kinds], beta), call.out
+    if sums.is_large(addends):
+        out = sums.allocate(addends[0], call.stream) if out is None else out
+        sums.add_up(addends, out, _operations(out).for_writing(out), call.stream, call.threads)
+        return out
+    if out is not None:
+        sums.open_out(addends, out, _operations(out).for_writing(out))
+    # These are ordinary calls, so the memo will know them next time.
     return _in_order(terms, out, beta, call.stream, call.threads or None)

@@ -11,12 +11,13 @@ from .._backends.cpu import machine
 from .._planner.boxes import Box
 from .._planner.slabs import Cache, Pass, passes
 from .._request.devices import HOST, gpu_number
-from .._request.keywords import refuse_stream
+from .._request.keywords import make_scaling, refuse_stream
 from .._request.layout import Ints
 from .._request.native import native
-from .._request.requests import Request
+from .._request.requests import Request, transposing
+from .._request.terms import Term, check_devices, check_terms
 from .adapter import Adapter
-from .binding import Target, bind
+from .binding import Target, bind, open_target
 
 _MIB = 1 << 20
 
@@ -64,14 +65,35 @@ def least_bytes(device: str) -> int:
     return machine.HOST.l3_share(1 / 16) if device == HOST else _l2_bytes(device) // 2
 
 
-def add_up(addends: Sequence[Addend], out: Any, target: Target, stream: Any, threads: int) -> None:
+def addends_of(terms: Sequence[Term], adapters: Sequence[Adapter], beta: complex) -> list[Addend]:
+    described = [adapter.describe(x) for adapter, (_, x, _) in zip(adapters, terms, strict=True)]
+    layouts, addends = [layout for _, layout in described], []
+    check_devices([layout.device for layout in layouts])
+    for k, (alpha, x, axes) in enumerate(check_terms(terms, layouts)):
+        keep = 1 if k else beta
+        request = transposing(layouts[k], axes, make_scaling(alpha, keep, True))
+        addends.append(Addend(adapters[k], x, described[k][0], request, alpha, keep))
+    return addends
+
+
+def is_large(addends: Sequence[Addend]) -> bool:
+    request = addends[0].request
+    return prod(request.shape) * request.itemsize >= least_bytes(request.src.device)
+
+
+def open_out(addends: Sequence[Addend], out: Any, writer: Adapter) -> Target:
+    targets = [open_target(writer, out, addend.request, addend.address) for addend in addends]
+    return targets[0]
+
+
+def add_up(addends: Sequence[Addend], out: Any, writer: Adapter, stream: Any, threads: int) -> None:
+    target = open_out(addends, out, writer)
     layout = target.layout
     if layout.device == HOST and stream is not None:
         raise refuse_stream(stream)
     terms = tuple([addend.strides for addend in addends])
-    if prod(layout.shape) * layout.itemsize < least_bytes(layout.device):
-        schedule = [Pass(range(len(terms)), None)]
-    else:
+    schedule = [Pass(range(len(terms)), None)]
+    if is_large(addends):
         schedule = passes(layout.shape, layout.strides, terms, layout.itemsize, cache_of(layout.device))
     for numbers, slab in schedule:
         group = addends[numbers.start : numbers.stop]
@@ -112,7 +134,9 @@ def _add_by_calls(
 
     shape, strides = target.layout[:2]
     bounds: dict[Ints, list[native.Bound]] = {}
-    for starts in product(*[range(0, length, extent or 1) for length, extent in zip(shape, slab, strict=True)]):
+    for starts in product(
+        *[range(0, length, extent or 1) for length, extent in zip(shape, slab, strict=True)]
+    ):
         extents = tuple([min(e, n - start) for e, n, start in zip(slab, shape, starts, strict=True)])
         if extents not in bounds:
             bounds[extents] = [bound(addend, extents) for addend in addends]

@@ -1,10 +1,11 @@
-"""A sum as one node of torch's graphs. The gradient of each tensor is a sum too, over the terms that hold it."""
+"""A sum as one node of torch's graphs. Each tensor's gradient is a sum too, of the terms that hold it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
+from ..._engine import sums
 from ..._request.axes import invert
 from ..._request.epilogue import check_factors
 from ..._request.keywords import make_scaling
@@ -15,7 +16,7 @@ from ..direct import Direct
 from ..operations import Call
 from ..operators import add_by_operators
 from . import _conversion, _direct, _is_only_lazy, _needs_fallback, _recording, _transforming, _varies, graph
-from .adapter import check_dense, on_stream
+from .adapter import ADAPTER, check_dense, on_stream
 
 # From terms, out, beta, stream and threads to their sum.
 AddTerms = Callable[[Any, Any, Any, Any, Any], Any]
@@ -143,9 +144,11 @@ def _form(numbers: list[int], axes: list[int], reals: list[float], imags: list[f
 )
 def _transpose_sum(tensors: Any, numbers: Any, axes: Any, reals: Any, imags: Any) -> Any:
     """Inside a custom op, a tensor is plain memory whatever is recording or tracing around it."""
-    from ..sums import add_plain
-
-    return add_plain(_form(numbers, axes, reals, imags).of([graph.shown(x) for x in tensors]), graph.DIRECT)
+    terms = _form(numbers, axes, reals, imags).of([graph.shown(x) for x in tensors])
+    addends = sums.addends_of(terms, [ADAPTER] * len(terms), 0)
+    out = sums.allocate(addends[0], None)
+    sums.add_up(addends, out, ADAPTER, None, 0)
+    return out
 
 
 @_transpose_sum.register_fake
