@@ -4,12 +4,15 @@ import re
 from typing import Any
 
 HOST, ANY_GPU = "cpu", "cuda"
+OLDEST_ARCHITECTURE = 75
 
 
 def check_device(given: Any) -> str:
     device = str(given).strip().lower()
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?|sm_[1-9][0-9]{1,2}", device):
         raise ValueError(f"device={device!r} must be 'cpu', 'cuda', 'cuda:1' or such as 'sm_90'")
+    if int(architecture(device) or OLDEST_ARCHITECTURE) < OLDEST_ARCHITECTURE:
+        raise ValueError(f"device={device!r} is too old: the kernels need sm_{OLDEST_ARCHITECTURE} or later")
     return device
 
 

@@ -1,13 +1,16 @@
 """Inputs that have broken other libraries, through each front end. test_ops.py has them on each back end."""
 
+import signal
+import sys
+
 import arrays_for_tests as reference
 import numpy as np
 import pytest
 from arrays_for_tests import assert_same, random_bytes
+from cuttpy._cli import main
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import cuttpy
-from cuttpy._cli.npy import transpose_file
 
 
 class Buffer:
@@ -94,10 +97,16 @@ def test_size_one_empty_long_and_high_rank(front, shape, axes):
 
 
 @each_shape
-def test_those_shapes_in_files(tmp_path, shape, axes):
+def test_those_shapes_in_files(tmp_path, monkeypatch, shape, axes):
     x = random_bytes(shape, np.float32)
     np.save(tmp_path / "in.npy", x)
-    transpose_file(tmp_path / "in.npy", tmp_path / "out.npy", axes, 1 << 20, False, lambda *_: None)
+    words = [tmp_path / "in.npy", tmp_path / "out.npy", "--memory", "1MiB"]
+    words += ["--axes", ",".join(map(str, axes))] if axes else []
+    monkeypatch.setattr(sys, "argv", ["cuttpy", "transpose", *map(str, words)])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit) as stopped:
+        main()
+    assert not stopped.value.code
     assert_same(np.load(tmp_path / "out.npy"), x.transpose(axes))
 
 
@@ -227,3 +236,18 @@ def test_beta_zero_never_reads_out(front):
     x, out = np.ones((5, 7), np.float32), np.full((7, 5), np.nan, np.float32)
     cuttpy.transpose(front.put(x), alpha=3, beta=0, out=front.put(out))
     assert_same(out, 3 * x.T)
+
+
+@pytest.mark.parametrize("device", ["sm_70", " SM_52"])
+def test_an_architecture_older_than_the_limit(device):
+    with pytest.raises(ValueError, match="sm_75 or later"):
+        cuttpy.ArraySpec((2, 2), "f4", device=device)
+    assert cuttpy.plan(cuttpy.ArraySpec((2, 2), "f4", device="sm_75")).key.device == "sm_75"
+
+
+def test_a_packed_pair_of_4_bit_floats_is_one_item():
+    torch = pytest.importorskip("torch", "2.8")
+    pairs = torch.tensor([[0x10, 0x32], [0x54, 0x76]], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    moved = cuttpy.transpose(pairs)
+    assert moved.dtype == pairs.dtype
+    assert moved.view(torch.uint8).tolist() == [[0x10, 0x54], [0x32, 0x76]]
