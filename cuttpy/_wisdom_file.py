@@ -5,7 +5,7 @@ import os
 from math import prod
 from typing import Any
 
-from ._atomic import replacing
+from ._atomic import locked, replacing
 from ._request.axes import MAX_RANK
 from ._request.devices import ANY_GPU, HOST
 from ._request.epilogue import FORMATS, make_epilogue
@@ -32,6 +32,15 @@ def write(path: str | os.PathLike[str], entries: Entries) -> None:
         )
     with replacing(path) as file:
         file.write(data)
+
+
+def merge(path: str | os.PathLike[str], entries: Entries) -> int:
+    """An empty file, as `touch` or `mkstemp` leaves it, has no entries."""
+    with locked(path):
+        if os.path.isfile(path) and os.path.getsize(path):
+            entries = read(path) | entries
+        write(path, entries)
+    return len(entries)
 
 
 def read(path: str | os.PathLike[str]) -> Entries:

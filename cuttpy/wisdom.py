@@ -13,6 +13,7 @@ from ._engine.cache import plan_cache
 from ._request.devices import HOST
 from ._request.errors import BackendError
 from ._request.key import PlanKey
+from ._request.keywords import check_flag
 
 __all__ = ["load", "save"]
 
@@ -26,11 +27,17 @@ class _Loaded(NamedTuple):
     unknown_recipe: int
 
 
-def save(path: str | os.PathLike[str]) -> int:
-    """Write every choice measured or loaded so far, and return how many. The file is replaced atomically."""
+def save(path: str | os.PathLike[str], *, merge: bool = False) -> int:
+    """Write every choice measured or loaded so far, and return how many the file then holds.
+
+    The file is replaced atomically. With `merge`, its other entries are kept, under a lock, so that any
+    number of processes can add to one file.
+    """
     from . import _wisdom_file
 
     entries = _unapplied | _measured.choices
+    if check_flag(merge, "merge"):
+        return _wisdom_file.merge(path, entries)
     _wisdom_file.write(path, entries)
     return len(entries)
 

@@ -192,3 +192,54 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         wisdom.save(saved)
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
+
+
+def test_processes_that_merge_into_one_file_lose_nothing(python, tmp_path):
+    python("""
+        import os, cuttpy
+        from cuttpy._engine import measured
+        from cuttpy._request.key import make_key
+
+        def add(worker):
+            for k in range(20):
+                measured.choices.clear()
+                measured.choices["another machine", make_key((worker + 2, k + 2), (1, 0), 4, "cpu")] = "any"
+                cuttpy.wisdom.save("wisdom.json", merge=True)
+
+        for worker in range(4):
+            if not os.fork():
+                add(worker)
+                os._exit(0)
+        assert [os.wait()[1] for _ in range(4)] == [0] * 4
+    """)
+    assert [path.name for path in tmp_path.iterdir()] == ["wisdom.json"]
+    assert wisdom.load(tmp_path / "wisdom.json").other_device == 80
+
+
+def test_merging_prefers_our_choice_and_applies_nothing(saved):
+    edit(saved, lambda document: document["entries"][0].update(recipe="stale"))
+    cuttpy.plan(X[:200], mode="measure")
+    assert wisdom.save(saved, merge=True) == 2
+    assert len(measured.choices) == 1
+    cuttpy.plan(X, mode="measure")
+    assert wisdom.save(saved, merge=True) == 2
+    assert "stale" not in saved.read_text()
+
+
+def test_merging_takes_an_empty_file_and_spares_a_damaged_one(tmp_path):
+    path = tmp_path / "wisdom.json"
+    path.touch()
+    assert wisdom.save(path, merge=True) == 0
+    path.write_text("notes")
+    with pytest.raises(ValueError, match="not a wisdom file"):
+        wisdom.save(path, merge=True)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["notes"]
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_a_read_only_file_is_not_replaced(saved, merge):
+    before = saved.read_text()
+    saved.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*wisdom\.json"):
+        wisdom.save(saved, merge=merge)
+    assert [each.read_text() for each in saved.parent.iterdir()] == [before]
