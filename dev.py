@@ -2,7 +2,8 @@
 """Make .venv, build cuttpy into it, and run one task. Further arguments go to the task.
 
 demo    transpose a few arrays, and show their plans and speed
-test    the tests; --full runs everything where they would sample
+test    the tests; --full runs everything where they would sample, and --oldest
+        runs them in .venv-oldest, on the oldest version of each library that pyproject.toml allows
 lint    ruff, mypy and clang-format
 fuzz    the long fuzz run: --cpu CASES --emulated CASES
 bench   the CPU benchmark; --quick for a subset
@@ -22,8 +23,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
-OPTIONAL = {"torch": "torch==2.13.0", "jax": "jax", "dask": "dask[array,distributed]"}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+# What --with installs, by the module that it brings.
+LIBRARIES = {
+    **{
+        name: PROJECT["optional-dependencies"][name]
+        for name in ("torch", "jax", "paddle", "dask", "xarray", "zarr")
+    },
+    "h5py": PROJECT["optional-dependencies"]["hdf5"],
+}
+OPTIONAL = LIBRARIES | {
+    "torch": ["torch==2.13.0"],
+    "pyright": ["pyright[nodejs]"],
+}
 EXTRAS = {
     "demo": [],
     "test": ["test"],
@@ -60,28 +72,36 @@ def cuda_extra() -> str | None:
     return f"cuda{min(int(version[1]), 13)}" if version and int(version[1]) >= 12 else None
 
 
-def prepare_venv(task: str, optional: list[str]) -> Path:
+def prepare_venv(task: str, optional: list[str], oldest: bool) -> Path:
     """Builds again only when the native code changes, and installs only what it has not before."""
-    python, stamps = VENV / "bin/python", VENV / "installed"
+    folder = ROOT / (".venv-oldest" if oldest else ".venv")
+    python, stamps = folder / "bin/python", folder / "installed"
     if not stamps.exists():
-        venv.create(VENV, with_pip=True)
+        venv.create(folder, with_pip=True)
         stamps.mkdir()
     # Compiling kernels needs no GPU, so on Linux the tests get CuPy and NVRTC either way.
     cuda = cuda_extra() or ("cuda13" if task == "test" and sys.platform == "linux" else None)
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = PROJECT["optional-dependencies"]
     wanted = [name for extra in EXTRAS[task] for name in extras[extra]]
-    wanted += [OPTIONAL[name] for name in optional]
-    for_cuda = extras[cuda] if cuda and task in ("demo", "test", "gpu") else []
+    wanted += [each for name in optional for each in (OPTIONAL | LIBRARIES if oldest else OPTIONAL)[name]]
+    for_cuda = [*extras[cuda]] if cuda and task in ("demo", "test", "gpu") else []
     if cuda and task == "test":
         for_cuda.append(f"cuda-toolkit[nvcc]=={cuda[4:]}.*")
+    if oldest:
+        # One install, so that no later one can raise a version.
+        wanted = [each.replace(">=", "==") for each in PROJECT["dependencies"] + wanted + for_cuda]
+        for_cuda = []
     sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt", *native_sources("kernels", "native")]
     built = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
     def install(name: str, arguments: list[str], version: str = "") -> bool:
         stamp, state = stamps / name, " ".join([*arguments, version])
         if arguments and not (stamp.exists() and stamp.read_text() == state):
-            print(f"Installing {' '.join(arguments)} into .venv ...", flush=True)
-            if subprocess.call([python, "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT):
+            print(f"Installing {' '.join(arguments)} into {folder.name} ...", flush=True)
+            # Little of a large library is ever imported, so compiling all of it would be time lost.
+            if subprocess.call(
+                [python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], cwd=ROOT
+            ):
                 return False
             stamp.write_text(state)
         return True
@@ -114,8 +134,13 @@ def main() -> None:
     )
     parser.add_argument("task", choices=EXTRAS)
     parser.add_argument(
-        "--with", dest="optional", default="", metavar="LIST", help="also install any of torch,jax,dask"
+        "--with",
+        dest="optional",
+        default="",
+        metavar="LIST",
+        help=f"also install any of {','.join(OPTIONAL)}",
     )
+    parser.add_argument("--oldest", action="store_true", help="with every library, unless --with names some")
     parser.add_argument(
         "--offline", type=Path, metavar="WHEELS", help="use this interpreter, and that folder of wheels"
     )
@@ -123,19 +148,16 @@ def main() -> None:
     optional = args.optional.replace(",", " ").split()
     if unknown := set(optional) - OPTIONAL.keys():
         parser.error(f"--with takes {', '.join(OPTIONAL)}, not {', '.join(unknown)}")
-    python = prepare_offline(args.offline) if args.offline else prepare_venv(args.task, optional), "-P"
+    if args.oldest and (args.task != "test" or args.offline):
+        parser.error("--oldest goes with the test task, and not with --offline")
+    if args.offline:
+        python = prepare_offline(args.offline), "-P"
+    else:
+        python = prepare_venv(args.task, optional or [*LIBRARIES] * args.oldest, args.oldest), "-P"
     if args.task == "test":
-        run(
-            *python,
-            "-m",
-            "pytest",
-            "-q",
-            "-n",
-            "auto",
-            "--maxprocesses=4",
-            f"--require={','.join(optional)}",
-            *rest,
-        )
+        # Some tests need more than the oldest version, and skip.
+        required = "" if args.oldest else ",".join(optional)
+        run(*python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses=4", f"--require={required}", *rest)
     elif args.task == "bench":
         run(*python, "-m", "pytest", "-q", "bench", "--benchmark-quiet", *rest)
     elif args.task == "lint":
