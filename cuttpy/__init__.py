@@ -7,6 +7,7 @@
 
 from . import wisdom
 from ._engine.cache import plan_cache
+from ._inplace import transpose_inplace
 from ._many import plan_many, transpose_many
 from ._ops import (
     ascontiguousarray,
@@ -37,6 +38,7 @@ __all__ = [
     "rearrange",
     "transpose",
     "transpose_grad",
+    "transpose_inplace",
     "transpose_many",
     "transpose_sum",
     "wisdom",
