@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import cuttpy
-from cuttpy._sum import transpose_sum
 
 PAIRS = [(0, 1, 2, 3), (1, 0, 2, 3), (0, 1, 3, 2), (1, 0, 3, 2)]
 TRIPLES = [(*p, *[3 + axis for axis in p]) for p in permutations(range(3))]
@@ -40,5 +39,5 @@ def test_sum(race, name, fresh):
             (np.add if alpha > 0 else np.subtract)(out, x.transpose(axes), out=out)
         return out
 
-    assert np.array_equal(transpose_sum(terms), calls())
-    race({"beta=1 calls": calls, "numpy": numpy, "cuttpy": lambda: transpose_sum(terms, out=given)})
+    assert np.array_equal(cuttpy.transpose_sum(terms), calls())
+    race({"beta=1 calls": calls, "numpy": numpy, "cuttpy": lambda: cuttpy.transpose_sum(terms, out=given)})

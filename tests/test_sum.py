@@ -9,10 +9,10 @@ from fuzzing import sums as fuzzing
 from fuzzing.sums import expected_sum
 
 import cuttpy
+from cuttpy import transpose_sum
 from cuttpy._engine import sums
 from cuttpy._planner.slabs import passes
 from cuttpy._request.native import native
-from cuttpy._sum import transpose_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

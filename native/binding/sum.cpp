@@ -12,9 +12,14 @@ void bind_sum(nb::module_& m) {
   using Complex = std::complex<double>;
   nb::class_<Sum>(m, "Sum")
       .def("__init__",
-           [](Sum* self, Offset address, nb::handle lengths, nb::handle strides, nb::handle slab, bool stream) {
-             new (self) Sum{{}, reinterpret_cast<char*>(address), to_list<Extents>(lengths),
-                            to_list<Extents>(strides), to_list<Extents>(slab), stream};
+           [](Sum* self, Offset address, nb::handle lengths, nb::handle strides, nb::handle slab,
+              bool stream) {
+             new (self) Sum{{},
+                            reinterpret_cast<char*>(address),
+                            to_list<Extents>(lengths),
+                            to_list<Extents>(strides),
+                            to_list<Extents>(slab),
+                            stream};
            })
       .def(
           "add",

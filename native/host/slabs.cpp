@@ -14,27 +14,27 @@ namespace {
 constexpr Offset kVectorBytes = 16 * kLanes;
 static_assert(kVectorBytes <= kLeastPassBytes);
 
-template <class Parts, class Combine>
-CUTTPY_INLINE void add_row(const char* from, char* to, Offset bytes, Combine combine, Prefetcher& ahead) {
+template <class Parts, class Combine, class Worked>
+CUTTPY_INLINE void add_row(const char* from, char* to, Offset bytes, Combine combine, Worked worked) {
   constexpr Offset kChunkBytes = 8 * kVectorBytes;
   auto at = [&](Offset i) CUTTPY_LAMBDA { return combine(load<Parts>(from + i), to + i); };
   const Offset end = bytes - kVectorBytes;
   const Parts last = at(end);
   Offset i = 0;
   for (; i + kChunkBytes <= end; i += kChunkBytes) {
-    ahead.worked(kChunkBytes);
+    worked(kChunkBytes);
 #pragma GCC unroll 32
     for (Offset k = 0; k < kChunkBytes; k += kVectorBytes) store(to + i + k, at(i + k));
   }
-  ahead.worked(bytes - i);
+  worked(bytes - i);
   for (; i < end; i += kVectorBytes) store(to + i, at(i));
   store(to + end, last);
 }
 
 // Takes `Width` items from each of the source's runs, and writes all but the first `done` as rows.
-template <class Parts, int Unit, int Width, class Combine>
+template <class Parts, int Unit, int Width, class Combine, class Worked>
 CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Step* row_steps, int done,
-                             Combine combine, Prefetcher& ahead) {
+                             Combine combine, Worked worked) {
   constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kLanes;
   char* rows[Width];
 #pragma GCC unroll 32
@@ -58,9 +58,9 @@ CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Ste
   const Offset end = runs.count - kTall;
   Parts last[Width] = {};
   across(end, [&](int i, Parts value) CUTTPY_LAMBDA { last[i] = value; });
-  ahead.worked(Width * (runs.count - (end + kTall - 1) / kTall * kTall) * Unit);
+  worked(Width * (runs.count - (end + kTall - 1) / kTall * kTall) * Unit);
   for (Offset j = 0; j < end; j += kTall) {
-    ahead.worked(Width * kVectorBytes);
+    worked(Width * kVectorBytes);
     across(j, [&](int i, Parts value) CUTTPY_LAMBDA { store(rows[i] + j * Unit, value); });
   }
 #pragma GCC unroll 32
@@ -68,18 +68,24 @@ CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Ste
     if (i >= done) store(rows[i] + end * Unit, last[i]);
 }
 
-template <class Parts, int Unit, class Combine>
+template <class Parts, int Unit, class Combine, class Worked>
 CUTTPY_INLINE void add_matrix(const Pass& pass, const char* from, char* slab, Combine combine,
-                              Prefetcher& ahead) {
+                              Worked worked) {
   // The L1 cache has eight ways, and the slab's rows may all fall in one set.
   constexpr int kNarrow = 16 / Unit, kWide = Unit == 16 ? 4 : 8;
   const Table is = pass.along_src, js = pass.along_slab;
   Offset i = 0;
   for (; i + kWide <= is.count; i += kWide)
-    add_strip<Parts, Unit, kWide>(from + i * Unit, js, slab, is.steps + i, 0, combine, ahead);
+    add_strip<Parts, Unit, kWide>(from + i * Unit, js, slab, is.steps + i, 0, combine, worked);
+  if constexpr (kWide > 2 * kNarrow)
+    if (i + kWide / 2 <= is.count) {
+      add_strip<Parts, Unit, kWide / 2>(from + i * Unit, js, slab, is.steps + i, 0, combine, worked);
+      i += kWide / 2;
+    }
   for (; i < is.count; i += kNarrow) {
     const Offset first = least(i, is.count - kNarrow);
-    add_strip<Parts, Unit, kNarrow>(from + first * Unit, js, slab, is.steps + first, i - first, combine, ahead);
+    add_strip<Parts, Unit, kNarrow>(from + first * Unit, js, slab, is.steps + first, i - first, combine,
+                                    worked);
   }
 }
 
@@ -93,16 +99,25 @@ void add_all(const Pass& pass, const char* origin, char* slab, Prefetcher ahead)
   };
   const Offset row_bytes = pass.row_bytes;
   const Loop rows = pass.rows;
-  for (Offset repeat = 0; repeat < pass.repeats.count; repeat++) {
-    const char* const from = origin + pass.repeats.steps[repeat].from;
-    char* const to = slab + pass.repeats.steps[repeat].to;
-    if (row_bytes) {
-      for (Offset row = 0; row < rows.length; row++)
-        add_row<Parts>(from + row * rows.from, to + row * rows.to, row_bytes, combine, ahead);
-    } else {
-      add_matrix<Parts, Unit>(pass, from, to, combine, ahead);
+  const Offset repeat_bytes =
+      row_bytes ? rows.length * row_bytes : pass.along_src.count * pass.along_slab.count * Unit;
+  auto each = [&](Offset bytes_first, auto worked) CUTTPY_LAMBDA {
+    for (Offset repeat = 0; repeat < pass.repeats.count; repeat++) {
+      const char* const from = origin + pass.repeats.steps[repeat].from;
+      char* const to = slab + pass.repeats.steps[repeat].to;
+      ahead.worked(bytes_first);
+      if (row_bytes) {
+        for (Offset row = 0; row < rows.length; row++)
+          add_row<Parts>(from + row * rows.from, to + row * rows.to, row_bytes, combine, worked);
+      } else {
+        add_matrix<Parts, Unit>(pass, from, to, combine, worked);
+      }
     }
-  }
+  };
+  // Pacing the prefetches within a small matrix would cost more than it gains.
+  constexpr Offset kSmallBytes = 512;
+  if (!ahead.busy() || repeat_bytes <= kSmallBytes) return each(repeat_bytes, [](Offset) CUTTPY_LAMBDA {});
+  each(0, [&](Offset bytes) CUTTPY_LAMBDA { ahead.worked(bytes); });
 }
 
 template <class Real, int Unit>
@@ -116,7 +131,8 @@ void CUTTPY_ADD_TERM(const Pass* pass, const char* from, char* slab, const Ahead
   Prefetcher ahead;
   if (next.runs) ahead = {next.origin, *next.runs, &Step::from, next.work_bytes};
   if (!pass) return ahead.worked(next.work_bytes);
-  if (pass->part_bytes == 4) return (pass->item_bytes == 4 ? add<float, 4> : add<float, 8>)(*pass, from, slab, ahead);
+  if (pass->part_bytes == 4)
+    return (pass->item_bytes == 4 ? add<float, 4> : add<float, 8>)(*pass, from, slab, ahead);
   (pass->item_bytes == 8 ? add<double, 8> : add<double, 16>)(*pass, from, slab, ahead);
 }
 

@@ -25,6 +25,24 @@ Problem problem_of(const Items& items, const Extents& lengths, const Extents& fr
   return problem;
 }
 
+// The last few boxes that a thread has fetched, by their first items. Fetching one again would cost a third
+// of the time that adding it takes.
+class Recent {
+ public:
+  explicit Recent(Offset room) : room_(std::clamp<Offset>(room, 1, kMost)) {}
+
+  bool has_or_add(const char* box) {
+    if (std::find(boxes_, boxes_ + room_, box) != boxes_ + room_) return true;
+    boxes_[added_++ % room_] = box;
+    return false;
+  }
+
+ private:
+  static constexpr Offset kMost = 8;
+  const char* boxes_[kMost] = {};
+  Offset room_, added_ = 0;
+};
+
 // Everything that slabs of one shape share. The last slab along a loop may be short.
 class Shape {
  public:
@@ -43,7 +61,9 @@ class Shape {
     cached.cached_bytes = 2 * bytes_;
     uncached.cached_bytes = 0;
     const Items plain = {size, size, {}};
-    auto add = [&](const Term& term) { add_step(term, sum.terms[1].items.epilogue, extents, strides, cached); };
+    auto add = [&](const Term& term) {
+      add_step(term, sum.terms[1].items.epilogue, extents, strides, cached);
+    };
     if (sum.terms[0].beta != 0.0) add({plain, sum.address, sum.strides, 1, 0});
     for (const Term& term : sum.terms) add(term);
     lay_out_by_rule(flush_, problem_of(plain, extents, strides, sum.strides), sum.stream ? uncached : cached);
@@ -51,12 +71,20 @@ class Shape {
 
   Offset room() const { return room_; }
 
+  void reserve() const {
+    for (const Step& step : steps_)
+      if (step.program) step.program->reserve();
+    flush_.reserve();
+  }
+
   // `from` has an address for each step. What follows the last is the first step of a slab like `next`.
-  void run(const char* const* from, char* slab, char* to, const Shape* next, const char* next_from) const {
+  void run(const char* const* from, char* slab, char* to, const Shape* next, const char* next_from,
+           Recent& recent) const {
     for (std::size_t i = 0; i < steps_.size(); i++) {
       const Step& step = steps_[i];
-      const Ahead ahead = i + 1 < steps_.size() ? Ahead{from[i + 1], &steps_[i + 1].runs, bytes_}
-                                                : Ahead{next_from, next ? &next->steps_[0].runs : nullptr, bytes_};
+      Ahead ahead = {next_from, next ? &next->steps_[0].runs : nullptr, bytes_};
+      if (i + 1 < steps_.size()) ahead = {from[i + 1], &steps_[i + 1].runs, bytes_};
+      if (recent.has_or_add(ahead.origin)) ahead.runs = nullptr;
       if (step.program) step.program->run({from[i], slab, &step.scaling}, 1);
       add_term_(step.program ? nullptr : &step.pass, from[i] + step.start, slab + step.slab_start, ahead);
     }
@@ -105,7 +133,8 @@ class Shape {
     Numbers taken;
     for (;;) {
       const int s = along_src.size(), d = along_slab.size();
-      const bool src_can = s < src.size() && !taken.has(src[s]), dst_can = d < dst.size() && !taken.has(dst[d]);
+      const bool src_can = s < src.size() && !taken.has(src[s]),
+                 dst_can = d < dst.size() && !taken.has(dst[d]);
       if (!src_can && !dst_can) break;
       const bool to_src = src_can && (!dst_can || count(along_src) <= count(along_slab));
       taken.push(to_src ? src[s] : dst[d]);
@@ -158,7 +187,7 @@ struct Slab {
 
 class Schedule {
  public:
-  Schedule(const Sum& sum, const Machine& machine) : sum_(sum) {
+  Schedule(const Sum& sum, const Machine& machine) : sum_(sum), l2_bytes_(machine.l2_bytes) {
     Offset total = 1;
     for (int i = 0; i < sum.slab.size(); i++) total *= ceil_div(sum.lengths[i], sum.slab[i]);
     std::vector<const char*> from(sum.terms.size() + 1);
@@ -183,14 +212,20 @@ class Schedule {
   // `addresses` has room for two slabs'.
   void run(Offset first, Offset last, char* buffer, const char** addresses) const {
     const char **now = addresses, **then = addresses + sum_.terms.size() + 1;
+    Recent recent(l2_bytes_ / (2 * room));
     const int skipped = sum_.terms[0].beta == 0.0;
     locate(slabs[first].number, now, [](int, Offset) {});
     for (Offset i = first; i < last; i++, std::swap(now, then)) {
       const Slab& next = slabs[std::min(i + 1, last - 1)];
       locate(next.number, then, [](int, Offset) {});
-      slabs[i].shape->run(now + skipped, buffer, const_cast<char*>(now[0]), i + 1 < last ? next.shape : nullptr,
-                          then[skipped]);
+      slabs[i].shape->run(now + skipped, buffer, const_cast<char*>(now[0]),
+                          i + 1 < last ? next.shape : nullptr, then[skipped], recent);
     }
+  }
+
+  // Takes the memory that the calling thread needs, or throws.
+  void reserve() const {
+    for (const auto& [edges, shape] : shapes_) shape.reserve();
   }
 
   std::vector<Slab> slabs;
@@ -213,6 +248,7 @@ class Schedule {
   }
 
   const Sum& sum_;
+  Offset l2_bytes_;
   std::map<u64, Shape> shapes_;
 };
 
@@ -221,29 +257,31 @@ class Schedule {
 void Sum::run(const Machine& machine, int threads) const {
   const Schedule schedule(*this, machine);
   const Offset total = schedule.slabs.size(), room = schedule.room, slots = 2 * (terms.size() + 1);
-  const Offset team = std::clamp<Offset>(total * room / machine.bytes_per_thread, 1, std::min<Offset>(threads, total));
+  const Offset team =
+      std::clamp<Offset>(total * room / machine.bytes_per_thread, 1, std::min<Offset>(threads, total));
   const std::unique_ptr<char, void (*)(void*)> buffers(
       static_cast<char*>(std::aligned_alloc(kLineBytes, team * room)), std::free);
   if (!buffers) throw std::bad_alloc();
   std::vector<const char*> addresses(team * slots);
 
+  schedule.reserve();
+
   // Shares shrink as the work runs out, as in Program::run.
   std::atomic<Offset> next{0}, members{0};
-  std::atomic<bool> starved{false};
   share_work(int(team) - 1, [&] {
-    const Offset member = members++;
     try {
-      for (Offset first = next; first < total;) {
-        const Offset last = first + ceil_div(total - first, 2 * team - 1);
-        if (!next.compare_exchange_weak(first, last)) continue;
-        schedule.run(first, last, buffers.get() + member * room, addresses.data() + member * slots);
-        first = next;
-      }
+      schedule.reserve();
     } catch (const std::bad_alloc&) {
-      starved = true;
+      return;  // the caller's thread has its memory, and will do the work
+    }
+    const Offset member = members++;
+    for (Offset first = next; first < total;) {
+      const Offset last = first + ceil_div(total - first, 2 * team - 1);
+      if (!next.compare_exchange_weak(first, last)) continue;
+      schedule.run(first, last, buffers.get() + member * room, addresses.data() + member * slots);
+      first = next;
     }
   });
-  if (starved) throw std::bad_alloc();
 }
 
 }  // namespace cuttpy

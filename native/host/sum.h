@@ -25,7 +25,7 @@ struct Sum {
   Extents slab;              // its extent along each loop
   bool stream;
 
-  // May throw std::bad_alloc.
+  // Throws std::bad_alloc before it writes anything.
   void run(const Machine&, int threads) const;
 };
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from fuzz import draw_shape, draw_view
 
+from cuttpy import transpose_sum
 from cuttpy._engine import sums
-from cuttpy._sum import transpose_sum
 
 DTYPES = ["float64", "float32", "complex64", "complex128"] * 2 + ["float16", "bfloat16"]
 
