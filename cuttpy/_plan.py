@@ -125,7 +125,7 @@ class Plan:
         executable = self._executable if key == self.key else plan_cache._get(key)
         if not isinstance(executable, CudaExecutable):
             return ()
-        return executable.lower(src, dst, *scaling or (1, 0))
+        return executable.lower(src, dst, *(scaling or (1, 0))[:2])
 
     def __repr__(self) -> str:
         x, out = self._x, self._out

@@ -1,9 +1,7 @@
 // What a kernel does to an element: nothing (Bits), or the epilogue (Convert).
 #pragma once
 
-#include "ptx.cuh"
-
-#include "epilogue.cuh"
+#include "convert.cuh"
 
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Pack {
@@ -36,10 +34,7 @@ CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const S
       Pack<typename Op::Out, Count> pack;
     } out = {};
     if (scaling.beta_kind != kZero) out.word = *reinterpret_cast<const Word*>(to);
-#pragma unroll
-    for (int i = 0; i < Count; i++)
-      out.pack.item[i] =
-          Op::apply(in.item[i], out.pack.item[i], scaling, scaling.alpha_kind, scaling.beta_kind);
+    Op::template apply<CUTTPY_INDEX>(to, in.item, out.pack.item, scaling);
     *reinterpret_cast<Word*>(to) = out.word;
   }
 }

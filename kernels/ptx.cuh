@@ -74,6 +74,21 @@ CUTTPY_INLINE u32 pick_bytes(u32 low, u32 high) {
 // The 32 bits that start `bits` modulo 32 into high:low.
 CUTTPY_INLINE u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 
+CUTTPY_INLINE u32 high_product(u32 a, u32 b) { return __umulhi(a, b); }
+CUTTPY_INLINE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
+
+CUTTPY_INLINE u16 reverse_bytes(u16 bits) { return u16(pick_bytes<0x01>(bits, 0)); }
+CUTTPY_INLINE u32 reverse_bytes(u32 bits) { return pick_bytes<0x0123>(bits, 0); }
+CUTTPY_INLINE u64 reverse_bytes(u64 bits) {
+  return u64(reverse_bytes(u32(bits))) << 32 | reverse_bytes(u32(bits >> 32));
+}
+
+// From global memory that the kernel does not write.
+template <class Real>
+CUTTPY_INLINE Real load_constant(const Real* from) {
+  return __ldg(from);
+}
+
 CUTTPY_INLINE u32 bits_of(float value) { return __float_as_uint(value); }
 CUTTPY_INLINE float float_of(u32 bits) { return __uint_as_float(bits); }
 CUTTPY_INLINE double negate(double value) {
@@ -102,3 +117,6 @@ CUTTPY_INLINE double widen(float a) { CUTTPY_ROUNDED(double, "=d", "cvt.f64.f32 
 CUTTPY_INLINE float narrow(double a) { CUTTPY_ROUNDED(float, "=f", "cvt.rn.f32.f64 %0, %1;", "d"(a)); }
 CUTTPY_INLINE float half_to_float(u16 a) { CUTTPY_ROUNDED(float, "=f", "cvt.f32.f16 %0, %1;", "h"(a)); }
 CUTTPY_INLINE u16 float_to_half(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.f16.f32 %0, %1;", "f"(a)); }
+// A NaN gives 0.
+CUTTPY_INLINE int nearest_integer(float a) { CUTTPY_ROUNDED(int, "=r", "cvt.rni.s32.f32 %0, %1;", "f"(a)); }
+CUTTPY_INLINE int round_within(float a, int low, int high) { return min(max(nearest_integer(a), low), high); }

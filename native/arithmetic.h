@@ -1,4 +1,4 @@
-// What epilogue.cuh asks of its includer, for the host. Everything is free of branches, so that loops
+// What formats.cuh asks of its includer, for the host. Everything is free of branches, so that loops
 // over it vectorise.
 #pragma once
 
@@ -43,6 +43,14 @@ CUTTPY_INLINE Real multiply(Real a, Real b) {
 template <class Real>
 CUTTPY_INLINE Real negate(Real value) {
   return -value;
+}
+
+// To the nearest integer from `low` to `high`, ties to even. A NaN gives 0.
+CUTTPY_INLINE int round_within(float value, int low, int high) {
+  // Floats near this one are 1 apart, so the addition does the rounding.
+  constexpr float kRounder = 0x1.8p23f;
+  const float number = value == value ? value : 0, raised = number > float(low) ? number : float(low);
+  return int(bits_of((raised < float(high) ? raised : float(high)) + kRounder) - bits_of(kRounder));
 }
 
 constexpr u32 kHalfRebias = (127 - 15) << 23;

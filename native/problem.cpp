@@ -91,8 +91,9 @@ void simplify(Problem& problem, Offset alignment, int passes) {
 }
 
 Format format_named(std::string_view given) {
-#define CUTTPY_CASE(name) \
-  if (given == #name) return Format::name;
+#define CUTTPY_CASE(name)                  \
+  if (given == #name) return Format::name; \
+  if (given == #name "_swapped") return Format(int(Format::name) | kSwappedBit);
   CUTTPY_FORMATS(CUTTPY_CASE)
 #undef CUTTPY_CASE
   throw std::invalid_argument("no such format");
@@ -102,7 +103,7 @@ Offset size_of(Format given) {
 #define CUTTPY_SIZE(name) sizeof(Number<format::name>),
   constexpr Offset sizes[] = {CUTTPY_FORMATS(CUTTPY_SIZE)};
 #undef CUTTPY_SIZE
-  return sizes[int(given)];
+  return sizes[int(unswapped(given))];
 }
 
 Scaling make_scaling(std::complex<double> alpha, std::complex<double> beta) {
@@ -112,7 +113,11 @@ Scaling make_scaling(std::complex<double> alpha, std::complex<double> beta) {
           {float(beta.real()), float(beta.imag())},
           // alpha=0 multiplies like any other number, so that a NaN in x stays one.
           alpha == 0.0 ? kReal : kind_of(alpha),
-          kind_of(beta)};
+          kind_of(beta),
+          kZero,
+          {},
+          {},
+          {}};
 }
 
 }  // namespace cuttpy

@@ -23,14 +23,17 @@ struct Loop {
 using Side = Offset Loop::*;
 constexpr Side kSrc = &Loop::from, kDst = &Loop::to;
 
-#define CUTTPY_FORMATS(X) \
-  X(float16) X(bfloat16) X(float32) X(float64) X(complex64) X(complex128) X(int8) X(uint8) X(int16) X(uint16)
-
+// Those of kernels/formats.cuh. In the other byte order, a format's number has one more bit.
 enum class Format {
 #define CUTTPY_ENUMERATOR(name) name,
   CUTTPY_FORMATS(CUTTPY_ENUMERATOR)
 #undef CUTTPY_ENUMERATOR
 };
+
+constexpr int kSwappedBit = 0x40;
+
+CUTTPY_INLINE bool is_swapped(Format format) { return int(format) & kSwappedBit; }
+CUTTPY_INLINE Format unswapped(Format format) { return Format(int(format) & ~kSwappedBit); }
 
 struct Epilogue {
   bool present;

@@ -19,6 +19,10 @@ def random_numbers(shape, dtype, seed=0):
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind in "iu":
         return random_bytes(shape, dtype, seed)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if not dtype.isnative:
+        return _reversed_bytes(random_numbers(shape, dtype.newbyteorder("="), seed), dtype)
     values = rng.normal(size=shape) + (1j * rng.normal(size=shape) if dtype.kind == "c" else 0)
     return np.asarray(values).astype(dtype)
 
@@ -43,39 +47,85 @@ def diagonal_grad(grad, shape, offset=0, axis1=0, axis2=1):
     return result.view(grad.dtype)
 
 
+def assert_same_numbers(got, expected):
+    """A NaN's payload is the hardware's to choose once there is arithmetic."""
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    with np.errstate(all="ignore"):
+        nan = np.isnan(in_native_order(expected))
+        assert np.array_equal(np.isnan(in_native_order(got)), nan)
+    assert_same(got[~nan], expected[~nan])
+
+
+def in_native_order(x):
+    return x if x.dtype.isnative else _reversed_bytes(x, x.dtype.newbyteorder("="))
+
+
+def _reversed_bytes(x, dtype):
+    parts = np.frombuffer(raw(x), np.uint8).reshape(-1, x.itemsize // (1 + (x.dtype.kind == "c")))
+    return np.ndarray(x.shape, dtype, parts[:, ::-1].copy())
+
+
 def _round_once(values, dtype):
-    """ml_dtypes rounds a float64 to float32 first, so round to bfloat16's 8 bits here, exactly."""
-    if dtype == ml_dtypes.bfloat16 and values.dtype == np.float64:
-        exponent = np.maximum(np.frexp(values)[1], -125) - 8
-        values = np.ldexp(np.rint(np.ldexp(values, -exponent)), exponent)
-    return values.astype(dtype)
+    if dtype.kind in "iu":
+        return np.clip(np.rint(np.nan_to_num(values)), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    if dtype.itemsize > 2:
+        return values.astype(dtype)
+    # ml_dtypes would round to float32 first, so round here, exactly.
+    info = ml_dtypes.finfo(dtype)
+    values = values.astype(np.promote_types(values.dtype, np.float64))
+    if dtype.itemsize == 1:
+        values = np.clip(values, -float(info.max), float(info.max))
+    exponent = np.maximum(np.frexp(values)[1] - 1, info.minexp) - info.nmant
+    return np.ldexp(np.rint(np.ldexp(values, -exponent)), exponent).astype(np.float64).astype(dtype)
 
 
-def scaled(x, old, dtype, alpha=1, beta=0, conj=False):
-    """The epilogue, in real operations so that NumPy fuses none of them."""
-    dtype = np.dtype(dtype)
-    wide = np.float64 if {x.dtype.name, dtype.name} & {"float64", "complex128"} else np.float32
+def scaled(x, old, dtype, alpha=1, beta=0, conj=False, bias=0):
+    """The epilogue, in real operations so that NumPy fuses none of them. The factors broadcast against x."""
+    dtype, x = np.dtype(dtype), in_native_order(x)
+    if not dtype.isnative:
+        old = None if old is None else in_native_order(old)
+        return _reversed_bytes(scaled(x, old, dtype.newbyteorder("="), alpha, beta, conj, bias), dtype)
+    large_integers = x.dtype.kind in "iu" and x.itemsize > 2
+    wide = (
+        np.float64 if large_integers or {x.dtype.name, dtype.name} & {"float64", "complex128"} else np.float32
+    )
+
+    def is_number(factor, number):
+        return not np.ndim(factor) and factor == number
+
+    def parts_of(values):
+        values = np.asarray(values)
+        return [
+            part.astype(wide)
+            for part in ([values.real, values.imag] if values.dtype.kind == "c" else [values])
+        ]
 
     def times(values, factor, conj=False):
-        if dtype.kind != "c":
-            return [values.astype(wide) if factor == 1 else values.astype(wide) * wide(factor)]
-        a, b = values.real.astype(wide), values.imag.astype(wide)
-        b = -b if conj else b
-        real, imag = wide(complex(factor).real), wide(complex(factor).imag)
-        return (
-            [a, b]
-            if factor == 1
-            else [real * a - imag * b, real * b + imag * a]
-            if imag
-            else [real * a, real * b]
-        )
+        parts, by = parts_of(values), parts_of(factor)
+        if dtype.kind == "c":
+            parts = (
+                [*parts, np.zeros(x.shape, wide)]
+                if len(parts) == 1
+                else [parts[0], -parts[1] if conj else parts[1]]
+            )
+        if len(by) == 2 and not is_number(by[1], 0):
+            return [by[0] * parts[0] - by[1] * parts[1], by[0] * parts[1] + by[1] * parts[0]]
+        return parts if is_number(factor, 1) else [by[0] * part for part in parts]
 
     with np.errstate(all="ignore"):
         parts = times(x, alpha, conj)
+        if is_number(alpha, 1) and is_number(bias, 0) and not beta:
+            if x.dtype == dtype and not conj:
+                return x.copy()
+            if large_integers:
+                parts[0] = x.astype(np.longdouble)
+        if not is_number(bias, 0):
+            for k, part in enumerate(parts_of(bias)):
+                parts[k] = parts[k] + part
         if beta:
             parts = [part + other for part, other in zip(parts, times(old, beta), strict=True)]
         if dtype.kind != "c":
-            return np.asarray(_round_once(parts[0], dtype))
+            return np.asarray(_round_once(np.asarray(parts[0]), dtype))
         result = np.empty(x.shape, dtype)
         result.real, result.imag = parts
         return result

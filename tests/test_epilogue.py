@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tunings
-from arrays_for_tests import assert_same, random_bytes, random_numbers, scaled
+from arrays_for_tests import assert_same, assert_same_numbers, random_bytes, random_numbers, scaled
 
 import cuttpy
 
@@ -24,14 +24,6 @@ ONE_OF_EACH = [
     ("complex64", "complex128"),
     ("complex128", "complex64"),
 ]
-
-
-def assert_same_numbers(got, expected):
-    """A NaN's payload is the hardware's to choose once there is arithmetic."""
-    with np.errstate(all="ignore"):
-        nan = np.isnan(expected)
-        assert np.array_equal(np.isnan(got), nan)
-    assert_same(got[~nan], expected[~nan])
 
 
 def test_conversions_with_every_kind_of_factor(device, full):
@@ -145,16 +137,16 @@ def test_keywords_that_change_nothing_are_a_plain_copy():
         ("f4", {"beta": 1}, ValueError, "needs out="),
         ("f4", {"alpha": 1j}, TypeError, "must be real"),
         ("f4", {"alpha": "2"}, TypeError, "alpha must be a number"),
-        ("f4", {"alpha": np.ones(2)}, TypeError, "alpha must be a number"),
+        ("f4", {"beta": np.ones(2)}, TypeError, "beta must be a number"),
         ("f4", {"alpha": None}, TypeError, "alpha must be a number"),
         ("f4", {"dtype": "int32"}, TypeError, "cannot convert float32 to int32"),
-        ("f4", {"dtype": "complex64"}, TypeError, "cannot convert float32 to complex64"),
+        ("f4", {"dtype": "bool"}, TypeError, "cannot convert float32 to bool;"),
         ("f4", {"dtype": "flaot32"}, TypeError, "is not a NumPy or torch dtype"),
         ("c8", {"dtype": "float32"}, TypeError, "cannot convert complex64 to float32"),
         ("u1", {"alpha": 2}, TypeError, "pass dtype="),
-        ("i4", {"dtype": "float32"}, TypeError, "cannot scale or convert dtype int32"),
-        (">f4", {"alpha": 2}, TypeError, "byte order"),
-        (">c8", {"conj": True}, TypeError, "byte order"),
+        ("u1", {"bias": 2}, TypeError, "pass dtype="),
+        (">i4", {"alpha": 2, "dtype": "<i4"}, TypeError, "cannot scale .*int32 into .*int32"),
+        ("M8[s]", {"dtype": "float32"}, TypeError, r"cannot scale or convert dtype datetime64"),
         ("O", {"conj": True}, TypeError, "dtype object"),
         ("f4", {"out": np.zeros((2, 2))}, ValueError, "never converts"),
     ],

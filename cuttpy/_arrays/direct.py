@@ -3,12 +3,13 @@
 from typing import Any
 
 from .._engine.adapter import Adapter
-from .._engine.binding import bind, bind_view, open_target
+from .._engine.binding import Target, bind, bind_view, open_target
 from .._request.arrangement import Arrangement, find_arrangement
 from .._request.layout import Ints, Layout
 from .._request.native import native
 from .._request.requests import Request, arranging, gives_view, putting_diagonal, taking_diagonal, transposing
 from .operations import Call, Operations
+from .tables import make_tables
 
 
 class Direct(Operations):
@@ -66,8 +67,18 @@ class Direct(Operations):
     def copy(self, x: Any, address: int, call: Call, request: Request) -> Any:
         out, writer = call.out, call.writer
         target = open_target(writer.for_writing(out), out, request, address) if writer else None
+        return _run(self.bind(call, request, target), x, address, call, target.address if target else 0)
+
+    def bind(self, call: Call, request: Request, target: Target | None) -> native.Bound:
+        tables = None
+        if call.scaling and not call.scaling.is_scalar:
+            shape = request.arranged.input_shape if request.arranged else request.src.shape
+            key = request.key(target.layout.strides if target else None)
+            tables = make_tables(self.adapter, call.scaling, shape, key)
         bound = bind(self.adapter, request, target, call.stream, call.threads, call.held)
-        return _run(bound, x, address, call, target.address if target else 0)
+        if tables:
+            bound.use_tables(tables)
+        return bound
 
     def _view(self, x: Any, call: Call, device: str, axes: Ints | None) -> Any:
         return _run(bind_view(self.adapter, device, axes, call.stream), x, 0, call, 0)

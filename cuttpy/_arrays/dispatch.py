@@ -81,7 +81,7 @@ def first_call(
         return result if out is None else out
     if chunks is not None and not operations.has_chunks:
         raise TypeError(f"chunks= applies to Dask arrays, not to {operations.name} arrays; leave it out")
-    scaling = make_scaling(alpha, beta, out is not None)
+    scaling = make_scaling(alpha, beta, out is not None, bias)
     call = Call(perform, out, writer, stream, check_threads(threads), scaling, ticket, held, memory, chunks)
     if (memory is not None or (writer and _may_be_a_file(out, writer))) and not _is_labelled(x):
         import cuttpy._arrays.datasets

@@ -34,11 +34,11 @@ class Call(NamedTuple):
 
     def again(self, name: str, x: Any, *arguments: Any) -> Any:
         """Another operation with the same keywords, or the same one on another array."""
-        alpha, beta = self.scaling or (1, 0)
+        alpha, beta, bias = self.scaling or (1, 0, 0)
         keywords = {"out": self.out, "stream": self.stream, "threads": self.threads or None}
         if self.memory is not None or self.chunks is not None:
             keywords |= {"memory": self.memory, "chunks": self.chunks}
-        return self.perform(name, x, *arguments, alpha=alpha, beta=beta, **keywords)
+        return self.perform(name, x, *arguments, alpha=alpha, beta=beta, bias=bias, **keywords)
 
 
 class Operations(ABC):

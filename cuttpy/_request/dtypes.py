@@ -13,7 +13,8 @@ _NAMED_SIZES = {"bfloat16": 2, "complex32": 4} | {f"float8_{name}": 1 for name i
 
 def canonical(dtype: Any) -> DType:
     if isinstance(dtype, np.dtype):
-        return dtype.name if dtype.isbuiltin == 2 and dtype.name in _NAMED_SIZES else dtype
+        named = dtype.isbuiltin == 2 and dtype.name in _NAMED_SIZES
+        return dtype.name if named and (dtype.isnative or dtype.itemsize == 1) else dtype
     if isinstance(dtype, str):
         if (dtype := dtype.strip().removeprefix("torch.")) in _NAMED_SIZES:
             return str(dtype)

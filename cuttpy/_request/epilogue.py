@@ -1,16 +1,37 @@
-"""Which conversions exist. kernels/epilogue.cuh does their arithmetic."""
+"""Which conversions exist. kernels/formats.cuh does their arithmetic."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import dtypes
 from .dtypes import DType
-from .keywords import Scaling
+from .factors import Scaling, complex_factor
 from .native import native
 
-FORMATS: dict[str, int] = native.FORMATS  # name: item size
-FLOATS = [name for name in FORMATS if "float" in name]
-COMPLEX = [name for name in FORMATS if "complex" in name]
+# A format has NumPy's name for its scalar type, and then this if its bytes are not in the machine's order.
+SWAPPED = "_swapped"
+FORMATS: dict[str, int] = native.FORMATS | {
+    name + SWAPPED: size for name, size in native.FORMATS.items() if size > 1
+}  # name: item size
+
+# The results that clip a value outside their range.
+LIMITS = {
+    "int8": (-128, 127),
+    "uint8": (0, 255),
+    "int16": (-32768, 32767),
+    "uint16": (0, 65535),
+    "float8_e4m3fn": (-448, 448),
+    "float8_e5m2": (-57344, 57344),
+}
+COMPLEX = ["complex64", "complex128"]
+RESULTS = ["float16", "bfloat16", "float32", "float64", *COMPLEX, *LIMITS]
+# No GPU has these, and on the host only their byte order changes.
+LONG_DOUBLES = ["float128", "complex256"]
+_IN_DOUBLE = ["float64", "complex128", "int32", "uint32", "int64", "uint64"]
+
+
+def _unswapped(name: str) -> str:
+    return name.removesuffix(SWAPPED)
 
 
 class Epilogue(NamedTuple):
@@ -28,21 +49,48 @@ class Epilogue(NamedTuple):
     @property
     def arithmetic(self) -> str:
         """The wider of the two dtypes, float32 at least."""
-        return next((name for name in ("complex128", "complex64", "float64") if name in self[:2]), "float32")
+        in_double = _unswapped(self.src) in _IN_DOUBLE or _unswapped(self.dst) in _IN_DOUBLE
+        return (COMPLEX if _unswapped(self.dst) in COMPLEX else ["float32", "float64"])[in_double]
+
+    @property
+    def limits(self) -> tuple[int, int] | None:
+        """Where the result saturates, if it does."""
+        return LIMITS.get(_unswapped(self.dst))
+
+    @property
+    def rounds_to_integer(self) -> bool:
+        return "int" in self.dst
+
+    @property
+    def needs_host(self) -> bool:
+        return _unswapped(self.src) in LONG_DOUBLES
 
 
-def make_epilogue(src: str, dst: str, conj: bool) -> Epilogue:
-    """Check a pair of dtype names."""
-    if src not in FORMATS:
+def make_epilogue(src: str, dst: str, conj: bool, scaling: Scaling | None = None) -> Epilogue:
+    """Check a pair of formats' names."""
+    source, result = _unswapped(src), _unswapped(dst)
+    epilogue = Epilogue(src, dst, conj and "complex" in src)
+    if (
+        src in FORMATS
+        and dst in FORMATS
+        and src != dst
+        and source == result
+        and not (scaling or epilogue.conj)
+    ):
+        return epilogue
+    if src not in FORMATS or source in LONG_DOUBLES:
         raise TypeError(
-            f"cannot scale or convert dtype {src}; x must be one of {', '.join(FORMATS)}, "
-            "in the machine's byte order"
+            f"cannot scale or convert dtype {_spoken(src)}; x must hold booleans, integers, or floats or "
+            "complex numbers with parts of 16 to 64 bits, or be float8_e4m3fn or float8_e5m2"
         )
-    allowed = COMPLEX if src in COMPLEX else FLOATS
-    if dst not in allowed:
-        action = f"scale {src} and keep that dtype" if src == dst else f"convert {src} to {dst}"
-        raise TypeError(f"cannot {action}; pass dtype= as one of {', '.join(allowed)}")
-    return Epilogue(src, dst, conj and src in COMPLEX)
+    if dst not in FORMATS or result not in (COMPLEX if source in COMPLEX else RESULTS):
+        action = (
+            f"scale {_spoken(src)} into {_spoken(dst)}"
+            if source == result
+            else f"convert {_spoken(src)} to {_spoken(dst)}"
+        )
+        raise TypeError(f"cannot {action}; {_advice(source, scaling)}")
+    return epilogue
 
 
 def find_epilogue(
@@ -55,21 +103,35 @@ def find_epilogue(
     kind = ("c" if dtype == "complex32" else "f") if isinstance(dtype, str) else dtype.kind
     if not scaling and dtypes.same(dtype, result) and (not conj or kind in "biuf"):
         return dtype, None
-    epilogue = make_epilogue(_name(dtype), _name(result), conj)
-    check_factors(scaling, epilogue.dst, epilogue.dst in COMPLEX)
+    src = _format(dtype)
+    # Whoever scales an image by 1 / 255 and forgets the dtype does not want zeros and ones.
+    if wanted is None and kind in "biu":
+        raise TypeError(f"cannot scale {_spoken(src)} with no dtype for the result; {_advice(src, scaling)}")
+    epilogue = make_epilogue(src, _format(result), conj, scaling)
+    check_factors(scaling, result, "complex" in epilogue.dst)
     return result, epilogue
 
 
 def check_factors(scaling: Scaling | None, dtype: Any, is_complex: bool) -> None:
-    if (
-        scaling
-        and not is_complex
-        and (isinstance(scaling.alpha, complex) or isinstance(scaling.beta, complex))
-    ):
-        raise TypeError(
-            f"alpha and beta must be real to give {dtype}, not {scaling.alpha} and {scaling.beta}"
-        )
+    if (name := complex_factor(scaling)) and not is_complex:
+        raise TypeError(f"{name} must be real to give {dtype}; or {_advice('', scaling)}")
+
+
+def _advice(source: str, scaling: Scaling | None) -> str:
+    """It leaves out the results that not every library can hold."""
+    results = COMPLEX if source in COMPLEX or complex_factor(scaling) else RESULTS
+    usual = [name for name in results if not name.startswith(("bfloat", "float8"))]
+    return f"pass dtype= as one of {', '.join(usual)}"
+
+
+def _spoken(name: str) -> str:
+    return f"byte-swapped {_unswapped(name)}" if name.endswith(SWAPPED) else name.removesuffix("_")
 
 
 # NumPy takes microseconds to name a dtype.
-_name = lru_cache(64, typed=True)(str)
+@lru_cache(64, typed=True)
+def _format(dtype: DType) -> str:
+    if isinstance(dtype, str):
+        return dtype
+    name = ("bool_" if dtype.kind == "b" else dtype.name) + SWAPPED * (not dtype.isnative)
+    return name if name in FORMATS else str(dtype)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from .devices import HOST
 from .epilogue import Epilogue
 from .layout import Ints, packed_strides
 
@@ -46,6 +47,8 @@ def make_key(
     epilogue: Epilogue | None = None,
 ) -> PlanKey:
     """Build the key of a request that is given in NumPy's order, with axes already checked."""
+    if epilogue and device != HOST and epilogue.needs_host:
+        raise TypeError(f"a GPU has no long double, so it cannot convert {epilogue}")
     if 1 in shape:
         kept = [axis for axis, length in enumerate(shape) if length != 1]
         places = [place for place, axis in enumerate(axes) if shape[axis] != 1]

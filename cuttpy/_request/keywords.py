@@ -1,22 +1,15 @@
 """The keywords that are neither axes nor arrays."""
 
-from numbers import Number
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from .axes import integer
+from .factors import Scaling as Scaling
+from .factors import make_scaling as make_scaling
+from .factors import number as number
 
 MOST_THREADS = 1024
 # CUDA's handle for the legacy default stream. 0 means that too, unless a library was told otherwise.
 LEGACY_STREAM = 1
-
-
-class Scaling(NamedTuple):
-    """Each is a `complex` only if it has an imaginary part."""
-
-    alpha: complex
-    beta: complex
 
 
 def check_threads(threads: Any) -> int:
@@ -34,28 +27,6 @@ def check_flag(value: Any, name: str) -> bool:
     if isinstance(value, str) or value not in (True, False):
         raise TypeError(f"{name} must be True or False{' or None' * (name == 'copy')}, not {value!r}")
     return bool(value)
-
-
-def number(value: Any, name: str) -> complex:
-    if type(value) in (int, float):
-        return value  # type: ignore[no-any-return]
-    if type(value) is complex:
-        return value if value.imag else value.real
-    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
-        value = value.item()
-    if isinstance(value, Number):
-        return number(complex(value), name)  # type: ignore[call-overload]
-    # Reading another library's scalar would wait for its device, and drop its derivative.
-    fix = f"; pass {name}.item(), or multiply by it" if getattr(value, "ndim", None) == 0 else ""
-    raise TypeError(f"{name} must be a number, not {type(value).__name__}{fix}")
-
-
-def make_scaling(alpha: Any, beta: Any, has_out: bool) -> Scaling | None:
-    """None where they change nothing."""
-    alpha, beta = number(alpha, "alpha"), number(beta, "beta")
-    if beta != 0 and not has_out:
-        raise ValueError(f"beta={beta} adds to what out holds, so it needs out=")
-    return None if alpha == 1 and beta == 0 else Scaling(alpha, beta)
 
 
 def stream_handle(stream: Any, device: int) -> int:

@@ -2,7 +2,10 @@
 // the result and launches. cuttpy/_engine/binding.py makes it.
 #pragma once
 
+#include <optional>
+
 #include "executable.h"
+#include "tables.h"
 
 namespace cuttpy {
 
@@ -11,6 +14,7 @@ struct Arguments {
   nb::handle x, out, stream;  // the last two may be None
   Offset src, dst;
   Scaling scaling;
+  nb::handle alpha = {}, bias = {};  // as they were given, for a Bound with tables
 };
 
 struct Bound {
@@ -38,8 +42,10 @@ struct Bound {
   Offset zeroed_bytes = 0;
   std::vector<Copy> spreads;
 
+  std::optional<Tables> tables;  // for a bias, or a factor that is an array
+
   nb::object producers;  // (x, out) -> the other streams to order this call with
-  nb::object through;    // (x, bound, address, alpha) -> the result, in place of run(), for autograd
+  nb::object through;    // (x, bound, address, alpha, bias) -> the result, in place of run(), for autograd
   nb::object context;    // for `through`
   bool counted = true;   // each use is a hit in the plan cache
 

@@ -19,6 +19,15 @@ constexpr std::size_t kMostAliases = 64;
 enum Position { kFirstCall, kX, kOut, kStream, kAlpha, kBeta, kBias, kOthers };
 constexpr int kMostOthers = 10, kMostNames = 16;
 
+bool is_plain_sequence(PyObject* object, int depth) {
+  if (!depth || !(PyList_CheckExact(object) || PyTuple_CheckExact(object))) return false;
+  PyObject** const items = PySequence_Fast_ITEMS(object);
+  return std::all_of(items, items + PySequence_Fast_GET_SIZE(object), [&](PyObject* item) {
+    std::complex<double> number;
+    return read_factor(item, number) || is_plain_sequence(item, depth - 1);
+  });
+}
+
 class Reading {
  public:
   // False if the call cannot be a key.
@@ -26,24 +35,27 @@ class Reading {
     if (!read_array(arguments[kX], false, x)) return false;
     has_out = arguments[kOut] != Py_None;
     if (has_out && !read_array(arguments[kOut], true, out)) return false;
-    if (!read_factor(arguments[kAlpha], alpha) || !read_factor(arguments[kBeta], beta)) return false;
-    if (std::complex<double> bias; !read_factor(arguments[kBias], bias) || bias != 0.0) return false;
-    const bool complex = alpha.imag() != 0 || beta.imag() != 0;
-    add(has_out | (arguments[kStream] != Py_None) << 1 | (alpha != 1.0) << 2 | (beta != 0.0) << 3 |
-        complex << 4);
+    if (!read_number(arguments[kBeta], beta)) return false;
+    add(has_out | (arguments[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
+    std::complex<double> bias;
+    if (!read_factors(arguments[kAlpha], 1, alpha, alphas)) return false;
+    if (!read_factors(arguments[kBias] == Py_None ? nb::int_(0) : nb::borrow(arguments[kBias]), 0, bias,
+                      biases))
+      return false;
     return std::all_of(arguments + kOthers, arguments + count,
                        [&](PyObject* each) { return read_other(each); });
   }
 
   u64 hash = 0;
-  List<Offset, (4 + kMostOthers) * (kMaxRank + 4)> words;
+  List<Offset, (8 + kMostOthers) * (kMaxRank + 4)> words;
   List<PyObject*, 8 + kMostNames * kMostOthers> objects;
   Glance x, out;
   bool has_out;
   std::complex<double> alpha, beta;
+  nb::object alphas, biases;  // as they were given, but for a list or a tuple, which is now an array
 
  private:
-  enum Tag : Offset { kNone, kTrue, kFalse, kInteger, kIntegers, kNamedIntegers, kObject };
+  enum Tag : Offset { kNone, kTrue, kFalse, kInteger, kIntegers, kNamedIntegers, kObject, kArray };
 
   void mix(u64 word) { hash = ((hash << 23 | hash >> 41) ^ word) * 0x9E3779B97F4A7C15; }
 
@@ -73,6 +85,25 @@ class Reading {
     add(seen.shape);
     add(seen.strides);
     return add_object(reinterpret_cast<PyObject*>(Py_TYPE(array))) && add_object(seen.dtype.ptr());
+  }
+
+  // No value is in the key: only whether a number changes anything, and whether it is complex.
+  bool read_factors(nb::handle given, double neutral, std::complex<double>& number, nb::object& kept) {
+    kept = nb::borrow(given);
+    if (read_number(given, number)) {
+      add((number != neutral) | (number.imag() != 0) << 1);
+      return true;
+    }
+    number = neutral;
+    if (PyList_CheckExact(given.ptr()) || PyTuple_CheckExact(given.ptr())) {
+      if (!is_plain_sequence(given.ptr(), kMaxRank)) return false;
+      kept = nb::steal(PyArray_FROM_O(given.ptr()));
+      if (!kept) return PyErr_Clear(), false;
+    }
+    Glance seen;
+    add(kArray);
+    // Python takes any other array of NumPy's with no dimensions as a number.
+    return read_array(kept.ptr(), false, seen) && !(seen.shape.empty() && PyArray_Check(kept.ptr()));
   }
 
   bool read_named_integers(PyObject* dict) {
@@ -218,10 +249,10 @@ nb::object call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
       if (bound.counted) bound.for_each_executable(note_use);
       const nb::handle x = arguments[kX];
       if (bound.through)
-        return invoke(bound.through, x, found, nb::int_(reading.x.address), nb::handle(arguments[kAlpha]));
+        return invoke(bound.through, x, found, nb::int_(reading.x.address), reading.alphas, reading.biases);
       return bound.run({x, arguments[kOut], arguments[kStream], reading.x.address,
-                        reading.has_out ? reading.out.address : 0,
-                        make_scaling(reading.alpha, reading.beta)});
+                        reading.has_out ? reading.out.address : 0, make_scaling(reading.alpha, reading.beta),
+                        reading.alphas, reading.biases});
     }
     ticket = nb::cast(Ticket{nb::borrow(self), Key(reading), arguments[kX], arguments[kOut]});
   }

@@ -65,9 +65,7 @@ class Odometer {
 void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first_sweep,
                       Offset sweeps) {
   const bool accumulate = recipe.epilogue.present && call.scaling->beta_kind != kZero;
-  const Flusher flush = {recipe.stream && !accumulate,
-                         recipe.epilogue.present ? converter_for(recipe.epilogue) : Converter{},
-                         call.scaling};
+  Flusher flush(recipe.stream && !accumulate, recipe.epilogue, call.scaling);
   const Offset carries = flush.stream ? recipe.sweep_boxes * recipe.chains : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 

@@ -1,79 +1,174 @@
-// The epilogue along one run: a loop for each pair of formats, which the compiler vectorises.
+// The loops that steps.cpp chains. The compiler vectorises those that are written on single values.
 #pragma once
 
 #include "simd.h"
+#include "steps.h"
 
 namespace cuttpy {
 namespace {
 
-struct Converter {
-  void (*run)(const char* from, char* to, Offset count, const Scaling&);
-  Offset from_bytes, to_bytes;
-};
+using Operands = CUTTPY_ISA::Chain::Operands;
 
-template <class Op, Factor Alpha, Factor Beta>
-CUTTPY_INLINE void convert_each(const char* __restrict from, char* __restrict to, Offset count,
-                                const Scaling scaling) {
-  typename Op::In in;
-  typename Op::Out out = {};
-  using InPart = std::remove_extent_t<decltype(in.part)>;
-  using OutPart = std::remove_extent_t<decltype(out.part)>;
-  for (Offset i = 0; i < count; i++, from += sizeof in, to += sizeof out) {
-    for (int p = 0; p < Op::parts; p++) {
-      in.part[p] = load<InPart>(from + p * sizeof(InPart));
-      if (Beta != kZero) out.part[p] = load<OutPart>(to + p * sizeof(OutPart));
-    }
-    out = Op::apply(in, out, scaling, Alpha, Beta);
-    for (int p = 0; p < Op::parts; p++) store(to + p * sizeof(OutPart), out.part[p]);
+// Calls make(part, its number) for each part.
+template <class In, class Make>
+CUTTPY_INLINE void map(const char* __restrict from, char* __restrict to, Offset count, Make make) {
+  using Out = decltype(make(In(), 0));
+  for (Offset i = 0; i < count; i++) store(to + i * sizeof(Out), make(load<In>(from + i * sizeof(In)), i));
+}
+
+template <class T>
+CUTTPY_INLINE T item(const void* items, Offset i) {
+  return load<T>(static_cast<const char*>(items) + i * sizeof(T));
+}
+
+void copy_bytes(const char* from, char* to, Offset count, Operands) { std::memcpy(to, from, count); }
+
+template <int Bytes, int... I>
+CUTTPY_INLINE Vector<kLanes> reverse_parts(Vector<kLanes> vector, std::integer_sequence<int, I...>) {
+  return __builtin_shufflevector(vector, vector, (I ^ (Bytes - 1))...);
+}
+
+template <int Bytes>
+void reverse(const char* from, char* to, Offset count, Operands) {
+  constexpr Offset kVector = sizeof(Vector<kLanes>);
+  auto at = [&](Offset i) CUTTPY_LAMBDA {
+    store(to + i,
+          reverse_parts<Bytes>(load<Vector<kLanes>>(from + i), std::make_integer_sequence<int, kVector>{}));
+  };
+  const Offset bytes = count * Bytes;
+  if (bytes < kVector) {
+    for (Offset i = 0; i < bytes; i++) to[i] = from[i ^ (Bytes - 1)];
+    return;
   }
+#pragma GCC unroll 4
+  for (Offset i = 0; i + kVector < bytes; i += kVector) at(i);
+  at(bytes - kVector);
 }
 
-// Calls body with the kind as a constant. Only complex formats have complex factors.
-template <class Op, class Body>
-CUTTPY_INLINE void with_factor(Factor kind, Body body) {
-  if constexpr (Op::parts == 2)
-    if (kind == kComplex) return body(std::integral_constant<Factor, kComplex>{});
-  if (kind == kOne) return body(std::integral_constant<Factor, kOne>{});
-  body(std::integral_constant<Factor, kReal>{});
-}
+enum class Factors { none, uniform, by_element };
 
-template <class Op>
-void convert_run(const char* from, char* to, Offset count, const Scaling& scaling) {
-  with_factor<Op>(scaling.alpha_kind, [&](auto alpha) CUTTPY_LAMBDA {
-    constexpr Factor kAlpha = alpha;
-    if (scaling.beta_kind == kZero) return convert_each<Op, kAlpha, kZero>(from, to, count, scaling);
-    with_factor<Op>(scaling.beta_kind, [&](auto beta) CUTTPY_LAMBDA {
-      convert_each<Op, kAlpha, beta>(from, to, count, scaling);
-    });
+template <class Format, class Wide, Factors Kind>
+void decode(const char* from, char* to, Offset count, Operands by) {
+  using Stored = typename Format::Stored;
+  constexpr bool kUniform = Kind == Factors::uniform;
+  const Wide alpha = kUniform ? load<Wide>(by.alpha) : 0, bias = kUniform ? load<Wide>(by.other) : 0;
+  map<Stored>(from, to, count, [=](Stored stored, Offset i) CUTTPY_LAMBDA {
+    const Wide value = Format::decode(stored);
+    if (Kind == Factors::by_element) return item<Wide>(by.alpha, i) * value + item<Wide>(by.other, i);
+    return kUniform ? alpha * value + bias : value;
   });
 }
 
-template <class From, class To, bool Conjugate = false>
-Converter converter() {
-  return {convert_run<Convert<From, To, Conjugate>>, sizeof(Number<From>), sizeof(Number<To>)};
+template <class Integer>
+void decode_to_odd(const char* from, char* to, Offset count, Operands) {
+  map<Integer>(from, to, count,
+               [](Integer value, Offset) CUTTPY_LAMBDA { return double(shorten_to_odd(value)); });
 }
 
-template <class From>
-Converter converter_from(const Epilogue& epilogue) {
-  if constexpr (From::parts == 2) {
-    const bool single = epilogue.to == Format::complex64;
-    if (epilogue.conjugate)
-      return single ? converter<From, format::complex64, true>()
-                    : converter<From, format::complex128, true>();
-    return single ? converter<From, format::complex64>() : converter<From, format::complex128>();
-  } else {
-    if (epilogue.to == Format::float16) return converter<From, format::float16>();
-    if (epilogue.to == Format::bfloat16) return converter<From, format::bfloat16>();
-    if (epilogue.to == Format::float32) return converter<From, format::float32>();
-    return converter<From, format::float64>();
+template <class Format>
+void encode(const char* from, char* to, Offset count, Operands) {
+  map<float>(from, to, count, [](float value, Offset) CUTTPY_LAMBDA { return Format::encode(value); });
+}
+
+template <bool ToOdd>
+void narrow_each(const char* from, char* to, Offset count, Operands) {
+  map<double>(from, to, count, [](double value, Offset) CUTTPY_LAMBDA {
+    return ToOdd ? narrow_to_odd(value) : narrow(value);
+  });
+}
+
+#ifdef __F16C__
+// The instruction would make a signalling NaN quiet, which the other instruction sets do not.
+CUTTPY_INLINE __m256 from_halves(__m128i halves) {
+  const __m128i signals = _mm_cmpeq_epi16(halves & _mm_set1_epi16(0x7e00), _mm_set1_epi16(0x7c00));
+  const __m256i quiet_bits = _mm256_cvtepi16_epi32(signals) & _mm256_set1_epi32(0x400000);
+  return _mm256_andnot_ps(__m256(quiet_bits), _mm256_cvtph_ps(halves));
+}
+
+template <>
+void decode<format::float16, float, Factors::none>(const char* from, char* to, Offset count, Operands) {
+  if (count < 8)
+    return map<u16>(from, to, count,
+                    [](u16 half, Offset) CUTTPY_LAMBDA { return from_halves(_mm_cvtsi32_si128(half))[0]; });
+  auto at = [&](Offset i) CUTTPY_LAMBDA { store(to + 4 * i, from_halves(load<__m128i>(from + 2 * i))); };
+#pragma GCC unroll 2
+  for (Offset i = 0; i + 8 < count; i += 8) at(i);
+  at(count - 8);
+}
+
+template <>
+void encode<format::float16>(const char* from, char* to, Offset count, Operands) {
+  auto to_halves = [](__m256 values)
+                       CUTTPY_LAMBDA { return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); };
+  if (count < 8)
+    return map<float>(from, to, count, [&](float value, Offset) CUTTPY_LAMBDA {
+      return u16(to_halves(_mm256_set1_ps(value))[0]);
+    });
+  auto at = [&](Offset i) CUTTPY_LAMBDA { store(to + 2 * i, to_halves(load<__m256>(from + 4 * i))); };
+#pragma GCC unroll 4
+  for (Offset i = 0; i + 8 < count; i += 8) at(i);
+  at(count - 8);
+}
+#endif
+
+template <class Wide>
+void make_complex(const char* __restrict from, char* __restrict to, Offset count, Operands) {
+  for (Offset i = 0; i < count; i++) {
+    store(to + 2 * i * sizeof(Wide), item<Wide>(from, i));
+    store(to + (2 * i + 1) * sizeof(Wide), Wide(0));
   }
 }
 
-CUTTPY_INLINE Converter converter_for(const Epilogue& epilogue) {
-#define CUTTPY_CONVERTER(name) converter_from<format::name>,
-  constexpr Converter (*by_format[])(const Epilogue&) = {CUTTPY_FORMATS(CUTTPY_CONVERTER)};
-#undef CUTTPY_CONVERTER
-  return by_format[int(epilogue.from)](epilogue);
+// Calls change(the two parts, the first's number) on each complex number.
+template <class Wide, class Change>
+CUTTPY_INLINE void map_complex(const char* __restrict from, char* __restrict to, Offset count,
+                               Change change) {
+  for (Offset i = 0; i < count; i += 2) {
+    Wide value[2] = {item<Wide>(from, i), item<Wide>(from, i + 1)};
+    change(value, i);
+    for (int p = 0; p < 2; p++) store(to + (i + p) * sizeof(Wide), value[p]);
+  }
+}
+
+template <class Wide>
+void conjugate(const char* from, char* to, Offset count, Operands) {
+  map_complex<Wide>(from, to, count, [](Wide* value, Offset) CUTTPY_LAMBDA { value[1] = -value[1]; });
+}
+
+template <class Wide>
+void scale_complex(const char* from, char* to, Offset count, Operands by) {
+  const Wide alpha[2] = {item<Wide>(by.alpha, 0), item<Wide>(by.alpha, 1)};
+  map_complex<Wide>(from, to, count,
+                    [&](Wide* value, Offset) CUTTPY_LAMBDA { multiply_complex(value, alpha); });
+}
+
+template <class Wide>
+void scale_complex_by_element(const char* from, char* to, Offset count, Operands by) {
+  map_complex<Wide>(from, to, count, [=](Wide* value, Offset i) CUTTPY_LAMBDA {
+    const Wide alpha[2] = {item<Wide>(by.alpha, i), item<Wide>(by.alpha, i + 1)};
+    multiply_complex(value, alpha);
+    for (int p = 0; p < 2; p++) value[p] += item<Wide>(by.other, i + p);
+  });
+}
+
+// to = alpha * from + beta * to, with a real alpha. Multiplying by 1 changes nothing that the addition would
+// not.
+template <class Wide>
+void accumulate(const char* __restrict from, char* __restrict to, Offset count, Operands by) {
+  const Wide alpha = load<Wide>(by.alpha), beta = load<Wide>(by.other);
+#pragma GCC unroll 2
+  for (Offset i = 0; i < count; i++)
+    store(to + i * sizeof(Wide), alpha * item<Wide>(from, i) + beta * item<Wide>(to, i));
+}
+
+template <class Wide>
+void accumulate_complex(const char* __restrict from, char* __restrict to, Offset count, Operands by) {
+  const Wide alpha = load<Wide>(by.alpha), beta[2] = {item<Wide>(by.other, 0), item<Wide>(by.other, 1)};
+  for (Offset i = 0; i < count; i += 2) {
+    Wide old[2] = {item<Wide>(to, i), item<Wide>(to, i + 1)};
+    multiply_complex(old, beta);
+    for (int p = 0; p < 2; p++) store(to + (i + p) * sizeof(Wide), alpha * item<Wide>(from, i + p) + old[p]);
+  }
 }
 
 }  // namespace

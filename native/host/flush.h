@@ -8,8 +8,8 @@
 //                            [ one aligned line ]
 #pragma once
 
-#include "convert.h"
 #include "prefetch.h"
+#include "steps.h"
 
 namespace cuttpy {
 namespace {
@@ -68,28 +68,30 @@ CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carr
 }
 
 struct Flusher {
-  bool stream;
-  Converter converter;  // its `run` is null for a plain copy
-  const Scaling* scaling;
+  Flusher(bool stream, const Epilogue& epilogue, const Scaling* scaling)
+      : stream(stream), converter(epilogue, scaling) {}
+
+  const bool stream;
+  CUTTPY_ISA::Chain converter;  // false for a plain copy
 
   // Small enough to stay in the L1 cache, and to keep the prefetches evenly spaced.
   static constexpr Offset kChunkBytes = 1024;
 
   void operator()(const Box& box, const char* origin, char* target, Carry* carries, Prefetcher& prefetcher,
-                  Prefetcher& dst_ahead) const {
+                  Prefetcher& dst_ahead) {
     const Offset bytes = box.flushed.bytes;
     Carry unused;
     auto each = [&](auto write) CUTTPY_LAMBDA {
       for_each_run(box, origin, target, stream ? carries : &unused, stream, prefetcher, write);
     };
-    if (converter.run) {
+    if (converter) {
       const Offset count = bytes / converter.to_bytes, most = kChunkBytes / converter.to_bytes;
       each([&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
         alignas(kLineBytes) char chunk[kChunkBytes + kLineBytes];
         for (Offset done = 0, now; done < count; done += now) {
           now = (count - done) * converter.to_bytes <= Offset(sizeof chunk) ? count - done : most;
           char* const out = to + done * converter.to_bytes;
-          converter.run(from + done * converter.from_bytes, stream ? chunk : out, now, *scaling);
+          converter.run(from + done * converter.from_bytes, out, stream ? chunk : out, now);
           if (stream) {
             stream_run(chunk, out, now * converter.to_bytes, carry, ahead);
           } else {

@@ -90,7 +90,7 @@ void sum_strips(const Sides& sides, const char* from, char* to, const Scaling& s
 
 // Sums serve floats that keep their format, with real factors. Null if the call must go through the stage.
 CUTTPY_INLINE Summer* summer_for(Format format, const Scaling& scaling) {
-  if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex) return nullptr;
+  if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex || scaling.has_tables()) return nullptr;
   if (format == Format::float32) return sum_strips<float, 4>;
   if (format == Format::float64) return sum_strips<double, 8>;
   if (format == Format::complex64) return sum_strips<float, 8>;

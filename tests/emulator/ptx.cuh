@@ -11,6 +11,13 @@
 inline void __syncthreads() { wait_for_block(); }
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
 inline u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+inline u32 high_product(u32 a, u32 b) { return __umulhi(a, b); }
+inline u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
+inline u16 reverse_bytes(u16 bits) { return __builtin_bswap16(bits); }
+inline u32 reverse_bytes(u32 bits) { return __builtin_bswap32(bits); }
+inline u64 reverse_bytes(u64 bits) { return __builtin_bswap64(bits); }
+inline float load_constant(const float* from) { return *from; }
+inline double load_constant(const double* from) { return *from; }
 inline u32 min(u32 a, u32 b) { return a < b ? a : b; }
 
 inline u32 __byte_perm(u32 low, u32 high, u32 selector) {

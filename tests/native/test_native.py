@@ -49,7 +49,7 @@ def write_cases(path, monkeypatch, count, lanes):
         choice = [native.Route[recipe.route].value, recipe.stream, recipe.prefetch, *recipe.box]
         numbers = machine_numbers(), problem.loops, items, choice if len(cases) % 3 else []
         names = [name.encode() for name in (key.epilogue or ("", ""))[:2]]
-        factors = np.complex128([*(call.scaling or (1, 0)), bool(key.epilogue and key.epilogue.conj)])
+        factors = np.complex128([*(call.scaling or (1, 0))[:2], bool(key.epilogue and key.epilogue.conj)])
         source = ctypes.string_at(address + request.src_offset + src_low, src_high - src_low)
         numbers = [np.array(each, np.int64).tobytes() for each in numbers]
         cases.append([*numbers, *names, factors.tobytes(), source, before, bytes_of(result)])

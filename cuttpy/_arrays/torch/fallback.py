@@ -14,7 +14,7 @@ def transpose(x: Any, axes: Ints, conj: bool, dtype: Any, arithmetic: Any, call:
     result = x.permute(axes)
     _check_out(call.out, result.shape, dtype, x)
     if arithmetic is not None:
-        alpha, beta = call.scaling or (1, 0)
+        alpha, beta, _ = call.scaling or (1, 0, 0)
         result = _scale(result.to(arithmetic).conj() if conj else result.to(arithmetic), alpha)
         if beta != 0:
             result = result + _scale(call.out.to(arithmetic), beta)

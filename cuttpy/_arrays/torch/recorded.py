@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from ..._engine.binding import bind
 from ..._request.axes import invert
 from ..._request.keywords import number
 from ..._request.native import native
@@ -18,17 +17,17 @@ class CuttpyCopy(torch.autograd.Function):
     """This older form of a Function, which torch.func cannot use, costs a sixth of the newer."""
 
     @staticmethod
-    def forward(ctx: Any, x: Any, bound: native.Bound, address: int, alpha: Any) -> Any:
+    def forward(ctx: Any, x: Any, bound: native.Bound, address: int, alpha: Any, bias: Any) -> Any:
         ctx.call = bound.context, alpha
-        return bound.run(x, address, None, 0, None, alpha, 0)
+        return bound.run(x, address, None, 0, None, alpha, 0, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None, None]:
+    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None, None, None]:
         (perform, request, shape, threads), alpha = ctx.call
         adjoint = _adjoint(request, shape, number(alpha, "alpha"))
         if arranged := request.arranged:
-            return adjoint(perform, grad.reshape(arranged.moved), threads).view(shape), None, None, None
-        return adjoint(perform, grad, threads), None, None, None
+            return adjoint(perform, grad.reshape(arranged.moved), threads).view(shape), None, None, None, None
+        return adjoint(perform, grad, threads), None, None, None, None
 
 
 # Function.apply only looks for torch.func before it calls this.
@@ -47,8 +46,9 @@ def _adjoint(request: Request, shape: Any, alpha: complex) -> Operation:
 
 class Recorded(DirectTensors):
     def copy(self, x: Any, address: int, call: Call, request: Request) -> Any:
-        bound = bind(self.adapter, request, None, None, call.threads, call.held)
+        bound = self.bind(call, request, None)
         bound.through, bound.context = _apply, (call.perform, request, tuple(x.shape), call.threads or None)
         if call.ticket:
             call.ticket.redeem(bound, x, None)
-        return _apply(x, bound, address, call.scaling.alpha if call.scaling else 1)
+        alpha, _, bias = call.scaling or (1, 0, 0)
+        return _apply(x, bound, address, alpha, bias)

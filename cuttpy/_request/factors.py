@@ -1,0 +1,149 @@
+"""What `alpha` and `bias` may be: numbers, or arrays that vary along one axis of the input.
+
+torch.compile follows this file, so it looks at no array's values and converts no sequence.
+"""
+
+import sys
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .layout import Ints
+
+_NUMBERS = int, float, complex
+
+
+class Scaling(NamedTuple):
+    """A number is one of Python's, and a `complex` only if it has an imaginary part. A sequence or an array
+    is as it was given."""
+
+    alpha: Any
+    beta: complex
+    bias: Any = 0
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether two numbers, alpha and beta, say all of it."""
+        return is_number(self.alpha) and is_number(self.bias) and self.bias == 0
+
+
+def is_number(factor: Any) -> bool:
+    return isinstance(factor, _NUMBERS)
+
+
+def number(value: Any, name: str, or_else: str = "") -> complex:
+    if type(value) in (int, float):
+        return value  # type: ignore[no-any-return]
+    if type(value) is complex:
+        return value if value.imag else value.real
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        value = value.item()
+    if isinstance(value, Number):
+        return number(complex(value), name)  # type: ignore[call-overload]
+    # Reading another library's scalar would wait for its device, and drop its derivative.
+    fix = f"; pass {name}.item(), or multiply by it" if getattr(value, "ndim", None) == 0 else ""
+    raise TypeError(f"{name} must be a number{or_else}, not {type(value).__name__}{fix}")
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ndim > 0
+    return hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+def _factor(value: Any, name: str) -> Any:
+    if is_number(value) or not (_is_sequence(value) or _is_array(value)):
+        return number(value, name, ", or a sequence or array of numbers")
+    if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise TypeError(
+            f"{name} requires a gradient, and would get none; pass {name}.detach(), or let torch apply it"
+        )
+    return value
+
+
+def make_scaling(alpha: Any, beta: Any, has_out: bool, bias: Any = 0) -> Scaling | None:
+    """None where they change nothing."""
+    alpha, beta = _factor(alpha, "alpha"), number(beta, "beta")
+    scaling = Scaling(alpha, beta, 0 if bias is None else _factor(bias, "bias"))
+    if beta != 0 and not has_out:
+        raise ValueError(f"beta={beta} adds to what out holds, so it needs out=")
+    return None if scaling.is_scalar and alpha == 1 and beta == 0 else scaling
+
+
+def _describe(factor: Any, name: str) -> tuple[Ints, bool]:
+    """Its shape, and whether it is complex."""
+    if is_number(factor):
+        return (), isinstance(factor, complex)
+    if _is_array(factor):
+        kind = str(getattr(factor.dtype, "name", factor.dtype))
+        if not any(word in kind for word in ("float", "complex", "int", "bool")):
+            raise TypeError(f"{name} must hold numbers, not {factor.dtype}")
+        return tuple(factor.shape), "complex" in kind
+    items = [_describe_item(item, name) for item in factor]
+    if any(shape != items[0][0] for shape, _ in items):
+        raise ValueError(f"{name} is ragged: its items do not all have one shape")
+    return (len(items), *(items[0][0] if items else ())), any(is_complex for _, is_complex in items)
+
+
+def _describe_item(item: Any, name: str) -> tuple[Ints, bool]:
+    if isinstance(item, np.ndarray | np.generic) and "complex" in item.dtype.name:
+        return item.shape, True
+    if not (is_number(item) or _is_sequence(item) or (isinstance(item, np.ndarray) and item.ndim)):
+        item = number(item, f"each item of {name}")
+    return _describe(item, name)
+
+
+def factor_shape(factor: Any, name: str = "a factor") -> Ints:
+    return _describe(factor, name)[0]
+
+
+def is_complex(factor: Any, name: str = "a factor") -> bool:
+    return _describe(factor, name)[1]
+
+
+def complex_factor(scaling: Scaling | None) -> str | None:
+    """The name of one that is complex."""
+    if scaling:
+        for name, factor in ("alpha", scaling.alpha), ("beta", scaling.beta), ("bias", scaling.bias):
+            if is_complex(factor, name):
+                return name
+    return None
+
+
+def channel_axis(scaling: Scaling | None, shape: Sequence[int]) -> int | None:
+    """The axis of an input of this shape along which alpha or bias varies."""
+    if not scaling:
+        return None
+    of_alpha, of_bias = _axis(scaling.alpha, "alpha", shape), _axis(scaling.bias, "bias", shape)
+    if of_alpha is not None and of_bias is not None and of_alpha != of_bias:
+        raise ValueError(
+            f"alpha varies along axis {of_alpha} of x and bias along axis {of_bias}; they must vary along "
+            "the same one axis"
+        )
+    return of_bias if of_alpha is None else of_alpha
+
+
+def _axis(factor: Any, name: str, shape: Sequence[int]) -> int | None:
+    own = factor_shape(factor, name)
+    varying = [(len(shape) - len(own) + k, length) for k, length in enumerate(own) if length != 1]
+    if len(own) > len(shape) or any(shape[axis] != length for axis, length in varying):
+        fitting = [axis for axis, length in enumerate(shape) if len(varying) == 1 and length == varying[0][1]]
+        fix = ""
+        if fitting:
+            wanted = (shape[fitting[-1]],) + (1,) * (len(shape) - 1 - fitting[-1])
+            fix = f"; to vary along axis {fitting[-1]} of x, give it shape {wanted}"
+        raise ValueError(
+            f"{name} has shape {own}, which does not broadcast to the shape of x, {tuple(shape)}{fix}"
+        )
+    if len(varying) > 1:
+        axes = tuple([axis for axis, _ in varying])
+        raise ValueError(
+            f"{name} has shape {own}, and so varies along axes {axes} of x; it may vary along one axis"
+        )
+    return varying[0][0] if varying else None

@@ -1,0 +1,310 @@
+// The build compiles this file once for each instruction set, as it does boxes.cpp. So whatever is not in
+// the namespace of its set is inlined, or has internal linkage.
+#include "convert.h"
+
+namespace cuttpy {
+namespace {
+
+using CUTTPY_ISA::Chain;
+
+// With fewer neighbours of one channel than this, spelling out their factors costs less than a call does.
+constexpr Offset kLeastUniform = 32;
+
+template <class Wide>
+constexpr Wide kUnit = 1;
+template <class Wide>
+constexpr Wide kNoBias = -Wide(0);
+
+template <class Wide>
+using Real = typename Choose<sizeof(Wide) == 8, format::float64, format::float32>::Type;
+
+// A loop that decodes, and its two forms that scale as well, if it has them.
+struct Decoder {
+  Chain::Loop *plain, *uniform, *by_element;
+};
+
+template <class Format, class Wide>
+constexpr Decoder scaling_decoder() {
+  return {decode<Format, Wide, Factors::none>, decode<Format, Wide, Factors::uniform>,
+          decode<Format, Wide, Factors::by_element>};
+}
+
+struct Codec {
+  int part_bytes, parts;
+  bool in_double;
+  Decoder decoder;  // null where the parts are floats or doubles already
+  Chain::Loop *decode_to_odd, *encode;
+};
+
+template <class Format>
+constexpr Codec make_codec() {
+  using Stored = typename Format::Stored;
+  using Wide = typename Format::Wide;
+  Codec codec = {sizeof(Stored), Format::parts, sizeof(Wide) == 8, {}, nullptr, nullptr};
+  if constexpr (!kSameType<Stored, Wide>) {
+    // These take so long to decode that a second pass is not noticed.
+    if constexpr (kSameType<Format, format::float16> || kSameType<Format, format::float8_e4m3fn> ||
+                  kSameType<Format, format::float8_e5m2> || kWiderThanDouble<Format>) {
+      codec.decoder.plain = decode<Format, Wide, Factors::none>;
+    } else {
+      codec.decoder = scaling_decoder<Format, Wide>();
+    }
+    if constexpr (kWiderThanDouble<Format>) codec.decode_to_odd = decode_to_odd<Stored>;
+    if constexpr (Format::encodes) codec.encode = encode<Format>;
+  }
+  return codec;
+}
+
+const Codec& codec_of(Format given) {
+#define CUTTPY_CODEC(name) make_codec<format::name>(),
+  static constexpr Codec codecs[] = {CUTTPY_FORMATS(CUTTPY_CODEC)};
+#undef CUTTPY_CODEC
+  return codecs[int(unswapped(given))];
+}
+
+Chain::Loop* reverser(const Codec& codec) {
+  const int bytes = codec.part_bytes;
+  return bytes == 2 ? reverse<2> : bytes == 4 ? reverse<4> : bytes == 8 ? reverse<8> : reverse<16>;
+}
+
+template <class Wide>
+const Wide* choose(const double* by64, const float* by32) {
+  if constexpr (sizeof(Wide) == 8) {
+    return by64;
+  } else {
+    return by32;
+  }
+}
+
+template <class Wide>
+const Wide* look_up(const FactorTable& table, u64 channel) {
+  const Wide* const values =
+      table.address ? reinterpret_cast<const Wide*>(table.address) : choose<Wide>(table.few64, table.few32);
+  return values + Offset(channel * table.step);
+}
+
+// What the first few levels say of an offset.
+struct Spot {
+  u64 channel, rest;
+  u64 room;  // the bytes from here on in which none of those levels takes a step
+
+  CUTTPY_INLINE void descend(const Channels::Level& level) {
+    channel += rest / level.stride * level.weight;
+    rest %= level.stride;
+    if (level.stride - rest < room) room = level.stride - rest;
+  }
+};
+
+CUTTPY_INLINE Spot find_spot(const Channels& channels, int levels, u64 offset) {
+  Spot spot = {channels.first, offset, u64(1) << 62};
+  for (int k = 0; k < levels; k++) spot.descend(channels.levels[k]);
+  return spot;
+}
+
+// Writes the values of `count` channels that are `weight` apart. A real one that acts on complex numbers is
+// followed by `*imaginary`, or by itself if that is null.
+template <class Wide>
+void spell_table(const FactorTable& table, Factor kind, const Wide* imaginary, int parts, u64 channel,
+                 u64 weight, char* __restrict to, Offset count) {
+  const Wide* const values = look_up<Wide>(table, channel);
+  const Offset step = weight * table.step;
+  if (parts == 2) {
+    const Wide* const second = kind == kComplex ? values + 1 : imaginary ? imaginary : values;
+    const Offset second_step = second == imaginary ? 0 : step;
+    for (Offset i = 0; i < count; i++) {
+      store(to + 2 * i * sizeof(Wide), item<Wide>(values, i * step));
+      store(to + (2 * i + 1) * sizeof(Wide), item<Wide>(second, i * second_step));
+    }
+  } else if (step == 1) {
+    std::memcpy(to, values, count * sizeof(Wide));
+  } else if (step == 0) {
+    for (Offset i = 0; i < count; i++) store(to + i * sizeof(Wide), load<Wide>(values));
+  } else {
+    for (Offset i = 0; i < count; i++) store(to + i * sizeof(Wide), item<Wide>(values, i * step));
+  }
+}
+
+}  // namespace
+
+namespace CUTTPY_ISA {
+
+int Chain::append(Loop* loop, int from, int parts, Operands operands) {
+  int to = kBuffers;
+  while (to == from || to == held_) to++;
+  steps_[length_++] = {loop, loop, from, to, parts, operands};
+  return to;
+}
+
+void Chain::link(const Epilogue& epilogue) {
+  const Codec &from = codec_of(epilogue.from), &to = codec_of(epilogue.to);
+  from_bytes = from.part_bytes * from.parts;
+  to_bytes = to.part_bytes * to.parts;
+  parts_ = to.parts;
+  in_double_ = from.in_double || to.in_double;
+  held_ = kSource;
+
+  if (unswapped(epilogue.from) == unswapped(epilogue.to) && !epilogue.conjugate &&
+      scaling_->changes_nothing()) {
+    epilogue.from == epilogue.to ? append(copy_bytes, kSource, int(to_bytes))
+                                 : append(reverser(to), kSource, to.parts);
+  } else {
+    in_double_ ? link_arithmetic<double>(epilogue) : link_arithmetic<float>(epilogue);
+  }
+  steps_[length_ - 1].to = kOut;
+  const bool buffers = length_ > 1 || scaling_->has_tables();
+  most_ = buffers ? kBufferBytes / (parts_ * (in_double_ ? 8 : 4)) : Offset(1) << 62;
+
+  cycle_spelled_ = 0;
+  cycle_level_ = -1;
+  const Channels& channels = scaling_->channels;
+  if (channels.cycle && Offset(channels.cycle) * parts_ * (in_double_ ? 8 : 4) <= kMostCycleBytes)
+    for (u32 k = 0; k < channels.count; k++)
+      if (!channels.levels[k].weight) cycle_level_ = k;
+}
+
+// Gives the place where the values then are, as Wides.
+template <class Wide>
+int Chain::link_reading(Format format, int place, bool rounds_again) {
+  const Codec& codec = codec_of(format);
+  if (is_swapped(format)) place = append(reverser(codec), place, codec.parts);
+  if (codec.decoder.plain)
+    place = append(rounds_again && codec.decode_to_odd ? codec.decode_to_odd : codec.decoder.plain, place,
+                   codec.parts);
+  if (sizeof(Wide) == 8 && !codec.in_double)
+    place = append(decode<format::float32, double, Factors::none>, place, codec.parts);
+  return place;
+}
+
+// A real factor joins the step before it, if that has a form that scales.
+template <class Wide>
+void Chain::link_scaling(Format source, int& place, Operands operands) {
+  Decoder scaler = scaling_decoder<Real<Wide>, Wide>();
+  if (scaling_->alpha_kind == kComplex) {
+    scaler = {nullptr, scale_complex<Wide>, scale_complex_by_element<Wide>};
+  } else if (length_) {
+    const Step& last = steps_[length_ - 1];
+    const Decoder widening = scaling_decoder<format::float32, double>();
+    const Decoder& candidate = last.loop == widening.plain ? widening : codec_of(source).decoder;
+    if (last.loop == candidate.plain && candidate.uniform) {
+      scaler = candidate;
+      place = last.from;
+      length_--;
+    }
+  }
+  scales_at_ = length_;
+  place = append(scaler.uniform, place, parts_, operands);
+  steps_[scales_at_].by_element = scaler.by_element;
+}
+
+template <class Wide>
+void Chain::link_arithmetic(const Epilogue& epilogue) {
+  const Scaling& scaling = *scaling_;
+  const Codec &from = codec_of(epilogue.from), &to = codec_of(epilogue.to);
+  int place = link_reading<Wide>(epilogue.from, kSource, !to.in_double && scaling.changes_nothing());
+  if (from.parts < to.parts) place = append(make_complex<Wide>, place, 1);
+  if (epilogue.conjugate) place = append(conjugate<Wide>, place, 2);
+
+  const Wide* alpha = choose<Wide>(scaling.alpha, scaling.alpha32);
+  const bool adds = scaling.beta_kind != kZero;
+  if (scaling.has_tables() || scaling.alpha_kind == kComplex || (scaling.alpha_kind == kReal && !adds)) {
+    link_scaling<Wide>(epilogue.from, place, {alpha, &kNoBias<Wide>});
+    alpha = &kUnit<Wide>;
+  }
+  if (adds) {
+    held_ = place;
+    place = link_reading<Wide>(epilogue.to, kOut, false);
+    Loop* const loop = scaling.beta_kind == kComplex ? accumulate_complex<Wide> : accumulate<Wide>;
+    steps_[length_++] = {loop,  loop,   held_,
+                         place, parts_, {alpha, choose<Wide>(scaling.beta, scaling.beta32)}};
+    held_ = kSource;
+  }
+
+  if (in_double_ && !to.in_double)
+    place = append(to.encode ? narrow_each<true> : narrow_each<false>, place, parts_);
+  if (to.encode) place = append(to.encode, place, parts_);
+  if (is_swapped(epilogue.to)) append(reverser(to), place, parts_);
+}
+
+CUTTPY_INLINE void Chain::run_steps(const char* from, char* out, Offset count, bool by_element) {
+  char* const places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
+  for (const Step* step = steps_; step != steps_ + length_; step++)
+    (by_element ? step->by_element : step->loop)(places[step->from], places[step->to], count * step->parts,
+                                                 step->operands);
+}
+
+// Writes the factors of each of `count` neighbours to alphas_ and biases_.
+template <class Wide>
+void Chain::spell_out(u64 offset, Offset count) {
+  const Scaling& scaling = *scaling_;
+  const Channels& channels = scaling.channels;
+  const int last = int(channels.count) - 1;
+  const bool fastest = last >= 0 && Offset(channels.levels[last].stride) == to_bytes;
+  for (Offset done = 0, now; done < count; done += now) {
+    Spot spot = find_spot(channels, channels.count - fastest, offset + done * to_bytes);
+    now = least(count - done, (spot.room + to_bytes - 1) / to_bytes);
+    if (fastest) spot.descend(channels.levels[last]);
+    const u64 weight = fastest ? channels.levels[last].weight : 0;
+    const Offset at = done * parts_ * sizeof(Wide);
+    spell_table<Wide>(scaling.alphas, scaling.alpha_kind, nullptr, parts_, spot.channel, weight, alphas_ + at,
+                      now);
+    spell_table(scaling.biases, scaling.bias_kind, &kNoBias<Wide>, parts_, spot.channel, weight, biases_ + at,
+                now);
+  }
+}
+
+// Each piece of a run has one channel, or a short cycle of them whose factors are spelled out once, or else
+// has its own spelled out.
+template <class Wide>
+void Chain::run_by_channel(const char* from, u64 offset, char* out, Offset count) {
+  const Scaling& scaling = *scaling_;
+  const Channels& channels = scaling.channels;
+  const Offset element_bytes = parts_ * sizeof(Wide), cycle = channels.cycle;
+  const Offset lowest_stride = channels.count ? channels.levels[channels.count - 1].stride : Offset(1) << 62;
+  const int shift = __builtin_ctzll(to_bytes);
+  Operands& operands = steps_[scales_at_].operands;
+  for (Offset now; count;
+       count -= now, from += now * from_bytes, out += now << shift, offset += now << shift) {
+    now = least(count, most_);
+    if (parts_ == 1 && (lowest_stride >> shift >= kLeastUniform || now == 1)) {
+      const Spot spot = find_spot(channels, channels.count, offset);
+      now = least(now, (spot.room + to_bytes - 1) >> shift);
+      operands = {look_up<Wide>(scaling.alphas, spot.channel), look_up<Wide>(scaling.biases, spot.channel)};
+      run_steps(from, out, now, false);
+      continue;
+    }
+    Offset phase = 0;
+    if (cycle_level_ >= 0) {
+      const Spot spot = find_spot(channels, cycle_level_, offset);
+      now = least(now, (spot.room + to_bytes - 1) >> shift);
+      phase = (spot.rest >> shift) % cycle;
+      if (!cycle_spelled_ || cycle_channel_ != spot.channel) {
+        spell_out<Wide>(offset - (phase << shift), cycle_spelled_ = cycle);
+        cycle_channel_ = spot.channel;
+      }
+      for (Offset more; cycle_spelled_ < phase + now; cycle_spelled_ += more) {
+        const Offset whole_cycles = cycle_spelled_ / cycle * cycle;
+        more = least(whole_cycles, phase + now - cycle_spelled_);
+        for (char* values : {alphas_, biases_})
+          std::memcpy(values + cycle_spelled_ * element_bytes,
+                      values + (cycle_spelled_ - whole_cycles) * element_bytes, more * element_bytes);
+      }
+    } else {
+      spell_out<Wide>(offset, now);
+    }
+    operands = {alphas_ + phase * element_bytes, biases_ + phase * element_bytes};
+    run_steps(from, out, now, true);
+  }
+}
+
+void Chain::run(const char* from, const char* to, char* out, Offset count) {
+  if (scaling_->has_tables()) {
+    const u64 offset = u64(to) - scaling_->channels.origin;
+    return in_double_ ? run_by_channel<double>(from, offset, out, count)
+                      : run_by_channel<float>(from, offset, out, count);
+  }
+  for (Offset now; count; count -= now, from += now * from_bytes, out += now * to_bytes)
+    run_steps(from, out, now = least(count, most_), false);
+}
+
+}  // namespace CUTTPY_ISA
+}  // namespace cuttpy

@@ -1,0 +1,76 @@
+// The epilogue along one run, as a short chain of loops through buffers that stay in the L1 cache:
+//
+//   x    --reverse bytes--decode--alpha and bias--+--encode--reverse bytes-->  out
+//   out  --reverse bytes--decode--beta------------'
+//
+// A call takes only the steps that it needs, and most take one. Each format adds a loop or two to the build,
+// however many it converts to.
+#pragma once
+
+#include "../types.h"
+
+namespace cuttpy::CUTTPY_ISA {
+
+class Chain {
+ public:
+  // Does nothing unless the epilogue is present.
+  CUTTPY_INLINE Chain(const Epilogue& epilogue, const Scaling* scaling) : scaling_(scaling) {
+    if (epilogue.present) link(epilogue);
+  }
+  Chain(const Chain&) = delete;
+
+  CUTTPY_INLINE explicit operator bool() const { return length_; }
+
+  // Converts the `count` elements that belong at `to`, and writes them to `out`. That must be `to` itself if
+  // there is a beta.
+  void run(const char* from, const char* to, char* out, Offset count);
+
+  Offset from_bytes = 0, to_bytes = 0;
+
+  // What a step multiplies by, and its bias or beta.
+  struct Operands {
+    const void *alpha, *other;
+  };
+  // `count` is in real parts of the input.
+  using Loop = void(const char* from, char* to, Offset count, Operands);
+
+ private:
+  static constexpr Offset kBufferBytes = 2176, kMostCycleBytes = 2048;
+  static constexpr int kMostSteps = 12;
+
+  // Where a step reads or writes. The buffers follow.
+  enum Place { kSource, kOut, kBuffers, kPlaces = kBuffers + 3 };
+
+  struct Step {
+    Loop *loop, *by_element;  // the second takes an operand for each part, if this is the step that scales
+    int from, to, parts;
+    Operands operands;
+  };
+
+  void link(const Epilogue&);
+  template <class Wide>
+  void link_arithmetic(const Epilogue&);
+  template <class Wide>
+  int link_reading(Format, int place, bool rounds_again);
+  template <class Wide>
+  void link_scaling(Format source, int& place, Operands);
+  int append(Loop*, int from, int parts, Operands = {});
+
+  void run_steps(const char* from, char* out, Offset count, bool by_element);
+  template <class Wide>
+  void run_by_channel(const char* from, u64 offset, char* out, Offset count);
+  template <class Wide>
+  void spell_out(u64 offset, Offset count);
+
+  const Scaling* scaling_;
+  int length_ = 0, parts_, held_, scales_at_, cycle_level_;
+  bool in_double_;
+  u64 cycle_channel_;     // of the start of the cycle that is spelled out
+  Offset cycle_spelled_;  // for so many elements
+  Offset most_;           // elements at a time
+  Step steps_[kMostSteps];
+  alignas(64) char buffers_[kPlaces - kBuffers][kBufferBytes];
+  alignas(64) char alphas_[kMostCycleBytes + kBufferBytes], biases_[kMostCycleBytes + kBufferBytes];
+};
+
+}  // namespace cuttpy::CUTTPY_ISA
