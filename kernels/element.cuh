@@ -3,6 +3,11 @@
 
 #include "convert.cuh"
 
+// Holds any offset in the destination.
+#ifndef CUTTPY_INDEX
+#define CUTTPY_INDEX u32
+#endif
+
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Pack {
   T item[Count];

@@ -1,5 +1,6 @@
 """The keywords that are neither axes nor arrays."""
 
+import sys
 from typing import Any
 
 from .axes import integer
@@ -31,6 +32,12 @@ def check_flag(value: Any, name: str) -> bool:
 
 def stream_handle(stream: Any, device: int) -> int:
     """The handle of a stream that was given for an array on that GPU. It is never 0."""
+    if (torch := sys.modules.get("torch")) and type(stream) is torch.Stream:
+        if stream.device.type != "cuda":
+            raise ValueError(f"stream belongs to {stream.device}, but the array is on cuda:{device}")
+        stream = torch.cuda.Stream(
+            stream_id=stream.stream_id, device_index=stream.device_index, device_type=stream.device_type
+        )
     owner = getattr(stream, "device_id", getattr(stream, "device_index", -1))  # CuPy's, or torch's
     if isinstance(owner, int) and owner not in (-1, device):
         raise ValueError(f"stream belongs to cuda:{owner}, but the array is on cuda:{device}")

@@ -56,7 +56,7 @@ class DatasetOperations(Operations):
             writer: Any = transfer.Side(target, parts, groups, writes=True)
         else:
             writer = target.reshape(arrangement.moved).transpose(invert(arrangement.axes))
-        alpha, beta = call.scaling or (1, 0)
+        alpha, beta, _ = call.scaling or (1, 0, 0)
 
         def convert(region: Region, values: Any, into: Any) -> None:
             keywords = {"alpha": alpha, "beta": beta, "threads": call.threads or None}
