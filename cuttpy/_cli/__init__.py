@@ -52,7 +52,7 @@ def transpose(
             target,
             axes=arguments.axes(axes),
             lengths=arguments.lengths(lengths),
-            order=order,
+            order=arguments.order(order),
             dtype=dtype,
             chunks=arguments.chunks(chunks),
             memory=arguments.memory(memory),
@@ -73,7 +73,7 @@ def explain(
 ) -> None:
     """Print the plan for a transpose. It needs no data, and for an architecture no GPU."""
     spec = ArraySpec(arguments.shape(shape), dtype, device=device)
-    planned = plan(spec, arguments.axes(axes), lengths=arguments.lengths(lengths), order=order)
+    planned = plan(spec, arguments.axes(axes), lengths=arguments.lengths(lengths), order=arguments.order(order))
     facts = {"key": str(planned.key), "kernel": planned.kernel, "out_shape": planned.out_shape}
     print(
         json.dumps(facts | {"details": planned._executable.describe()}, indent=2)

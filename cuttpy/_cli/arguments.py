@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from typing import Literal
 
+from .._request.arrangement import is_fortran
 from .._request.layout import Ints
 from .._request.memory import memory_bytes
 
@@ -72,6 +74,10 @@ def lengths(texts: list[str] | None) -> dict[str, int] | None:
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"--lengths {text!r} gives a name twice")
     return {name: int(length) for name, length in pairs}
+
+
+def order(text: str) -> Literal["C", "F"]:
+    return "F" if is_fortran(text.strip()) else "C"
 
 
 def memory(text: str) -> int:

@@ -119,3 +119,12 @@ def grid(region: Region, box: Ints, order: Ints) -> Iterator[Region]:
 
     for cell in product(*map(cuts, order)):
         yield tuple([cell[i] for i in place])
+
+
+def meeting(region: Region, box: Ints, order: Ints) -> Iterator[Region]:
+    """What each box of a grid has in common with a region."""
+    covering = tuple(
+        slice(cut.start - cut.start % step, cut.stop) for cut, step in zip(region, box, strict=True)
+    )
+    for cell in grid(covering, box, order):
+        yield tuple([slice(max(a.start, b.start), a.stop) for a, b in zip(cell, region, strict=True)])

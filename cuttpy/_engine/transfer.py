@@ -23,7 +23,7 @@ from .._planner.transfers import Job, Medium, Pass
 from .._request.axes import invert
 from .._request.layout import Ints
 from .._request.memory import memory_text
-from .stores import RawFile, Region, Store, assign, extents, grid, whole, within
+from .stores import RawFile, Region, Store, assign, extents, grid, meeting, whole, within
 
 # Takes a region, its values in the source, and the array that they go to.
 Convert: TypeAlias = Callable[[Region, Any, Any], object]
@@ -101,12 +101,12 @@ class Spill:
         self.lengths, self.dtype, self.order = source.lengths, source.dtype, source.order
 
     def write(self, region: Region, values: Any, memory: int) -> None:
-        for block in _meeting(region, self.second, self.order):
+        for block in meeting(region, self.second, self.order):
             side, part = self._block(block, region), values[within(block, region)]
             side.write(whole(part.shape), part, memory, lambda _, piece, into: assign(into, piece))
 
     def read(self, region: Region, into: Any, memory: int) -> None:
-        for block in _meeting(region, self.first, self.order):
+        for block in meeting(region, self.first, self.order):
             starts = [cut.start - cut.start % step for cut, step in zip(block, self.first, strict=True)]
             slab = tuple(
                 slice(at, min(at + step, length))
@@ -127,15 +127,6 @@ class Spill:
             before = before * (outer.stop - outer.start) + across * (inner.start - outer.start)
             across *= inner.stop - inner.start
         return before
-
-
-def _meeting(region: Region, slab: Ints, order: Ints) -> Iterator[Region]:
-    """What each slab of a grid has in common with a region."""
-    covering = tuple(
-        slice(cut.start - cut.start % step, cut.stop) for cut, step in zip(region, slab, strict=True)
-    )
-    for cell in grid(covering, slab, order):
-        yield tuple([slice(max(a.start, b.start), a.stop) for a, b in zip(cell, region, strict=True)])
 
 
 def _as_parts(buffer: Any, region: Region, order: Ints) -> Any:

@@ -277,6 +277,18 @@ def test_a_sharded_target_is_written_by_whole_shards(tmp_path, monkeypatch):
     assert_same(out[...], SERIES)
 
 
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_zarr_still_leaves_out_blank_chunks(fill):
+    zarr = pytest.importorskip("zarr")
+    out = zarr.create_array({}, shape=(8, 8), chunks=(4, 4), dtype="f4", fill_value=fill)
+    for blank in 0, 1:
+        x = np.full((8, 8), fill, "f4")
+        x[3::4, 3::4] = 1
+        x[7, 3] = fill if blank else 1
+        assert_same(cuttpy.transpose(x, out=out)[...], x.T)
+        assert out.nchunks_initialized == 4 - blank
+
+
 def test_a_dataset_that_unpacks_its_values_and_one_that_lies():
     class Packed:
         shape, dtype = SMALL.shape, SMALL.dtype

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine.overlap import share_bytes
-from ..._engine.stores import Region, Store, assign, grid, whole
+from ..._engine.stores import Region, Store, assign, grid, meeting, whole, within
 from ..._request.axes import check_shape
 from ..._request.devices import HOST
 from ..._request.layout import Ints, Layout
@@ -109,6 +109,31 @@ class Zarr(Sliced):
             self.path = (root / array.path).resolve()
         # Stores compare by content, or by how they were opened. Their text says where they are.
         self._place = self.path or str(getattr(array, "store_path", (id(store), array.path)))
+
+    def write(self, region: Region, values: Any) -> None:
+        """zarr leaves out a chunk that holds only the fill value. For floats, its test of that takes as long
+        as compressing the chunk, and in one thread. A chunk's first item nearly always settles it."""
+        array = self.array
+        if (
+            self.dtype.kind in "fc"
+            and hasattr(array, "with_config")
+            and not self._may_be_blank(region, values)
+        ):
+            array = array.with_config({"write_empty_chunks": True})
+        array[region] = values
+
+    def _may_be_blank(self, region: Region, values: Any) -> bool:
+        if (fill := self.array.fill_value) is None:
+            return True
+
+        def is_blank(items: Any) -> bool:
+            return bool(((items == fill) | np.isnan(items)).all())
+
+        for cell in meeting(region, self.array.chunks, self.order):
+            part = values[within(cell, region)]
+            if is_blank(part.flat[0]) and is_blank(part):
+                return True
+        return False
 
     @property
     def is_writable(self) -> bool:

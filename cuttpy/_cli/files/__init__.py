@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from ..._engine import transfer
 from ..._ops import transpose
@@ -26,7 +26,7 @@ def transpose_file(
     *,
     axes: Any,
     lengths: dict[str, int] | None,
-    order: str,
+    order: Literal["C", "F"],
     dtype: str | None,
     chunks: Ints | str | None,
     memory: int,
