@@ -172,6 +172,18 @@ class Memo:
 class Ticket:
     def redeem(self, bound: Bound, x: Any, out: Any, /) -> None: ...
 
+# door.cpp
+
+def make_door(
+    function: Any,
+    recall: Any,
+    defaults: list[Any],
+    parameters: dict[str, int],
+    positional: int,
+    methods: dict[str, Any],
+    /,
+) -> Any: ...
+
 # sum.cpp
 
 class Sum:
