@@ -11,6 +11,9 @@ import numpy as np
 
 from . import _typing as t
 from ._arrays.dispatch import entrance, first_call, past_the_memo, stacked
+from ._arrays.torch_import import define_operators_with_torch
+
+define_operators_with_torch()
 
 
 class _Keywords(TypedDict, total=False):

@@ -2,15 +2,16 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import core, lax
 
 from .._request import dtypes
 from .._request.arrangement import Arrangement
 from .._request.axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
 from .._request.epilogue import find_epilogue
-from .._request.layout import c_strides
+from .._request.layout import Ints, c_strides
 from .._request.requests import gives_view
 from .operations import Call, Operations
 
@@ -28,7 +29,7 @@ class JaxOperations(Operations):
             gives_view(copy, x.shape, c_strides(x.shape, 1), 1, order, bool(epilogue))
         result = jnp.transpose(x, order)
         if not epilogue:
-            return result
+            return jnp.copy(x) if copy and result is x else result
         result = result.astype(epilogue.arithmetic)
         if epilogue.conj:
             result = jnp.conj(result)
@@ -50,25 +51,43 @@ class JaxOperations(Operations):
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
         self.refuse_out_and_stream(call)
-        found = find_diagonal(x.shape, *where)
-        # jnp.diagonal may sum a masked matrix, which loses the sign of a zero.
-        return jnp.moveaxis(x, (found.axis1, found.axis2), (-2, -1))[_index(found)]
+        return _take(x, find_diagonal(x.shape, *where, least=core.min_dim))
 
     def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
         self.refuse_out_and_stream(call)
-        shape, found = find_diagonal_for_grad(grad.shape, shape, where)
-        zeros = jnp.zeros((*grad.shape[:-1], shape[found.axis1], shape[found.axis2]), grad.dtype)
-        filled = zeros.at[_index(found)].set(grad, unique_indices=True)
-        return jnp.moveaxis(filled, (-2, -1), (found.axis1, found.axis2))
+        return _put(grad, *find_diagonal_for_grad(grad.shape, shape, where, core.min_dim))
 
     def contiguous(self, x: Any, call: Call) -> Any:
         self.refuse_out_and_stream(call)
         return x
 
 
-def _index(found: Diagonal) -> tuple[Any, ...]:
-    along = np.arange(found.shape[-1])
-    return ..., along + found.start1, along + found.start2
+def _take(x: Any, found: Diagonal) -> Any:
+    """jnp.diagonal may sum a masked matrix, which loses the sign of a zero."""
+    along, matrices = jnp.arange(found.shape[-1]), jnp.moveaxis(x, (found.axis1, found.axis2), (-2, -1))
+    places = matrices.at[..., along + found.start1, along + found.start2]
+    if sharding := _explicit_sharding(matrices, 2):
+        return places.get(out_sharding=sharding)
+    return places.get()
+
+
+def _put(grad: Any, shape: Ints, found: Diagonal) -> Any:
+    if sharding := _explicit_sharding(grad, 1):
+        grad = jax.sharding.reshard(grad, sharding)
+    rows, columns, zero = shape[found.axis1], shape[found.axis2], np.zeros((), grad.dtype)
+    padding = [(0, 0, 0)] * (grad.ndim - 1) + [(found.start2, columns - found.start2 - grad.shape[-1], 0)]
+    on_it = jnp.arange(rows)[:, None] - found.start1 == jnp.arange(columns) - found.start2
+    matrices = jnp.where(on_it, lax.pad(grad, zero, padding)[..., None, :], zero)
+    return jnp.moveaxis(matrices, (-2, -1), (found.axis1, found.axis2))
+
+
+def _explicit_sharding(x: Any, dropped: int) -> Any:
+    """Where it is part of an array's type, JAX must be told the result's: that of all but the last axes."""
+    sharding = jax.typeof(x).sharding
+    if not any(sharding.spec):
+        return None
+    mesh = sharding.mesh if isinstance(x, core.Tracer) else x.sharding.mesh
+    return jax.NamedSharding(mesh, jax.P(*sharding.spec[:-dropped]))
 
 
 OPERATIONS = JaxOperations()

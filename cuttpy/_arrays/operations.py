@@ -32,6 +32,12 @@ class Call(NamedTuple):
     memory: Any = None  # these two are unchecked
     chunks: Any = None
 
+    def with_out(self, out: Any) -> "Call":
+        """For a step of this call, which the memo must not take for all of it. An older torch.compile cannot
+        follow `_replace`."""
+        perform, _, writer, stream, threads, scaling, _, held, memory, chunks = self
+        return Call(perform, out, writer, stream, threads, scaling, None, held, memory, chunks)
+
     def again(self, name: str, x: Any, *arguments: Any) -> Any:
         """Another operation with the same keywords, or the same one on another array."""
         alpha, beta, bias = self.scaling or (1, 0, 0)
@@ -89,7 +95,7 @@ class Operations(ABC):
     def arrange(
         self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
     ) -> Any:
-        call = call._replace(ticket=None)
+        call = call.with_out(call.out)
         if (out := call.out) is None:
             stored = arrangement.in_memory()
         elif tuple(out.shape) == arrangement.shape:
@@ -102,7 +108,7 @@ class Operations(ABC):
             moved = self.permute(self.reshape(x, stored.parts), call, stored.axes, copy, conj, dtype)
             result = self.reshape(moved, stored.shape)
         else:
-            call = call._replace(out=(call.writer or self).reshape(out, stored.moved))
+            call = call.with_out((call.writer or self).reshape(out, stored.moved))
             self.permute(self.reshape(x, stored.parts), call, stored.axes, copy, conj, dtype)
         if out is not None:
             return out

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy.exceptions import AxisError
@@ -11,6 +12,7 @@ from .native import native
 from .patterns import from_pattern
 
 MAX_RANK: int = native.MAX_RANK
+_Least = Callable[[int, int], int]
 
 
 def integer(value: Any, name: str) -> int:
@@ -125,7 +127,8 @@ class Diagonal(NamedTuple):
         return self.start1 * first + self.start2 * second, (*others, first + second)
 
 
-def find_diagonal(shape: Ints, offset: Any, axis1: Any, axis2: Any) -> Diagonal:
+def find_diagonal(shape: Ints, offset: Any, axis1: Any, axis2: Any, *, least: _Least = min) -> Diagonal:
+    """`least` is for lengths that Python cannot compare."""
     offset, axis1, axis2 = integer(offset, "offset"), integer(axis1, "axis1"), integer(axis2, "axis2")
     check_rank(len(shape))
     if len(shape) < 2:
@@ -133,18 +136,21 @@ def find_diagonal(shape: Ints, offset: Any, axis1: Any, axis2: Any) -> Diagonal:
     first, second = _axis(axis1, len(shape), "axis1"), _axis(axis2, len(shape), "axis2")
     if first == second:
         raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis; a diagonal needs two")
-    start1, start2 = min(max(-offset, 0), shape[first]), min(max(offset, 0), shape[second])
+    start1, start2 = least(max(-offset, 0), shape[first]), least(max(offset, 0), shape[second])
     others = [length for axis, length in enumerate(shape) if axis not in (first, second)]
-    length = min(shape[first] - start1, shape[second] - start2)
+    length = least(shape[first] - start1, shape[second] - start2)
     return Diagonal(first, second, start1, start2, (*others, length))
 
 
 def find_diagonal_for_grad(
-    grad_shape: Ints, shape: Any, where: tuple[Any, Any, Any]
+    grad_shape: Ints, shape: Any, where: tuple[Any, Any, Any], least: _Least = min
 ) -> tuple[Ints, Diagonal]:
     """The checked shape of the forward call's input, and its diagonal."""
-    lengths = check_shape(shape)
-    diagonal = find_diagonal(lengths, *where)
+    if isinstance(shape, tuple | list) and any([type(n) is not int and _is_symbol(n) for n in shape]):  # noqa: C419
+        lengths = tuple([extent(length, "each of shape") for length in shape])
+    else:
+        lengths = check_shape(shape)
+    diagonal = find_diagonal(lengths, *where, least=least)
     if grad_shape != diagonal.shape:
         raise ValueError(
             f"grad has shape {grad_shape}, but that diagonal of shape {lengths} has {diagonal.shape}"

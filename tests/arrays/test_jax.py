@@ -38,6 +38,50 @@ def test_reverse_mode():
     assert_same(np.asarray(gradient), np.eye(2, 3, dtype=np.float32))
 
 
+def test_the_identity_is_a_copy_unless_a_view_will_do():
+    x = jax.numpy.asarray(X)
+    for copied in cuttpy.transpose(x, (0, 1, 2)), cuttpy.rearrange(x, "a b c -> a b c"):
+        assert copied.unsafe_buffer_pointer() != x.unsafe_buffer_pointer()
+        copied.delete()
+    assert cuttpy.transpose(x, (0, 1, 2), copy=None) is cuttpy.asfortranarray(x) is x
+    assert_same(np.asarray(x), X)
+
+
+def on_any_shape(x):
+    a, b, c = x.shape
+    return (
+        cuttpy.diagonal(x, 1, 0, 2),
+        cuttpy.diagonal_grad(x, (c + 1, a, c + 2, b), -1, 0, 2),
+        cuttpy.transpose(x.reshape(a, b * c), "a (b c) -> c (b a)", lengths={"b": b}),
+    )
+
+
+def test_symbolic_shapes():
+    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("a, b, c"), X.dtype)
+    exported = jax.export.export(jax.jit(on_any_shape))(symbolic)
+    for result, expected in zip(exported.call(X), on_any_shape(X), strict=True):
+        assert_same(np.asarray(result), expected)
+
+
+def test_sharded_arrays(python):
+    script = """
+        import jax, numpy as np, cuttpy
+        from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+        def both(x):
+            return cuttpy.diagonal(x, 1, 1, 2), cuttpy.diagonal_grad(x, (7, 2, 7, 4), 1, 0, 2)
+
+        host = np.arange(48, dtype="f4").reshape(2, 4, 6)
+        for kind in AxisType.Auto, AxisType.Explicit:
+            mesh = jax.make_mesh((2,), ("m",), axis_types=(kind,))
+            for spec in PartitionSpec("m"), PartitionSpec(None, None, "m"):
+                x = jax.device_put(host, NamedSharding(mesh, spec))
+                for run in both, jax.jit(both):
+                    assert all(map(np.array_equal, run(x), both(host)))
+    """
+    python(script, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu")
+
+
 def test_validation_is_ours():
     x = jax.numpy.asarray(X)
     with pytest.raises(ValueError, match="repeats axis 0"):

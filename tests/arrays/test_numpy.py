@@ -88,3 +88,14 @@ def test_lists_scalars_and_buffers():
         cuttpy.transpose(bytearray(2), out=b"ab")
     with pytest.raises(TypeError, match="not NoneType"):
         cuttpy.transpose(None)
+
+
+@pytest.mark.filterwarnings("error")
+def test_broadcast_inputs_raise_no_warning():
+    row, column = np.arange(3.0), np.arange(4.0)
+    for x in *np.broadcast_arrays(row, column[:, None]), *np.meshgrid(row, column, copy=False):
+        for _cold_then_warm in range(2):
+            assert np.array_equal(cuttpy.transpose(x), x.T)
+            assert np.array_equal(cuttpy.plan(x).execute(x, alpha=2), 2 * x.T)
+            assert np.array_equal(cuttpy.ascontiguousarray(x), x)
+            assert np.array_equal(cuttpy.diagonal(x), x.diagonal())

@@ -254,13 +254,91 @@ def test_a_complex_factor_compiles(alpha):
     assert torch.equal(compiled(z), cuttpy.transpose(z, alpha=alpha))
 
 
-def test_a_cold_compile_imports_the_adapter(python):
+def test_a_first_call_may_be_compiled(python):
     script = """
         import torch, cuttpy
         compiled = torch.compile(lambda x: cuttpy.transpose(x, "ij->ji"), fullgraph=True, backend="aot_eager")
         print(compiled(torch.ones(2, 3)).shape, cuttpy.plan_cache.info().misses)
     """
     assert "torch.Size([3, 2]) 1\n" in python(script)
+
+
+def test_the_released_schemas():
+    names = "transpose", "diagonal", "diagonal_grad"
+    assert [str(getattr(torch.ops.cuttpy, name).default._schema) for name in names] == [
+        "cuttpy::transpose(Tensor x, SymInt[] axes, float real, float imag, bool conj, ScalarType dtype) -> Tensor",
+        "cuttpy::diagonal(Tensor x, SymInt offset, SymInt axis1, SymInt axis2) -> Tensor",
+        "cuttpy::diagonal_grad(Tensor x, SymInt[] shape, SymInt offset, SymInt axis1, SymInt axis2) -> Tensor",
+    ]
+
+
+def test_an_exported_program_loads_after_imports_in_either_order(python, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return cuttpy.transpose_sum([(1, cuttpy.transpose(x), (0, 1)), (2, x, (1, 0))])
+
+    torch.export.save(torch.export.export(Model(), (torch.ones(2, 3),)), tmp_path / "model.pt2")
+    script = """
+        import sys, cuttpy
+        assert "torch" not in sys.modules
+        import torch
+        assert not any("cuttpy" in type(finder).__module__ for finder in sys.meta_path)
+        print(torch.export.load("model.pt2").module()(torch.ones(2, 3)).tolist())
+    """
+    assert "[[3.0, 3.0], [3.0, 3.0], [3.0, 3.0]]" in python(script)
+    python("import torch, cuttpy; torch.ops.cuttpy.transpose, torch.ops.cuttpy.transpose_sum")
+
+
+def test_a_torch_that_is_too_old_fails_only_calls_on_tensors(python):
+    script = """
+        import torch
+        torch.__version__ = type(torch.__version__)("2.5.1")
+        import cuttpy
+        print(cuttpy.transpose([[1, 2]]).shape)
+        cuttpy.transpose(torch.ones(2))
+    """
+    output = python(script, check=False)
+    assert "(2, 1)" in output
+    assert "needs torch 2.6 or later for tensors, and this is 2.5.1" in output
+
+
+def test_an_inference_tensor_is_written_only_in_inference_mode(where):
+    x = sample(3, 4, device=where)
+    sources = [x, x.numpy()] if where == "cpu" else [x]
+    with torch.inference_mode():
+        out = torch.zeros(4, 3, dtype=x.dtype, device=where)
+    for source in sources * 2:
+        with pytest.raises(RuntimeError, match="outside inference mode"):
+            cuttpy.transpose(source, out=out)
+        assert not out.any()
+        with torch.inference_mode():
+            assert torch.equal(cuttpy.transpose(source, out=out), x.T)
+            out.zero_()
+    assert not cuttpy.transpose(out).is_inference()
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_rank_65_is_refused(device):
+    x = torch.ones((1,) * 65, device=device)
+    for call in cuttpy.transpose, cuttpy.diagonal, cuttpy.ascontiguousarray, cuttpy.asfortranarray, cuttpy.plan:
+        with pytest.raises(ValueError, match="65 dimensions, and the limit is 64"):
+            call(x)
+    assert cuttpy.transpose(x[0]).ndim == 64
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("where", ["cuda"], indirect=True)
+def test_a_generic_stream(where):
+    x, stream = sample(50, 60, device=where), torch.Stream(where)
+    torch.cuda.synchronize()
+    with stream:
+        torch.cuda._sleep(10**7)
+        doubled = 2 * x
+    results = [cuttpy.transpose(each, stream=stream) for each in (doubled, doubled, doubled.detach().requires_grad_())]
+    stream.synchronize()
+    assert all(torch.equal(result, 2 * x.T) for result in results)
+    with pytest.raises(ValueError, match="stream belongs to cpu"):
+        cuttpy.transpose(x, stream=torch.Stream("cpu"))
 
 
 def test_opcheck(where):

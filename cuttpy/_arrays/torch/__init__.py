@@ -222,7 +222,8 @@ def _varies(alpha: complex) -> bool:
     """The custom op would be compiled again for each value."""
     if not torch.compiler.is_compiling() or isinstance(alpha, complex):
         return False
-    return not torch.fx.experimental.symbolic_shapes.has_static_value(alpha)
+    shapes = torch.fx.experimental.symbolic_shapes
+    return hasattr(shapes, "has_static_value") and not shapes.has_static_value(alpha)  # from torch 2.8
 
 
 def _apply(operation: graph.Operation, x: Any, call: Call) -> Any:

@@ -8,10 +8,14 @@ from torch.autograd import forward_ad
 
 from ..._engine.adapter import Adapter, Allocator, Glance
 from ..._request import dtypes
+from ..._request.axes import check_rank
 from ..._request.devices import HOST, gpu_named, gpu_number
 from ..._request.dtypes import DType
 from ..._request.keywords import LEGACY_STREAM, stream_handle
 from ..._request.layout import Ints, Layout, c_strides, packed_strides
+
+if torch.__version__ < "2.6.0a0":
+    raise ImportError(f"cuttpy needs torch 2.6 or later for tensors, and this is {torch.__version__}")
 
 PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _C = torch._C
@@ -31,6 +35,7 @@ def torch_dtype(dtype: DType) -> Any:
 
 
 def check_dense(x: Any) -> None:
+    check_rank(x.ndim)
     if x.is_quantized:
         raise TypeError("quantized tensors are not supported; pass x.dequantize() or x.int_repr()")
     if x.is_nested:
@@ -68,9 +73,14 @@ def _glance(x: Any) -> Glance | None:
         return None
 
 
+def is_frozen(x: Any) -> bool:
+    """It has no version counter, so torch lets nothing write to it."""
+    return x.is_inference() and not torch.is_inference_mode_enabled()
+
+
 class TorchAdapter(Adapter):
     types = PLAIN_TYPES
-    glance_out, threads = staticmethod(_glance), staticmethod(torch.get_num_threads)
+    threads = staticmethod(torch.get_num_threads)
     written = staticmethod(torch.autograd.graph.increment_version)
 
     @staticmethod
@@ -80,12 +90,17 @@ class TorchAdapter(Adapter):
         return _glance(x)
 
     @staticmethod
+    def glance_out(out: Any) -> Glance | None:
+        return None if out.is_inference() and is_frozen(out) else _glance(out)
+
+    @staticmethod
     def stream(given: Any, device: int) -> int:
         if given is None:
             return _C._cuda_getCurrentRawStream(device) or LEGACY_STREAM
         return stream_handle(given, device)
 
     def describe(self, x: Any) -> tuple[int, Layout]:
+        check_rank(x.ndim)
         if not x.untyped_storage().nbytes() and x.numel():
             raise ValueError("the tensor's storage has been freed, as FSDP does between uses of a parameter")
         return x.data_ptr(), layout_of(x)
@@ -116,6 +131,14 @@ class TorchAdapter(Adapter):
 
     def view(self, x: Any, axes: Ints | None) -> Any:
         return x if axes is None else x.permute(axes)
+
+    def is_writable(self, out: Any) -> bool:
+        if is_frozen(out):
+            raise RuntimeError(
+                "an inference tensor cannot be written outside inference mode; use a clone of it, or call under "
+                "torch.inference_mode()"
+            )
+        return True
 
 
 def _unemptied(shape: Ints) -> Ints:

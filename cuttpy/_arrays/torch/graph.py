@@ -147,7 +147,12 @@ def _alpha(real: float, imag: float) -> complex:
     return complex(real, imag) if imag else real
 
 
-@torch.library.custom_op("cuttpy::transpose", mutates_args=())
+def _operator(name: str, parameters: str) -> Any:
+    """Saved programs hold these schemas, so none may change. torch 2.6 cannot infer them."""
+    return torch.library.custom_op(f"cuttpy::{name}", mutates_args=(), schema=f"(Tensor x, {parameters}) -> Tensor")
+
+
+@_operator("transpose", "SymInt[] axes, float real, float imag, bool conj, ScalarType dtype")
 def _transpose(
     x: torch.Tensor, axes: Sequence[int], real: float, imag: float, conj: bool, dtype: torch.dtype
 ) -> torch.Tensor:
@@ -156,12 +161,12 @@ def _transpose(
     )
 
 
-@torch.library.custom_op("cuttpy::diagonal", mutates_args=())
+@_operator("diagonal", "SymInt offset, SymInt axis1, SymInt axis2")
 def _diagonal(x: torch.Tensor, offset: int, axis1: int, axis2: int) -> torch.Tensor:
     return _perform("diagonal", x, offset, axis1, axis2)
 
 
-@torch.library.custom_op("cuttpy::diagonal_grad", mutates_args=())
+@_operator("diagonal_grad", "SymInt[] shape, SymInt offset, SymInt axis1, SymInt axis2")
 def _diagonal_grad(
     x: torch.Tensor, shape: Sequence[int], offset: int, axis1: int, axis2: int
 ) -> torch.Tensor:
