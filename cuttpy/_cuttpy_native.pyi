@@ -139,7 +139,7 @@ class Executable:
 class Bound:
     zeroed_bytes: int
     producers: Callable[[Any, Any], Iterable[int]]
-    through: Callable[[Any, Bound, int, Any], Any]
+    through: Callable[[Any, Bound, int, Any, Any], Any]
     context: Any
     counted: bool
     def __init__(
@@ -158,8 +158,19 @@ class Bound:
     ) -> None: ...
     def spread(self, executable: Executable, offset: int, /) -> None: ...
     def run(
-        self, x: Any, src: int, out: Any, dst: int, stream: Any, alpha: complex, beta: complex, /
+        self, x: Any, src: int, out: Any, dst: int, stream: Any, alpha: Any, beta: complex, bias: Any = 0, /
     ) -> Any: ...
+    def use_tables(self, tables: Tables, /) -> None: ...
+
+# tables.cpp
+
+MOST_LEVELS: int
+FEW_FACTOR_BYTES: int
+
+class Tables:
+    def __init__(
+        self, alpha: tuple[Any, bool], bias: tuple[Any, bool], part_bytes: int, channels: Any, /
+    ) -> None: ...
 
 # memo.cpp
 

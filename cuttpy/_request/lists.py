@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 from numpy.exceptions import AxisError
 
 from .axes import permutation
-from .keywords import Scaling, check_flag, check_threads, make_scaling, number
+from .factors import Scaling, make_scaling, number
+from .keywords import check_flag, check_threads
 from .layout import Ints
 
 _Entry = TypeVar("_Entry")
