@@ -3,7 +3,8 @@
 import numpy as np
 
 import cuttpy
-from cuttpy._backends import backend_for, cuda
+from cuttpy._backends import backend_for
+from cuttpy._backends.cuda import devices
 from cuttpy._cli import peers
 from cuttpy._cli.peers import device, host
 
@@ -17,18 +18,18 @@ JOBS = [
 
 def main():
     try:
-        where = cuda.devices()[0]
+        where = devices.present()[0]
     except cuttpy.BackendError:
         where = "cpu"
     print(f"Device: {where}, {backend_for(where).model(where)}")
     for title, shape, dtype, axes in JOBS:
         x = there = peers.random_array(shape, np.dtype(dtype))
         if where != "cpu":
-            there = cuda.nvrtc.import_cupy().asarray(x)
-        peers = host if where == "cpu" else device
-        contenders = peers.contenders(there, axes)
+            there = devices.import_cupy().asarray(x)
+        side = host if where == "cpu" else device
+        contenders = side.contenders(there, axes)
         peers.check(contenders, x.transpose(axes))
-        seconds = {name: min(peers.seconds(each.run) for _ in range(3)) for name, each in contenders.items()}
+        seconds = {name: min(side.seconds(each.run) for _ in range(3)) for name, each in contenders.items()}
         if where != "cpu":
             seconds["numpy"] = host.seconds(x.transpose(axes).copy)
         print(f"\n{title}: the result is right.\n{cuttpy.plan(there, axes).explain()}")

@@ -11,7 +11,7 @@ import numpy as np
 from ..._backends.cuda.devices import import_cupy
 from ..._plan import plan
 from ..._request.layout import Ints
-from . import Contender
+from . import Contender, copy_bytes
 
 
 def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
@@ -19,19 +19,20 @@ def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
     cupy, planned = import_cupy(), plan(x, axes)
     ours, theirs = (cupy.empty(planned.out_shape, x.dtype) for _ in range(2))
     found = {"cupy": Contender(lambda: cupy.copyto(theirs, x.transpose(axes)), theirs.get)}
-    if torch := _torch():
+    copied, copy = (cupy.empty(copy_bytes(x.shape, x.strides, x.itemsize), np.uint8) for _ in range(2))
+    if torch := _torch_for(x):
         with suppress(TypeError, BufferError):  # it has no such dtype
             source = torch.from_dlpack(x)
             target = source.new_empty(planned.out_shape)
             found["torch"] = Contender(lambda: target.copy_(source.permute(axes)), lambda: _to_host(target))
     return found | {
-        "copy": Contender(lambda: theirs.data.copy_from_device_async(x.data, x.nbytes)),
+        "copy": Contender(lambda: copy.data.copy_from_device_async(copied.data, copy.nbytes)),
         "cuttpy": Contender(lambda: planned.execute(x, out=ours), ours.get),
     }
 
 
 def torch_compiled(x: Any, axes: Ints) -> Contender | None:
-    if not (torch := _torch()):
+    if not (torch := _torch_for(x)):
         return None
     torch.compiler.reset()
     source, held = torch.from_dlpack(x), [None]
@@ -49,10 +50,15 @@ def cutensor(x: Any, axes: Ints) -> Contender | None:
         from cupyx.cutensor import elementwise_binary
     except ImportError:
         return None
-    if x.dtype.kind not in "fc":
+    if x.dtype.kind not in "fc" or min(x.strides) <= 0:
         return None
     out = import_cupy().zeros([x.shape[axis] for axis in axes], x.dtype)
     return Contender(lambda: elementwise_binary(1, x, tuple(range(x.ndim)), 0, out, axes, out=out), out.get)
+
+
+def _torch_for(x: Any) -> Any:
+    """PyTorch has no negative strides."""
+    return _torch() if min(x.strides, default=0) >= 0 else None
 
 
 def _torch() -> Any:

@@ -1,0 +1,172 @@
+"""Whole jobs on a GPU, each beside what a CuPy user would write, and beside the cuttpy call that it should
+come close to or beat.
+
+A job is a function of CuPy and of `size`, which picks a length for a real run or for a rehearsal. It gives
+calls by name. Each of those named "cuttpy" and "cupy" returns its result, and the two must agree.
+"""
+
+import itertools
+import random
+import time
+from statistics import median
+from types import SimpleNamespace
+
+import numpy as np
+import report
+from gpu_cases import race
+
+import cuttpy
+from cuttpy._backends.cuda.devices import import_cupy
+
+
+def numbers(cupy, shape, dtype="float32"):
+    return cupy.asarray(np.random.default_rng(0).integers(0, 256, shape, np.uint8).astype(dtype))
+
+
+def normalised_planes(cupy, size):
+    x = numbers(cupy, (size(256, 1), 224, size(224, 112), 3), "uint8")[..., ::-1]
+    mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+    alpha, bias = cupy.asarray(1 / (255 * std)), cupy.asarray(-mean / std)
+    return {
+        "cuttpy": lambda: cuttpy.transpose(x, "NHWC->NCHW", alpha=alpha, bias=bias, dtype="float32"),
+        "cupy": lambda: (x * alpha + bias).transpose(0, 3, 1, 2).copy(),
+        "one alpha": lambda: cuttpy.transpose(x, "NHWC->NCHW", alpha=1 / 255, dtype="float32"),
+    }
+
+
+def patches(cupy, size):
+    b, side = size(256, 2), size(14, 6)
+    x = numbers(cupy, (b, 3, 16 * side, 16 * side), "float16")
+    split = x.reshape(b, 3, side, 16, side, 16)
+    return {
+        "cuttpy": lambda: cuttpy.rearrange(x, "b c (h p) (w q) -> b (h w) (p q c)", p=16, q=16),
+        "cupy": lambda: split.transpose(0, 2, 4, 3, 5, 1).reshape(b, side * side, -1),
+    }
+
+
+def pixel_shuffle(cupy, size):
+    b, h, w = size(16, 1), size(540, 36), size(960, 64)
+    x = numbers(cupy, (b, 12, h, w), "float16")
+    split = x.reshape(b, 3, 2, 2, h, w)
+    return {
+        "cuttpy": lambda: cuttpy.rearrange(x, "b (c p q) h w -> b c (h p) (w q)", p=2, q=2),
+        "cupy": lambda: split.transpose(0, 1, 4, 2, 5, 3).reshape(b, 3, 2 * h, 2 * w),
+    }
+
+
+def big_endian(cupy, size):
+    """CuPy has no such dtype, so its bytes are lent through the CUDA array interface."""
+    shape = size(6000, 160), size(7000, 128)
+    x = cupy.asarray(np.random.default_rng(0).random(shape).astype(">f4").view("float32"))
+    lent = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | {"typestr": ">f4"})
+    out, swapped = cupy.empty(shape[::-1], "float32"), x.view("uint8").reshape(*shape, 4)[..., ::-1]
+    return {
+        "cuttpy": lambda: cuttpy.transpose(lent, dtype="float32", out=out),
+        "cupy": lambda: swapped.transpose(1, 0, 2).copy().view("float32")[..., 0],
+        "no swap": lambda: cuttpy.transpose(x, out=out),
+    }
+
+
+def _sum(cupy, shape, signed_orders):
+    x = numbers(cupy, shape, "float64")
+    terms, out = [(sign, x, axes) for sign, axes in signed_orders], cupy.empty_like(x)
+
+    def one_by_one():
+        for k, (sign, _, axes) in enumerate(terms):
+            cuttpy.transpose(x, axes, out=out, alpha=sign, beta=int(k > 0))
+
+    def in_cupy():
+        total = x.copy()
+        for sign, _, axes in terms[1:]:
+            (cupy.add if sign > 0 else cupy.subtract)(total, x.transpose(axes), out=total)
+        return total
+
+    return {
+        "cuttpy": lambda: cuttpy.transpose_sum(terms, out=out),
+        "cupy": in_cupy,
+        "beta=1 calls": one_by_one,
+    }
+
+
+def sum_of_four(cupy, size):
+    o, v = size(48, 6), size(120, 16)
+    return _sum(
+        cupy, (o, o, v, v), [(1, (0, 1, 2, 3)), (-1, (1, 0, 2, 3)), (-1, (0, 1, 3, 2)), (1, (1, 0, 3, 2))]
+    )
+
+
+def sum_of_six(cupy, size):
+    o, v = size(10, 3), size(32, 8)
+    orders = [(*order, *(3 + axis for axis in order)) for order in itertools.permutations(range(3))]
+    return _sum(cupy, (o, o, o, v, v, v), list(zip([1, -1, -1, 1, 1, -1], orders, strict=True)))
+
+
+def small_blocks(cupy, size):
+    rng, axes = random.Random(0), (2, 0, 3, 1)
+    xs = [numbers(cupy, [rng.randint(2, 11) for _ in axes], "float64") for _ in range(size(3000, 8))]
+    held, out = cuttpy.plan_many(xs, axes), cuttpy.transpose_many(xs, axes)
+    return {
+        "cuttpy": lambda: cuttpy.transpose_many(xs, axes)[-1],
+        "cupy": lambda: [x.transpose(axes).copy() for x in xs][-1],
+        "plan_many": lambda: held.execute(xs, out=out),
+    }
+
+
+def unseen_lengths(cupy, size):
+    """Attention's keys, at another length in every call, from an empty cache."""
+    x, axes = numbers(cupy, (1, size(2048, 16), 32, 128), "float16"), (0, 2, 3, 1)
+    views = [x[:, :length] for length in random.Random(0).sample(range(2, x.shape[1]), size(500, 3))]
+
+    def from_empty():
+        cuttpy.plan_cache.clear()
+        for view in views:
+            result = cuttpy.transpose(view, axes)
+        return result
+
+    def in_cupy():
+        for view in views:
+            result = view.transpose(axes).copy()
+        return result
+
+    return {"cuttpy": from_empty, "cupy": in_cupy}
+
+
+def by_the_wall(calls, rounds):
+    """For jobs in which the host's share counts."""
+    synchronize = import_cupy().cuda.runtime.deviceSynchronize
+
+    def seconds(call):
+        synchronize()
+        start = time.perf_counter()
+        call()
+        synchronize()
+        return time.perf_counter() - start
+
+    return {name: median(seconds(call) for _ in range(rounds)) for name, call in calls.items()}
+
+
+JOBS = {
+    race: [normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six],
+    by_the_wall: [small_blocks, unseen_lengths],
+}
+
+
+def measure(tiny, rounds):
+    cupy, seconds = import_cupy(), {}
+    for timer, jobs in JOBS.items():
+        for job in jobs:
+            calls = job(cupy, lambda real, rehearsed: rehearsed if tiny else real)
+            ours, theirs = (calls[name]().get() for name in ("cuttpy", "cupy"))
+            # CuPy may fuse a multiplication with an addition, or flush a subnormal.
+            np.testing.assert_allclose(ours, theirs, atol=1e-6, err_msg=job.__name__, strict=True)
+            seconds[job.__name__.replace("_", " ")] = timer(calls, rounds)
+    return seconds
+
+
+def table(seconds):
+    lines = [
+        [job, name, f"{time * 1e6:,.1f}", f"{time / times['cuttpy']:.2f}"]
+        for job, times in seconds.items()
+        for name, time in times.items()
+    ]
+    return report.table(["Job", "Call", "µs", "Over cuttpy's time"], lines)
