@@ -5,18 +5,25 @@
 
 constexpr int kRaggedUnroll = unroll(Store::ragged, 4);
 
-// Transposes a square of elements, one row to a word, and undoes the rotation of its rows.
+// Selectors that join the low halves of two words, or the high ones, and undo a rotation.
+struct Halves {
+  CUTTPY_INLINE explicit Halves(u32 rotated)
+      : low(funnel(0x54105410, 0, 16 - 4 * kBytes * rotated)),
+        high(funnel(0x76327632, 0, 16 - 4 * kBytes * rotated)) {}
+
+  u32 low, high;
+};
+
+// Transposes a square of elements, one row to a word.
 template <int Width>
-CUTTPY_INLINE void transpose_words(u32 (&words)[Width], u32 rotated) {
+CUTTPY_INLINE void transpose_words(u32 (&words)[Width], Halves halves) {
   auto exchange = [&](int a, int b, auto for_a, auto for_b) {
     const u32 first = for_a(words[a], words[b]);
     words[b] = for_b(words[a], words[b]);
     words[a] = first;
   };
-  const u32 bits = 4 * kBytes * rotated;
-  const u32 low_halves = 0x54105410 >> (16 - bits) & 0xffff, high_halves = low_halves + 0x2222;
-  auto low = [&](u32 a, u32 b) { return __byte_perm(a, b, low_halves); };
-  auto high = [&](u32 a, u32 b) { return __byte_perm(a, b, high_halves); };
+  auto low = [&](u32 a, u32 b) { return __byte_perm(a, b, halves.low); };
+  auto high = [&](u32 a, u32 b) { return __byte_perm(a, b, halves.high); };
   if constexpr (Width == 4) {
     exchange(0, 1, pick_bytes<0x6240>, pick_bytes<0x7351>);
     exchange(2, 3, pick_bytes<0x6240>, pick_bytes<0x7351>);
@@ -61,6 +68,7 @@ CUTTPY_INLINE void store_by_steps(const Plan& plan, const RaggedWriter& writer, 
 
 template <int Width>
 CUTTPY_INLINE void store_by_walks(const Plan& plan, const RaggedWriter& writer, const u32 (&columns)[Width]) {
+  const Halves halves(rotation(plan));
 #pragma unroll 1
   for (u32 k = 0; k < plan.step_count;) {
     u32 address[Width], shift[Width], held[Width];
@@ -83,7 +91,7 @@ CUTTPY_INLINE void store_by_walks(const Plan& plan, const RaggedWriter& writer, 
           square[j] = funnel(held[j], next, shift[j]);
           held[j] = next;
         }
-        transpose_words(square, rotation(plan));
+        transpose_words(square, halves);
 #pragma unroll
         for (int j = 0; j < Width; j++) writer.join(square[j], steps[i + j]);
       }

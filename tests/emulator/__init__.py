@@ -119,21 +119,23 @@ def _machine():
     return subprocess.Popen([program], text=True, env=os.environ | options, **pipes)
 
 
-def _ask(kernel, *words):
+def _ask(kernel, counting, *words):
     with _lock:
         machine = _machine()
-        print(f'"{_library(kernel)}"', *words, file=machine.stdin, flush=True)
+        print(f'"{_library(kernel)}"', int(counting), *words, file=machine.stdin, flush=True)
         if answer := machine.stdout.readline():
-            return int(answer)
+            return list(map(int, answer.split()))
         _machine.cache_clear()
         raise AssertionError(f"{kernel}: {machine.communicate()[1][:3000]}")
 
 
 @functools.cache
 def plan_bytes(kernel):
-    return _ask(kernel, 0)
+    return _ask(kernel, False, 0)[0]
 
 
-def launch(kernel, blocks, threads, shared_bytes, args, memory):
+def launch(kernel, blocks, threads, shared_bytes, args, memory, *, counting=False):
+    """With `counting`, gives the last block's different sectors staged, and its shared wavefronts."""
     assert list(map(len, args)) == [8, 8, plan_bytes(kernel)]
-    _ask(kernel, threads, shared_bytes, b"".join(args).hex(), memory.words, len(blocks), *blocks)
+    words = threads, shared_bytes, b"".join(args).hex(), memory.words, len(blocks), *blocks
+    return _ask(kernel, counting, *words)[1:]

@@ -1,6 +1,7 @@
-// Runs launches, one for each line of its input, and answers each with the size of the kernel's plan. A
-// launch of no threads only asks for that. A block's threads are fibers that take turns, each
-// running until it has to wait. So a missing barrier or wait always reads stale bytes.
+// Runs launches, one for each line of its input, and answers each with the size of the kernel's plan and, if
+// asked, the traffic of its last block. A launch of no threads only asks for the size. A block's threads are
+// fibers that take turns, each running until it has to wait. So a missing barrier or wait always reads stale
+// bytes.
 #include "machine.h"
 
 #include <dlfcn.h>
@@ -15,6 +16,8 @@
 #include <cstring>
 #include <iomanip>
 #include <iostream>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -81,6 +84,7 @@ struct Fiber {
   ucontext_t context;
   State state;
   std::vector<std::pair<char*, const char*>> copies;
+  std::vector<std::pair<unsigned, unsigned>> shared_accesses;  // addresses and sizes, if they are counted
   unsigned offered, received;
   std::vector<char> stack = std::vector<char>(kStackBytes);
 };
@@ -88,6 +92,7 @@ struct Fiber {
 std::vector<Fiber> fibers(512);
 std::vector<char> shared, args;
 const Memory* memory;
+bool counting;
 ucontext_t scheduler;
 void (*call_kernel)(const char*);
 
@@ -122,6 +127,7 @@ void run_block(bool has_barrier) {
     Fiber& fiber = fibers[threadIdx.x];
     fiber.state = State::running;
     fiber.copies.clear();
+    fiber.shared_accesses.clear();
     if (!has_barrier) {
       run_thread();
       continue;
@@ -140,19 +146,51 @@ void run_block(bool has_barrier) {
     require(fibers[threadIdx.x].state == State::done, "a barrier or shuffle that others never reach");
 }
 
-}  // namespace
+std::size_t count_sectors_copied() {
+  std::set<Address> sectors;
+  for (unsigned thread = 0; thread < blockDim.x; thread++)
+    for (auto [to, from] : fibers[thread].copies) sectors.insert(Address(from) / 32);
+  return sectors.size();
+}
 
-char* find_shared(unsigned address, unsigned bytes) {
+// The nth access of each thread of a warp is taken to be one instruction. A wavefront serves 128 bytes, and
+// one word from each bank.
+std::size_t count_wavefronts() {
+  std::map<std::tuple<unsigned, unsigned>, std::map<unsigned, std::set<unsigned>>> words_by_bank;
+  for (unsigned thread = 0; thread < blockDim.x; thread++) {
+    unsigned nth = 0;
+    for (auto [address, bytes] : fibers[thread].shared_accesses) {
+      const unsigned word = std::max(bytes, 4u), lanes = 128 / word;
+      words_by_bank[{thread / lanes, nth++}][address / word % lanes].insert(address / word);
+    }
+  }
+  std::size_t total = 0;
+  for (const auto& [instruction, banks] : words_by_bank) {
+    std::size_t deepest = 0;
+    for (const auto& [bank, words] : banks) deepest = std::max(deepest, words.size());
+    total += deepest;
+  }
+  return total;
+}
+
+char* checked_shared(unsigned address, unsigned bytes) {
   require(address % bytes == 0, "misaligned shared access");
   require(address >= kSharedBase && address - kSharedBase + std::size_t(bytes) <= shared.size(),
           "stray shared access");
   return shared.data() + (address - kSharedBase);
 }
 
+}  // namespace
+
+char* find_shared(unsigned address, unsigned bytes) {
+  if (counting) fibers[threadIdx.x].shared_accesses.emplace_back(address, bytes);
+  return checked_shared(address, bytes);
+}
+
 void start_copy(unsigned to, const char* from) {
   require(Address(from) % 16 == 0, "misaligned copy");
   require(memory->holds(Address(from), Address(from) + 16), "stray copy");
-  fibers[threadIdx.x].copies.emplace_back(find_shared(to, 16), from);
+  fibers[threadIdx.x].copies.emplace_back(checked_shared(to, 16), from);
 }
 
 void finish_copies() {
@@ -176,7 +214,12 @@ bool __any_sync(unsigned lanes, bool holds) {
 
 int main() {
   std::uint64_t (*plan_bytes)();
-  for (std::string library, hex; std::cin >> std::quoted(library); std::cout << plan_bytes() << std::endl) {
+  auto answer = [&] {
+    std::cout << plan_bytes();
+    if (counting) std::cout << ' ' << count_sectors_copied() << ' ' << count_wavefronts();
+    std::cout << std::endl;
+  };
+  for (std::string library, hex; std::cin >> std::quoted(library) >> counting; answer()) {
     void* const loaded = dlopen(library.c_str(), RTLD_NOW);
     require(loaded, "no kernel");
     call_kernel = (decltype(call_kernel))dlsym(loaded, "call_kernel");

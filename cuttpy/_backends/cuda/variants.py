@@ -32,7 +32,7 @@ class Variant(NamedTuple):
 class Family(NamedTuple):
     members: native.Family
     tiled: Tiled
-    founders_waste: float
+    most_waste: float  # for a large member
 
 
 class CudaExecutable(Executable):
@@ -98,9 +98,9 @@ class CudaExecutable(Executable):
         if nbytes < CUDA.least_tiled_bytes or problem.is_copy:
             return untiled(problem, epilogue)
         line, large = line_of(problem.signature, alignment), nbytes >= CUDA.least_planned_bytes
-        for members, member, founders_waste in line.families():
-            most_waste = founders_waste + CUDA.family_extra_waste if large else CUDA.small_family_waste
-            if members.waste(problem) <= most_waste and member.tiling.ends_well(problem):
+        for members, member, most_waste in line.families():
+            fits = members.waste(problem) <= (most_waste if large else CUDA.small_family_waste)
+            if fits and member.tiling.ends_well(problem):
                 return member.fill(problem, epilogue)  # type: ignore[no-any-return]
         line.unserved_bytes += nbytes
         if large or line.unserved_bytes >= CUDA.earning_bytes:
@@ -119,7 +119,8 @@ class CudaExecutable(Executable):
         if founds and (counters := make_counters(tiling.staging, tiling.deal, any_tail=True)):
             staging = tiling.staging
             members = native.Family(problem, staging.box, staging.whole_src_run, staging.dst_run)
-            family = Family(members, tiled(tiling, counters, recipe.block_order), staging.edge_waste)
+            spare = min(max(1 - tiling.estimate.load, CUDA.least_family_waste), CUDA.most_family_waste)
+            family = Family(members, tiled(tiling, counters, recipe.block_order), staging.edge_waste + spare)
             line_of(problem.signature, alignment).found(family)
         return Variant(recipe, *tiled(tiling, tiling.counters, recipe.block_order).fill(problem, epilogue))
 

@@ -78,7 +78,7 @@ def _step(deal: Deal, problem: Problem) -> float:
         gather = each.pick_word
     if deal.store == "walking":
         gather += each.walk_start * deal.width / max(deal.walk, deal.unroll)
-    return gather + (each.ragged_step + size // 2 if deal.lends else each.aligned_step)
+    return gather + (each.ragged_step if deal.lends else each.aligned_step)
 
 
 def _fringes(staging: Staging, deal: Deal, threads: int) -> int:

@@ -21,6 +21,7 @@ LEAST_BOX_BYTES = 256
 class Estimate(NamedTuple):
     cost: float
     l1_cycles: float
+    gather_cycles: float  # of those, reading shared memory
     instructions: float
     conflicts: float  # wavefronts over the fewest possible
     load: float  # the higher of the two resources, as a share of its budget
@@ -55,20 +56,20 @@ class Tiling:
 def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Tiling | None:
     """None if either side has no run to speak of."""
     search = _Search(problem, tuning)
-    # Smaller boxes are the way out when the usual ones need too many threads, steps or bytes.
-    for shrink in 1, 2, 4, 16:
-        stagings = _stagings(problem, alignment, tuning, costs.wanted_box_bytes(problem, tuning) // shrink)
+    wanted = costs.wanted_box_bytes(problem, tuning)
+    for size, run in COSTS.box_scales:
+        stagings = _stagings(problem, alignment, tuning, int(wanted * size), int(tuning.run_bytes * run))
         for staging in sorted(stagings, key=lambda staging: costs.box_cost(staging, tuning)):
             search.lay_out(staging)
             if search.best and (search.best.estimate.load <= COSTS.comfortable or search.is_spent):
                 return search.best
-        if search.best and shrink > 1:
+        if search.best and size < 1:
             break
     return search.best
 
 
 def _stagings(
-    problem: Problem, alignment: Alignment, tuning: CudaTuning, box_bytes: int
+    problem: Problem, alignment: Alignment, tuning: CudaTuning, box_bytes: int, run_bytes: int
 ) -> Iterator[Staging]:
     loops, size = problem.loops, problem.src_size
     src_chain, density = source_chain(problem)
@@ -78,7 +79,7 @@ def _stagings(
         return
     elements = max(1, int(box_bytes * 2 / (size / density + problem.dst_size)))
     size = min(size, problem.dst_size)
-    run = tuning.run_bytes // size
+    run = run_bytes // size
     grower = Grower(loops, src_chain, dst_chain, SECTOR_BYTES)
     # Each try is a run and a box, in elements. Runs that start anywhere waste a sector each, which takes
     # longer runs and larger boxes to make up for.
@@ -181,7 +182,8 @@ class _Search:
             if shared_bytes > self._tuning.most_shared_bytes:
                 continue
             least = conflicts
-            cycles = fixed_cycles + reads_per_unit * fewest * conflicts
+            gather_cycles = reads_per_unit * fewest * conflicts
+            cycles = fixed_cycles + gather_cycles
             cost = (
                 base
                 + costs.strain(cycles / self._l1_budget)
@@ -189,7 +191,12 @@ class _Search:
             )
             if not self.best or cost < self.best.estimate.cost:
                 estimate = Estimate(
-                    cost, cycles, instructions, conflicts, max(cycles / self._l1_budget, *shares)
+                    cost,
+                    cycles,
+                    gather_cycles,
+                    instructions,
+                    conflicts,
+                    max(cycles / self._l1_budget, *shares),
                 )
                 self.best = Tiling(staging, deal, threads, padding, counters, front, shared_bytes, estimate)
             if conflicts == 1:

@@ -10,7 +10,7 @@ class Instructions(NamedTuple):
     """Warp instructions of kernels/tiled.cu, by part, fitted to its PTX for sm_90."""
 
     # Each warp finds its box and its place in it, and then each of its columns.
-    setup: int = 120
+    setup: int = 150
     outer_loop: int = 9  # past the three that are always there
     thread_digit: int = 11
     column: int = 8
@@ -29,7 +29,7 @@ class Instructions(NamedTuple):
     pick_word: float = 10
     walk_start: int = 6  # for each column
     aligned_step: float = 9.5
-    ragged_step: int = 16
+    ragged_step: float = 16
     # The second pass of a ragged store, for the heads and tails of runs.
     fringe_setup: int = 60
     fringe_column_digit: int = 11
@@ -59,10 +59,13 @@ class Costs(NamedTuple):
     fringe_sectors: float = 1.5
     # A row that starts off a sector needs another wavefront for one piece in this many.
     split_pieces: int = 8
+    # Shares of the wanted box and run, in the order tried. A larger box with shorter runs gives each thread
+    # more steps for its setup. Smaller ones are the way out of too many threads, steps or bytes.
+    box_scales: tuple[tuple[float, float], ...] = (1, 1), (4 / 3, 7 / 8), (1 / 2, 1), (1 / 4, 1), (1 / 16, 1)
     # Bounds the time of a cold plan. The unit is about 15 microseconds. A layout that is still over a budget
     # then would lose more than the extra effort takes.
     effort: int = 120
-    extra_effort: int = 400
+    extra_effort: int = 600
     padding_effort: float = 0.125
 
 
@@ -93,9 +96,11 @@ class CudaTuning(NamedTuple):
     least_call_bytes: int = KIB * KIB
     # From this size on, a first call gets a tiled kernel whatever that takes.
     least_planned_bytes: int = 15 * KIB * KIB
-    # Such an array takes a family's box only if that leaves little more of it empty than the founder did,
-    # because empty places cost instructions. A smaller one takes it to get away from the gather.
-    family_extra_waste: float = 0.03
+    # Empty places cost instructions. So such an array takes a family's box only if the share that it leaves
+    # empty, over the founder's, is what the founder had to spare of its budgets, within these limits. A
+    # smaller one takes it to get away from the gather.
+    least_family_waste: float = 0.005
+    most_family_waste: float = 0.03
     small_family_waste: float = 0.5
 
 

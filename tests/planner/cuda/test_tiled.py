@@ -3,12 +3,18 @@ import math
 import random
 from pathlib import Path
 
+import emulator
 import fuzz
+import numpy as np
+import pytest
 
 import cuttpy
 from cuttpy import ArraySpec
+from cuttpy._request.spec import layout_of
 
 CASES = json.loads((Path(__file__).parents[3] / "bench/cases.json").read_text())
+LARGE = [case for case in CASES if case["group"] != "small"]
+SRC, DST = 0x2000_0000_0000, 0x3000_0000_0000
 
 
 def variant(shape, axes, dtype):
@@ -24,13 +30,43 @@ def random_variants(count, most_bytes):
             yield variant(shape, rng.sample(range(len(shape)), len(shape)), f"V{size}")
 
 
-def test_the_large_cases_are_within_the_cost_models_budgets():
-    tilings = {
-        case["name"]: variant(case["shape"], case["axes"], case["dtype"]).recipe.tiling for case in CASES
-    }
-    large = [tilings[case["name"]] for case in CASES if case["group"] != "small" and tilings[case["name"]]]
-    assert len(large) > 70
-    assert max(tiling.estimate.load for tiling in large) < 1.1
+def plan_case(case):
+    """The variant, and the spans and the arguments of a launch."""
+    strides = case.get("strides") and tuple(case["strides"])
+    spec = ArraySpec(case["shape"], case["dtype"], strides=strides, device="sm_90")
+    (low, high), nbytes = layout_of(spec).span, math.prod(spec.shape) * np.dtype(case["dtype"]).itemsize
+    planned = cuttpy.plan(spec, case["axes"])._executable.variant(SRC - low, DST)
+    spans = emulator.Span(SRC, SRC + high - low, False), emulator.Span(DST, DST + nbytes, True)
+    return planned, spans, planned.launch.arguments(SRC - low, DST, 1, 0)
+
+
+def test_the_large_cases_are_tiled_within_the_budgets_or_keep_long_runs():
+    for case in LARGE:
+        recipe = plan_case(case)[0].recipe
+        if recipe.tiling:
+            assert recipe.tiling.estimate.load <= 1, case["name"]
+        else:
+            assert recipe.problem.src_size == 16 and recipe.problem.kept_run >= 8, case["name"]
+
+
+def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
+    """For 512 bytes, over a few blocks. The model counts a warp that an edge leaves idle, and no fringes."""
+    stores = set()
+    for case in LARGE if full else LARGE[::6] + [case for case in LARGE if case["dtype"] == "uint8"]:
+        (recipe, kernel, launch), spans, args = plan_case(case)
+        if not (tiling := recipe.tiling):
+            continue
+        staging, sizes = tiling.staging, (launch.threads, launch.shared_bytes, args, emulator.Memory(spans))
+        blocks = random.Random(0).sample(range(1, launch.blocks - 1), 8 if staging.edge_waste > 0.005 else 2)
+        counts = [emulator.launch(kernel, [block], *sizes, counting=True) for block in blocks]
+        sectors, wavefronts = np.mean(counts, axis=0)
+        assert 32 * sectors == pytest.approx(staging.loaded_bytes * staging.src_sectors, rel=0.15), case[
+            "name"
+        ]
+        counted, estimated = 512 * wavefronts / staging.mean_bytes, tiling.estimate.gather_cycles
+        assert 0.75 * estimated <= counted <= 1.2 * estimated + 3 * tiling.deal.fringed, case["name"]
+        stores.add(tiling.deal.store)
+    assert stores >= {"aligned", "shifted", "walking"}
 
 
 def test_a_large_contiguous_transpose_never_falls_back_to_an_uncoalesced_gather():
