@@ -19,6 +19,7 @@ from .._request import dtypes
 from .._request.arrangement import Arrangement, find_arrangement, in_groups
 from .._request.axes import find_diagonal, find_diagonal_for_grad, integer, invert
 from .._request.epilogue import find_epilogue
+from .._request.factors import Scaling, channel_axis, is_number
 from .._request.layout import Ints
 from .._request.requests import refuse_copy
 from .operations import Call, Operations
@@ -44,6 +45,7 @@ class DaskOperations(Operations):
         if copy is False:
             raise refuse_copy("a lazy array cannot promise a view")
         dtype, epilogue = find_epilogue(dtypes.canonical(x.dtype), call.scaling, conj, dtype)
+        channel_axis(call.scaling, x.shape)
         conversion = (epilogue.conj, dtype) if epilogue else (False, None)
         meta = da.utils.meta_from_array(x, len(arrangement.merges), dtypes.for_numpy(dtype))
         if arrangement.is_permutation:
@@ -126,7 +128,7 @@ def _permuted(
     task = _task(call, "transpose", axes, copy, *conversion, None, "F" if fortran else "C")
 
     def transposed(x: Any) -> Any:
-        return da.blockwise(task, axes, x, tuple(range(x.ndim)), meta=meta, token="cuttpy-transpose")
+        return _blockwise(task, axes, x, tuple(range(x.ndim)), call.scaling, meta=meta)
 
     result = transposed(x)
     if call.chunks is None:
@@ -169,7 +171,7 @@ def _wanted_chunks(chunks: Any, result: Any) -> Chunks:
 def _repacked(x: Any, call: Call, chunks: Chunks | None, fortran: bool) -> Any:
     """A chunk that a rechunk only cuts from another may be a view of it."""
     x, index = x if chunks is None else x.rechunk(chunks), tuple(range(x.ndim))
-    task = _task(call._replace(scaling=None), "packed", None, "F" if fortran else "C")
+    task = _task(call, "packed", None, "F" if fortran else "C")
     return da.blockwise(task, index, x, index, meta=x._meta, token="cuttpy-contiguous")
 
 
@@ -199,15 +201,38 @@ def _split_and_permuted(
     pattern = f"{left} -> {' '.join(f'(p{part})' for part in arrangement.axes)}"
     task = _task(call, "transpose", pattern, True, *conversion, {f"p{part}": n for part, n in uncut.items()})
     index = tuple(len(parts) + axis if lead is None else lead for axis, (lead, _) in enumerate(leads))
-    return da.blockwise(
-        task,
-        arrangement.axes,
-        *(x, index),
-        new_axes=uncut,
-        adjust_chunks=cut,
-        meta=da.utils.meta_from_array(meta, len(parts)),
-        token="cuttpy-transpose",
+    meta = da.utils.meta_from_array(meta, len(parts))
+    return _blockwise(
+        task, arrangement.axes, x, index, call.scaling, new_axes=uncut, adjust_chunks=cut, meta=meta
     )
+
+
+def _blockwise(
+    task: Callable[..., Any], result: Ints, x: Any, index: Ints, scaling: Scaling | None, **options: Any
+) -> Any:
+    """Each task gets its chunk's share of the factors, which may be lazy themselves."""
+    if not scaling:
+        return da.blockwise(task, result, x, index, token="cuttpy-transpose", **options)
+    axis, factors = channel_axis(scaling, x.shape), []
+    for factor in scaling.alpha, scaling.bias:
+        if is_number(factor):
+            factors += [factor, None]
+            continue
+        if not isinstance(factor, da.Array):
+            factor = da.from_array(np.array(factor.tolist() if hasattr(factor, "tolist") else factor), -1)
+        factor = factor[tuple(0 if length == 1 else slice(None) for length in factor.shape)]
+        factors += (
+            [factor.rechunk((x.chunks[axis],)), (index[axis],)]
+            if factor.ndim and axis is not None
+            else [factor, ()]
+        )
+    task = partial(_scaled, task, 0 if axis is None else x.ndim - 1 - axis)
+    return da.blockwise(task, result, x, index, *factors, token="cuttpy-transpose", **options)
+
+
+def _scaled(task: Callable[..., Any], later_axes: int, chunk: Any, *factors: Any) -> Any:
+    alpha, bias = (f.reshape(-1, *[1] * later_axes) if getattr(f, "ndim", 0) else f for f in factors)
+    return task(chunk, alpha=alpha, bias=bias)
 
 
 def _in_steps(chunks: Ints, step: int) -> Ints:
@@ -256,20 +281,19 @@ def _alone(chunk: Any) -> Any:
 
 def _task(call: Call, name: str, *arguments: Any) -> Callable[..., Any]:
     """It takes one thread unless told otherwise, because the scheduler already runs a task on each core."""
-    alpha = call.scaling.alpha if call.scaling else 1
-    return partial(_on_chunk, call.perform, name, arguments, alpha, call.threads or 1)
+    return partial(_on_chunk, call.perform, name, arguments, call.threads or 1)
 
 
 def _on_chunk(
     perform: Callable[..., Any],
     name: str,
     arguments: tuple[Any, ...],
-    alpha: complex,
     threads: int,
     chunk: Any,
     *more: Any,
+    **factors: Any,
 ) -> Any:
-    return perform(name, _alone(chunk), *arguments, *more, alpha=alpha, threads=threads)
+    return perform(name, _alone(chunk), *arguments, *more, threads=threads, **factors)
 
 
 def _grad_block(

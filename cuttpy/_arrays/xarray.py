@@ -54,6 +54,9 @@ class ArrayOperations(Operations):
             )
         axes, order = arrangement.axes, "F" if arrangement.fortran else "C"
         dims = tuple(x.dims[axis] for axis in axes)
+        if scaling := call.scaling:
+            alpha, bias = _by_position(scaling.alpha, "alpha", x), _by_position(scaling.bias, "bias", x)
+            call = call._replace(scaling=scaling._replace(alpha=alpha, bias=bias))
         data = _on_data(call, dims, "transpose", x, axes, copy, conj, dtype, None, order)
         if call.out is not None:
             return call.out
@@ -146,7 +149,9 @@ class DatasetOperations(Operations):
                 chunks = {dim: value for dim, value in call.chunks.items() if dim in variable.dims}
             its_call = call._replace(chunks=None if variable.chunks is None else chunks)
             with _naming(name):
-                result[name] = _ARRAYS.transpose(variable, its_call, own, copy, conj, dtype, None, order)
+                result[name] = _ARRAYS.transpose(
+                    x[name], its_call, own, copy, conj, dtype, None, order
+                ).variable
         return result
 
     def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
@@ -210,6 +215,21 @@ def _check_names(names: Any, dims: tuple[Hashable, ...], argument: str) -> None:
     for name in names:
         if name not in dims:
             raise ValueError(f"{argument} has {name!r}, which is not one of the dimensions {dims}")
+
+
+def _by_position(factor: Any, name: str, x: Any) -> Any:
+    """A factor that has dimensions' names broadcasts by them, as in xarray's arithmetic."""
+    if not isinstance(factor, xr.DataArray | xr.Variable):
+        return factor
+    _check_names(factor.dims, x.dims, name)
+    if isinstance(factor, xr.DataArray) and isinstance(x, xr.DataArray):
+        for dim in factor.indexes.keys() & x.indexes.keys() & set(factor.dims):
+            if not factor.indexes[dim].equals(x.indexes[dim]):
+                raise ValueError(
+                    f"{name} and x differ in their labels along {dim!r}; use {name}.reindex_like(x)"
+                )
+    index = tuple(slice(None) if dim in factor.dims else None for dim in x.dims)
+    return factor.transpose(*x.dims, missing_dims="ignore").data[(*index, ...)]
 
 
 def _is_per_dimension(key: str, value: Any, rank: int) -> bool:

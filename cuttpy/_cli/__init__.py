@@ -38,6 +38,11 @@ def transpose(
         str | None, typer.Option(help="The target's, such as 32,32,-1, or auto. The default is the source's.")
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="Convert to this dtype.")] = None,
+    alpha: Annotated[
+        str, typer.Option(help="Multiply by this, such as 1/255, or by one for each channel.")
+    ] = "1",
+    bias: Annotated[str, typer.Option(help="Then add this, or one for each channel.")] = "0",
+    channel_axis: Annotated[int, typer.Option(help="The source's axis of channels.")] = -1,
     order: Order = "C",
     memory: Annotated[str, typer.Option(help="The most memory to use, such as 2GiB.")] = "512MiB",
     force: Annotated[bool, typer.Option("--force", help="Replace the target if it exists.")] = False,
@@ -54,6 +59,8 @@ def transpose(
             lengths=arguments.lengths(lengths),
             order=arguments.order(order),
             dtype=dtype,
+            factors={"alpha": arguments.factor(alpha, "--alpha"), "bias": arguments.factor(bias, "--bias")},
+            channel_axis=channel_axis,
             chunks=arguments.chunks(chunks),
             memory=arguments.memory(memory),
             force=force,
@@ -73,7 +80,9 @@ def explain(
 ) -> None:
     """Print the plan for a transpose. It needs no data, and for an architecture no GPU."""
     spec = ArraySpec(arguments.shape(shape), dtype, device=device)
-    planned = plan(spec, arguments.axes(axes), lengths=arguments.lengths(lengths), order=arguments.order(order))
+    planned = plan(
+        spec, arguments.axes(axes), lengths=arguments.lengths(lengths), order=arguments.order(order)
+    )
     facts = {"key": str(planned.key), "kernel": planned.kernel, "out_shape": planned.out_shape}
     print(
         json.dumps(facts | {"details": planned._executable.describe()}, indent=2)

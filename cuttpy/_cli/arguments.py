@@ -10,12 +10,15 @@ from .._request.memory import memory_bytes
 
 _LEAST_MEMORY_BYTES = 64 << 10
 _INTEGERS = r"(-?\d+|[\s,x()\[\]])+"
+_NUMBERS = r"[-+(\[]*\.?\d[\d.eE+\-/,;)\]]*"
 # What a later word looks like if it still belongs to the option's value.
 _CONTINUATIONS = {
     "--axes": _INTEGERS,
     "--shape": _INTEGERS,
     "--chunks": _INTEGERS,
     "--lengths": r"(\w+=\d+,?)+",
+    "--alpha": _NUMBERS,
+    "--bias": _NUMBERS,
     "--memory": r"(?i)[kmgt]?i?b|[kmgt]",
 }
 
@@ -34,9 +37,13 @@ def rejoin(words: list[str]) -> list[str]:
     return joined
 
 
-def _integers(text: str, option: str, separators: str, example: str) -> Ints:
+def _words(text: str, separators: str) -> list[str]:
     inner = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip("()[]'\" \t\r\n")
-    words = re.split(rf"\s*[{separators}]\s*|\s+", inner.removesuffix(",").strip()) if inner else []
+    return re.split(rf"\s*[{separators}]\s*|\s+", inner.removesuffix(",").strip()) if inner else []
+
+
+def _integers(text: str, option: str, separators: str, example: str) -> Ints:
+    words = _words(text, separators)
     if not all(re.fullmatch(r"[+-]?\d[\d_]*", word) for word in words):
         raise ValueError(f"{option} {text!r} is not a list of whole numbers; write it like {example}")
     if any(re.match(r"0\d", word) for word in words):
@@ -74,6 +81,27 @@ def lengths(texts: list[str] | None) -> dict[str, int] | None:
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"--lengths {text!r} gives a name twice")
     return {name: int(length) for name, length in pairs}
+
+
+def factor(text: str, option: str) -> float | list[float]:
+    """One number, or one for each channel. Each may be a quotient, such as 1/255."""
+    numbers = []
+    try:
+        for word in _words(re.sub(r"\s*/\s*", "/", text), ",;"):
+            above, slash, below = word.partition("/")
+            numbers.append(float(above) / (float(below) if slash else 1))
+    except (ValueError, ZeroDivisionError):
+        numbers = []
+    if not numbers:
+        raise ValueError(
+            f"{option} {text!r} is not a number or a list of them; write it like 1/255 or 0.5,1,2"
+        )
+    if re.fullmatch(r"\s*[-+]?\d+,\d+\s*", text):
+        raise ValueError(
+            f"{option} {text!r} may be one number or two, so it is ambiguous; "
+            f"write {text.replace(',', '.')} or {text.replace(',', '.0,')}"
+        )
+    return numbers if len(numbers) > 1 else numbers[0]
 
 
 def order(text: str) -> Literal["C", "F"]:

@@ -22,8 +22,8 @@ class Store(ABC):
     write_chunks: Ints | None = None  # where they are larger than those that can be read
     run_cost = 64 << 10  # see _planner/transfers.py
     copies = 0
-    # Two stores with the same one must not be used from two threads.
-    serial_library: str | None = None
+    # Two stores with the same one are used from one thread.
+    serial_group: str | None = None
     path: Path | None = None
 
     def __init__(self, shape: Ints, dtype: np.dtype[Any], order: Ints | None = None) -> None:
@@ -50,6 +50,8 @@ class RawFile(Store):
     """Packed items in an open file, from a byte onwards. It is never mapped, so it takes no address space."""
 
     run_cost = 8 << 10
+    # The system writes behind by itself, and two threads of short system calls fight over the GIL.
+    serial_group = "files"
 
     def __init__(
         self, file: BinaryIO, start: int, shape: Ints, dtype: np.dtype[Any], order: Ints | None = None

@@ -146,8 +146,8 @@ def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | N
     job = Job(lengths, source.dtype.itemsize, *(side.medium if side else None for side in (reader, writer)))
     cap, folder = _check_memory(job, memory), None
     if reader and writer:
-        library = reader.store.serial_library
-        overlap = overlap and not (library and library == writer.store.serial_library)
+        group = reader.store.serial_group
+        overlap = overlap and not (group and group == writer.store.serial_group)
         folder = None if source.dtype.hasobject else _folder_for_spill(writer.store, nbytes)
     passes = transfers.plan_passes(job, cap, overlap, folder is not None)
     report, done = progress.get(), 0

@@ -77,6 +77,23 @@ def test_groups_whatever_the_chunks():
     check(cuttpy.rearrange(da.ones((0, 4)), "a (b c) -> c (a b)", c=2), np.ones((2, 0)))
 
 
+@pytest.mark.parametrize("pattern", ["a b c -> c a b", "a (b d) c -> (d c) b a"])
+def test_factors_follow_their_chunks_and_stay_lazy(pattern):
+    values = random_bytes((5, 12, 3), np.uint8)
+    x, along = da.from_array(values, (2, 5, 2)), np.linspace(-2, 2, 12)[:, None]
+    keywords = {"lengths": {"d": 4} if "d" in pattern else None}
+    for alpha, bias, dtype in [([1, 2, 3], 0.5, "f4"), (along, along * 9, "i2"), (2, [[7]], ">f8")]:
+        expected = cuttpy.transpose(values, pattern, alpha=alpha, bias=bias, dtype=dtype, **keywords)
+        lazily = da.from_array(np.asarray(alpha, float), 2)
+        for factor, chunks in (alpha, None), (lazily, 4):
+            lazy = cuttpy.transpose(
+                x, pattern, alpha=factor, bias=bias, dtype=dtype, chunks=chunks, **keywords
+            )
+            check(lazy, expected)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        cuttpy.transpose(x, alpha=[1, 2], dtype="f4")
+
+
 def test_groups_do_not_make_a_huge_block():
     lazy = cuttpy.rearrange(da.ones(2**28, chunks=2**23), "(a b) -> (b a)", b=2**14)
     assert max(lazy.chunks[0]) * 8 <= 128 << 20

@@ -45,6 +45,15 @@ def test_the_keywords_reach_the_data(x):
         assert_same(getattr(out, "values", out), VALUES.T)
 
 
+def test_factors_broadcast_by_name(x):
+    scale = xr.DataArray(np.float32([1, 2, 4, 8]), {"time": x.time.data})
+    for each in x, x.to_dataset():
+        result = cuttpy.transpose(each, alpha=scale, bias=x.min())
+        xr.testing.assert_equal(result, (each * scale).transpose())
+        with pytest.raises(ValueError, match="differ in their labels along 'time'"):
+            cuttpy.transpose(each, alpha=scale[::-1])
+
+
 def test_the_encoding_stays_true(x):
     x.encoding = {"chunks": (1, 5, 6), "dtype": "i2", "scale_factor": 0.5, "zlib": True}
     assert cuttpy.transpose(x).encoding == x.encoding | {"chunks": (6, 5, 1)}

@@ -106,6 +106,10 @@ def test_a_bad_file_gets_one_line(refused, source, spoil, cause):
         (["--lengths", "p"], "write it like p=16"),
         (["--lengths", "p=2.5"], "write it like p=16"),
         (["--lengths", "p=2,p=3"], "twice"),
+        (["--alpha", "0,5"], "ambiguous"),
+        (["--alpha", "1/0"], "not a number"),
+        (["--bias", "1,2,3"], "--channel-axis names another"),
+        (["--dtype", "bfloat16"], "could not say what it holds"),
         (["--order", "K"], "must be 'C' or 'F'"),
         (["--dtype", "nothing"], "is not a NumPy"),
     ],
@@ -168,6 +172,14 @@ def test_groups(command, source, words):
     pattern = "(h p) (w q) c -> (h w) (p q c)"
     assert command("transpose", "--lengths", *words, source, "out.npy", "--axes", pattern)[0] == 0
     assert_same(np.load("out.npy"), X.reshape(10, 3, 10, 4, 50).transpose(0, 2, 1, 3, 4).reshape(100, 600))
+
+
+def test_factors_for_each_channel(command, refused):
+    np.save("in.npy", x := np.arange(6000, dtype=">u2").reshape(3, 40, 50))
+    words = "--alpha", "1/4,", "2,", "-0.5", "--bias", "-1e1", "--channel-axis", "0"
+    assert "pass --dtype" in refused("in.npy", "out.npy", *words)
+    assert command("transpose", *words, "in.npy", "out.npy", "--dtype", "f4")[0] == 0
+    assert_same(np.load("out.npy"), x.T * np.float32([0.25, 2, -0.5]) - 10)
 
 
 def test_order_and_dtype(command):

@@ -58,7 +58,7 @@ def check(seed, device, most_bytes):
         return
     rng = random.Random(seed)
     scaled = rng.random() < 0.3
-    dtype = np.dtype(rng.choice(["i2", "f4", "f8"] if scaled else ["u1", ">i2", "V3", "V8", "V20"]))
+    dtype = np.dtype(rng.choice(["i2", ">f4", "f4", "f8"] if scaled else ["u1", ">i2", "V3", "V8", "V20"]))
     axes, lengths, shape, arrange = draw_pattern(
         rng, draw_shape(rng, dtype.itemsize, min(most_bytes, 60_000))
     )
@@ -66,7 +66,12 @@ def check(seed, device, most_bytes):
     draw = reference.random_numbers if scaled else reference.random_bytes
     values, keywords = draw(shape, dtype, seed), {"threads": rng.choice([None, None, 1])}
     if scaled:
-        keywords |= {"alpha": rng.choice([1, -0.3]), "dtype": rng.choice(["f2", "f4", "f8"])}
+        keywords |= {"alpha": rng.choice([1, -0.3]), "dtype": rng.choice(["u1", "f2", "f4", ">f4", "f8"])}
+        if shape and rng.random() < 0.6:
+            axis = rng.randrange(len(shape))
+            for name in rng.sample(["alpha", "bias"], rng.randint(1, 2)):
+                own = (shape[axis], *[1] * (len(shape) - 1 - axis))
+                keywords[name] = np.random.default_rng(rng.getrandbits(32)).uniform(-3, 3, own)
     before = draw(arrange(values).shape, np.dtype(keywords.get("dtype", dtype)), seed + 1)
     memory = max(values.nbytes // rng.choice([1, 3, 10, 40]), 1)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..._engine import transfer
 from ..._engine.binding import open_target
-from ..._engine.stores import Region, Store, extents, grid, whole
+from ..._engine.stores import Region, Store, extents, grid, whole, within
 from ..._planner.transfers import PIECE_BYTES
 from ..._request import dtypes
 from ..._request.arrangement import Arrangement, find_arrangement, in_groups
 from ..._request.axes import find_diagonal, invert
 from ..._request.devices import HOST
+from ..._request.factors import channel_axis, is_number
 from ..._request.keywords import refuse_stream
 from ..._request.layout import Ints, Layout, c_strides
 from ..._request.memory import memory_bytes
@@ -40,6 +41,7 @@ class DatasetOperations(Operations):
         parts, strides, _, itemsize, _ = request.src
         # Only for its refusal: what has been read is never a view.
         gives_view(copy, parts, strides, itemsize, arrangement.in_memory().axes, bool(request.epilogue))
+        convert = _Conversion(call, arrangement, conj, dtype)
         if (result := call.out) is None:
             order: Any = "F" if arrangement.fortran else "C"
             target = result = np.empty(request.shape, dtypes.for_numpy(request.dtype), order)
@@ -56,14 +58,9 @@ class DatasetOperations(Operations):
             writer: Any = transfer.Side(target, parts, groups, writes=True)
         else:
             writer = target.reshape(arrangement.moved).transpose(invert(arrangement.axes))
-        alpha, beta, _ = call.scaling or (1, 0, 0)
-
-        def convert(region: Region, values: Any, into: Any) -> None:
-            keywords = {"alpha": alpha, "beta": beta, "threads": call.threads or None}
-            call.perform("transpose", values, every, True, conj, dtype, out=into, **keywords)
-
         memory = None if call.memory is None else memory_bytes(call.memory)
-        transfer.move(reader, writer, convert, beta != 0, memory, overlap=call.threads != 1)
+        adds = bool(call.scaling and call.scaling.beta)
+        transfer.move(reader, writer, convert, adds, memory, overlap=call.threads != 1)
         return result
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
@@ -98,6 +95,43 @@ class DatasetOperations(Operations):
 
     def for_writing(self, out: Any) -> Any:
         raise _refuse_out()
+
+
+class _Conversion:
+    """The epilogue on one piece, with that piece's share of each factor."""
+
+    def __init__(self, call: Call, arrangement: Arrangement, conj: bool, dtype: Any) -> None:
+        alpha, beta, bias = call.scaling or (1, 0, 0)
+        every = tuple(range(len(arrangement.parts)))
+        axis = channel_axis(call.scaling, arrangement.input_shape)
+        self.varying = () if axis is None else in_groups(every, arrangement.splits)[axis]
+        shape = [length if part in self.varying else 1 for part, length in enumerate(arrangement.parts)]
+        self.factors: dict[str, Any] = {}
+        for name, factor in ("alpha", alpha), ("bias", bias):
+            if not is_number(factor):
+                factor = np.array(factor.tolist() if hasattr(factor, "tolist") else factor)
+                factor = factor.reshape([1] * len(shape) if factor.size == 1 else shape)
+            self.factors[name] = factor
+        self.call, self.beta, self.arguments = call, beta, (every, True, conj, dtype)
+
+    def __call__(self, region: Region, values: Any, into: Any) -> None:
+        # A factor may vary along one axis only, and a pattern may have split that one.
+        box = list(values.shape)
+        for part in sorted(self.varying, key=box.__getitem__)[:-1]:
+            box[part] = 1
+        for cell in grid(region, tuple(box), tuple(range(len(box)))):
+            share = tuple(cut if part in self.varying else slice(None) for part, cut in enumerate(cell))
+            factors = {name: f if np.size(f) == 1 else f[share] for name, f in self.factors.items()}
+            index, threads = within(cell, region), self.call.threads or None
+            self.call.perform(
+                "transpose",
+                values[index],
+                *self.arguments,
+                out=into[index],
+                beta=self.beta,
+                threads=threads,
+                **factors,
+            )
 
 
 def reroute(operations: Operations, x: Any, call: Call) -> tuple[Operations, Call]:

@@ -34,7 +34,7 @@ class Sliced(Store):
         super().__init__(check_shape(array.shape), np.dtype(array.dtype))
         self.array, self.chunks = array, _chunks(array, len(self.shape))
         if type(array).__module__.partition(".")[0] in _HDF_PACKAGES:
-            self.serial_library = "hdf5"
+            self.serial_group = "hdf5"
 
     def read(self, region: Region, into: Any) -> None:
         # A lone item may come as a Python object, or as a string of another length.
@@ -78,7 +78,7 @@ def _chunks(array: Any, rank: int) -> Ints | None:
 class Hdf5(Sliced):
     def __init__(self, array: Any) -> None:
         super().__init__(array)
-        self.serial_library, self.path = "hdf5", Path(array.file.filename)
+        self.serial_group, self.path = "hdf5", Path(array.file.filename)
         if not self.path.is_file():
             self.path = None
         if not array.id.get_create_plist().get_nfilters():

@@ -4,11 +4,14 @@ import zlib
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from ..._engine import transfer
 from ..._ops import transpose
 from ..._request import dtypes
 from ..._request.arrangement import Arrangement, find_arrangement
 from ..._request.epilogue import find_epilogue
+from ..._request.factors import Scaling, make_scaling
 from ..._request.layout import Ints
 from ..._request.memory import memory_text
 from . import hdf5, npy, places, zarr
@@ -28,6 +31,8 @@ def transpose_file(
     lengths: dict[str, int] | None,
     order: Literal["C", "F"],
     dtype: str | None,
+    factors: dict[str, Any],
+    channel_axis: int,
     chunks: Ints | str | None,
     memory: int,
     force: bool,
@@ -38,7 +43,11 @@ def transpose_file(
     taken = _INTERPRETER_BYTES + _LIBRARY_BYTES * ({here.format, there.format} != {"npy"})
     with _FORMATS[here.format].opened(here) as (x, header):
         arrangement = find_arrangement(header.shape, axes, lengths, order)
-        result = dtypes.for_numpy(find_epilogue(dtypes.canonical(header.dtype), None, False, dtype)[0])
+        factors = {name: _along(each, name, channel_axis, header.shape) for name, each in factors.items()}
+        scaling = make_scaling(factors["alpha"], 0, False, factors["bias"])
+        result = _result_dtype(header.dtype, scaling, dtype)
+        if scaling or result.newbyteorder("=") != header.dtype.newbyteorder("="):
+            header = header._replace(fill=None)
         wanted = _target_header(header, arrangement, result, chunks, there)
         with _FORMATS[there.format].created(there, wanted, force) as out:
             token = transfer.progress.set(report)
@@ -51,6 +60,7 @@ def transpose_file(
                     out=out,
                     dtype=dtype if out.dtype == result else out.dtype,
                     memory=max(memory // 2, memory - taken),
+                    **factors,
                 )
             except transfer.TooLittleMemoryError as error:
                 _, what, least = error.args
@@ -62,6 +72,29 @@ def transpose_file(
                 raise ValueError(f"cannot copy {header.place} to {there}: {error}") from None
             finally:
                 transfer.progress.reset(token)
+
+
+def _along(factor: Any, name: str, axis: int, shape: Ints) -> Any:
+    if not isinstance(factor, list):
+        return factor
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"--channel-axis {axis} is not an axis of the source, whose shape is {shape}")
+    if len(factor) != shape[axis]:
+        raise ValueError(
+            f"--{name} has {len(factor)} numbers, but axis {axis} of the source, {shape}, has length "
+            f"{shape[axis]}; --channel-axis names another"
+        )
+    return np.reshape(factor, (-1, *[1] * (len(shape) - 1 - axis % len(shape))))
+
+
+def _result_dtype(source: Any, scaling: Scaling | None, wanted: str | None) -> np.dtype[Any]:
+    try:
+        result = dtypes.for_numpy(find_epilogue(dtypes.canonical(source), scaling, False, wanted)[0])
+    except TypeError as error:
+        raise TypeError(str(error).replace("dtype= ", "--dtype ").replace("dtype=", "--dtype ")) from None
+    if result != source and result.isbuiltin == 2:
+        raise TypeError(f"--dtype {wanted} is not one of NumPy's own, so a file could not say what it holds")
+    return result
 
 
 def _target_header(
@@ -87,7 +120,6 @@ def _target_header(
         chunks=moved(source.chunks),
         shards=moved(source.shards),
         dimensions=moved(source.dimensions),
-        fill=source.fill if dtype == source.dtype else None,
     )
     if chunks is None:
         return header
