@@ -111,6 +111,10 @@ def operations_for(x: Any) -> Operations | None:
         import cuttpy._arrays.dlpack
 
         return cuttpy._arrays.dlpack.OPERATIONS
+    if _is_instance(x, "paddle", "Tensor") or _is_instance(x, "paddle.pir", "Value"):
+        import cuttpy._arrays.paddle
+
+        return cuttpy._arrays.paddle.operations_for_tensor(x)
     if _is_instance(x, "jax", "Array"):
         import cuttpy._arrays.jax
 

@@ -11,7 +11,7 @@ from fuzz import draw_shape, draw_view
 from cuttpy import transpose_sum
 from cuttpy._engine import sums
 
-DTYPES = ["float64", "float32", "complex64", "complex128"] * 2 + ["float16", "bfloat16"]
+DTYPES = ["float64", "float32", "complex64", "complex128"] * 2 + ["float16", "bfloat16", "float8_e5m2", ">f8"]
 
 
 def expected_sum(terms, old=None, beta=0):
@@ -30,6 +30,8 @@ def shrink_the_caches(monkeypatch, slab_bytes):
 def check(seed, device, most_bytes):
     rng = random.Random(seed)
     dtype, aligned = np.dtype(rng.choice(DTYPES)), device.name != "cpu"
+    if device.name == "gpu" and (dtype.itemsize == 1 or not dtype.isnative):  # CuPy has none of those
+        dtype = np.dtype("float32")
     shape = draw_shape(rng, dtype.itemsize, most_bytes // rng.choice([1, 1, 4]))
     rank, factors = len(shape), [1, 1, -1, -0.3, 2] + [0.5 - 1.5j] * (dtype.kind == "c")
 
