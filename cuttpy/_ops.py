@@ -12,6 +12,7 @@ import numpy as np
 from . import _typing as t
 from ._arrays.dispatch import entrance, first_call, past_the_memo, stacked
 from ._arrays.torch_import import define_operators_with_torch
+from ._engine.door import Fixed, door
 
 define_operators_with_torch()
 
@@ -86,6 +87,10 @@ def transpose(
     dtype: t.DTypeLike = None,
     **keywords: Unpack[_Keywords],
 ) -> t.NDArray[Any]: ...
+@door(
+    *(Fixed(first_call), "x", "out", "stream", "alpha", "beta", "bias", "threads"),
+    *(Fixed("transpose"), "axes", "copy", "conj", "dtype", "lengths", "order"),
+)
 def transpose(
     x: Any,
     /,

@@ -18,7 +18,7 @@ def define_operators_with_torch() -> None:
 
 
 def _define_operators() -> None:
-    # A torch that is too old, or a mock, must not fail whoever passes no tensor. The first one gets the error.
+    # A torch that is too old, or a mock, must not fail whoever passes no tensor. The first gets the error.
     with suppress(Exception):
         import_module(".torch.sums", __package__)
 
@@ -29,7 +29,9 @@ class _AfterTorch:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name != "torch":
             return None
-        others = [each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")]
+        others = [
+            each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")
+        ]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and isinstance(loader := spec.loader, SourceFileLoader):
             execute = loader.exec_module

@@ -264,12 +264,13 @@ def test_a_first_call_may_be_compiled(python):
 
 
 def test_the_released_schemas():
-    names = "transpose", "diagonal", "diagonal_grad"
-    assert [str(getattr(torch.ops.cuttpy, name).default._schema) for name in names] == [
-        "cuttpy::transpose(Tensor x, SymInt[] axes, float real, float imag, bool conj, ScalarType dtype) -> Tensor",
-        "cuttpy::diagonal(Tensor x, SymInt offset, SymInt axis1, SymInt axis2) -> Tensor",
-        "cuttpy::diagonal_grad(Tensor x, SymInt[] shape, SymInt offset, SymInt axis1, SymInt axis2) -> Tensor",
-    ]
+    for name, parameters in [
+        ("transpose", "SymInt[] axes, float real, float imag, bool conj, ScalarType dtype"),
+        ("diagonal", "SymInt offset, SymInt axis1, SymInt axis2"),
+        ("diagonal_grad", "SymInt[] shape, SymInt offset, SymInt axis1, SymInt axis2"),
+    ]:
+        schema = getattr(torch.ops.cuttpy, name).default._schema
+        assert str(schema) == f"cuttpy::{name}(Tensor x, {parameters}) -> Tensor"
 
 
 def test_an_exported_program_loads_after_imports_in_either_order(python, tmp_path):
@@ -320,7 +321,13 @@ def test_an_inference_tensor_is_written_only_in_inference_mode(where):
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_rank_65_is_refused(device):
     x = torch.ones((1,) * 65, device=device)
-    for call in cuttpy.transpose, cuttpy.diagonal, cuttpy.ascontiguousarray, cuttpy.asfortranarray, cuttpy.plan:
+    for call in (
+        cuttpy.transpose,
+        cuttpy.diagonal,
+        cuttpy.ascontiguousarray,
+        cuttpy.asfortranarray,
+        cuttpy.plan,
+    ):
         with pytest.raises(ValueError, match="65 dimensions, and the limit is 64"):
             call(x)
     assert cuttpy.transpose(x[0]).ndim == 64
@@ -334,7 +341,10 @@ def test_a_generic_stream(where):
     with stream:
         torch.cuda._sleep(10**7)
         doubled = 2 * x
-    results = [cuttpy.transpose(each, stream=stream) for each in (doubled, doubled, doubled.detach().requires_grad_())]
+    results = [
+        cuttpy.transpose(each, stream=stream)
+        for each in (doubled, doubled, doubled.detach().requires_grad_())
+    ]
     stream.synchronize()
     assert all(torch.equal(result, 2 * x.T) for result in results)
     with pytest.raises(ValueError, match="stream belongs to cpu"):

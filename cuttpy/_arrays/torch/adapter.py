@@ -135,8 +135,8 @@ class TorchAdapter(Adapter):
     def is_writable(self, out: Any) -> bool:
         if is_frozen(out):
             raise RuntimeError(
-                "an inference tensor cannot be written outside inference mode; use a clone of it, or call under "
-                "torch.inference_mode()"
+                "an inference tensor cannot be written outside inference mode; use a clone of it, "
+                "or call under torch.inference_mode()"
             )
         return True
 

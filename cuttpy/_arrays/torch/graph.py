@@ -149,7 +149,9 @@ def _alpha(real: float, imag: float) -> complex:
 
 def _operator(name: str, parameters: str) -> Any:
     """Saved programs hold these schemas, so none may change. torch 2.6 cannot infer them."""
-    return torch.library.custom_op(f"cuttpy::{name}", mutates_args=(), schema=f"(Tensor x, {parameters}) -> Tensor")
+    return torch.library.custom_op(
+        f"cuttpy::{name}", mutates_args=(), schema=f"(Tensor x, {parameters}) -> Tensor"
+    )
 
 
 @_operator("transpose", "SymInt[] axes, float real, float imag, bool conj, ScalarType dtype")
