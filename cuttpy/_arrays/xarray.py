@@ -37,9 +37,10 @@ class ArrayOperations(Operations):
         lengths: Any = None,
         order: Any = "C",
     ) -> Any:
-        if _are_names(axes, x.dims):
-            axes = tuple(map(x.dims.index, _in_order(axes, x.dims)))
-        return super().transpose(x, call, axes, copy, conj, dtype, lengths, order)
+        return super().transpose(x, call, self.numbered(x, axes), copy, conj, dtype, lengths, order)
+
+    def numbered(self, x: Any, axes: Any) -> Any:
+        return tuple(map(x.dims.index, _in_order(axes, x.dims))) if _are_names(axes) else axes
 
     def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
         return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
@@ -130,7 +131,7 @@ class DatasetOperations(Operations):
         self.refuse_out_and_stream(call._replace(stream=None))
         is_fortran(order)
         dims = tuple(x.dims)
-        if lengths is not None or not (axes is None or _are_names(axes, dims)):
+        if lengths is not None or not (axes is None or _are_names(axes)):
             raise _refuse_positions()
         if (chunks := call.chunks) is not None:
             if isinstance(chunks, tuple | list):
@@ -187,7 +188,7 @@ def _naming(variable: Hashable) -> Iterator[None]:
         raise
 
 
-def _are_names(axes: Any, dims: tuple[Hashable, ...]) -> bool:
+def _are_names(axes: Any) -> bool:
     if isinstance(axes, str):
         return "->" not in axes and "\N{RIGHTWARDS ARROW}" not in axes
     if isinstance(axes, tuple | list):
@@ -237,12 +238,13 @@ def _is_per_dimension(key: str, value: Any, rank: int) -> bool:
 
 
 class _Unread:
-    """A variable that is still in its file, as a dataset."""
+    """A lazy variable, as a dataset."""
 
     def __init__(self, variable: Any) -> None:
         self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
         preferred = variable.encoding.get("preferred_chunks") or {}
-        self.chunks = tuple(preferred.get(dim, 1) for dim in variable.dims) if preferred else None
+        stored = tuple(preferred.get(dim, 1) for dim in variable.dims) if preferred else None
+        self.chunks = variable.chunks or stored
 
     def __getitem__(self, index: Any) -> Any:
         return self.variable[index].values
@@ -266,7 +268,8 @@ def _on_data(call: Call, dims: tuple[Hashable, ...], name: str, x: Any, *argumen
         _check_names([dim for dim in call.chunks if not isinstance(dim, int)], dims, "chunks")
         by_axis = {dim if isinstance(dim, int) else dims.index(dim): n for dim, n in call.chunks.items()}
         call = call._replace(chunks=by_axis)
-    return call.again(name, _data(x), *arguments)
+    is_streamed = out is not None and x.chunks is not None
+    return call.again(name, _Unread(getattr(x, "variable", x)) if is_streamed else _data(x), *arguments)
 
 
 def _with_data(x: Any, data: Any) -> Any:

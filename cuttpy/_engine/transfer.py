@@ -8,9 +8,10 @@ parts of the input as their axes, in its order, whatever their strides.
 import os
 import shutil
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar
 from math import prod
@@ -150,7 +151,7 @@ def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | N
         overlap = overlap and not (group and group == writer.store.serial_group)
         folder = None if source.dtype.hasobject else _folder_for_spill(writer.store, nbytes)
     passes = transfers.plan_passes(job, cap, overlap, folder is not None)
-    report, done = progress.get(), 0
+    report, done, stopped = progress.get(), 0, threading.Event()
 
     def count(values: Any) -> None:
         nonlocal done
@@ -158,12 +159,17 @@ def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | N
         if report:
             report(done // len(passes), nbytes)
 
+    def step(region: Region, values: Any, into: Any) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        convert(region, values, into)
+        count(values)
+
     def write(region: Region, values: Any) -> None:
         if writer:
-            writer.write(region, values, cap, convert, adds)
+            writer.write(region, values, cap, step, adds)
         else:
-            convert(region, values, target[(*region, ...)])
-        count(values)
+            step(region, values, target[(*region, ...)])
 
     if not reader:
         return write(whole(lengths), source)
@@ -176,8 +182,8 @@ def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | N
                 source.write(region, values, cap)
                 count(values)
 
-            _relay(reader, spill, passes[0], reader.order, cap)
-        _relay(source, write, passes[-1], (writer or reader).order, cap)
+            _relay(reader, spill, passes[0], reader.order, cap, stopped)
+        _relay(source, write, passes[-1], (writer or reader).order, cap, stopped)
 
 
 def _check_memory(job: Job, memory: int | None) -> int:
@@ -200,19 +206,26 @@ def _folder_for_spill(target: Store, nbytes: int) -> str | None:
     return folder if shutil.disk_usage(folder).free > needed else None
 
 
-def _relay(source: Side | Spill, write: _Write, plan: Pass, order: Ints, memory: int) -> None:
-    """The calling thread reads. So a source that belongs to one thread works, and Ctrl-C is seen soon."""
+def _relay(
+    source: Side | Spill, write: _Write, plan: Pass, order: Ints, memory: int, stopped: threading.Event
+) -> None:
+    """The calling thread reads, so a source that belongs to one thread works. If it fails or is interrupted,
+    it sets `stopped`, and waits for the piece that is being written."""
     buffers = [np.empty(prod(plan.slab), source.dtype) for _ in range(plan.buffers)]
     writes: deque[Future[object]] = deque()
     with ThreadPoolExecutor(1, "cuttpy-writer") as pool:
-        for number, region in enumerate(grid(whole(source.lengths), plan.slab, order)):
-            if len(writes) == len(buffers):
-                writes.popleft().result()
-            values = _as_parts(buffers[number % len(buffers)], region, source.order)
-            source.read(region, values, memory)
-            if len(buffers) == 1 or plan.slab == source.lengths:
-                write(region, values)
-            else:
-                writes.append(pool.submit(write, region, values))
-        for each in writes:
-            each.result()
+        try:
+            for number, region in enumerate(grid(whole(source.lengths), plan.slab, order)):
+                if len(writes) == len(buffers):
+                    writes.popleft().result()
+                values = _as_parts(buffers[number % len(buffers)], region, source.order)
+                source.read(region, values, memory)
+                if len(buffers) == 1 or plan.slab == source.lengths:
+                    write(region, values)
+                else:
+                    writes.append(pool.submit(write, region, values))
+            for each in writes:
+                each.result()
+        except BaseException:
+            stopped.set()
+            raise

@@ -98,6 +98,7 @@ def test_dask_data_stays_lazy(x):
         assert (result.chunks, result.encoding) == (((2, 2, 1), (6,), (4,)), {})
     for result in results:
         xr.testing.assert_identical(result.compute(), x.transpose(..., "time"))
+    assert_same(cuttpy.transpose(lazy, out=np.empty((6, 5, 4), "f4")), VALUES.T)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

@@ -116,6 +116,7 @@ def test_what_has_no_twin_in_the_other_format(command):
     assert command("transpose", "odd.h5:/x", "odd.zarr")[0] == 0
     array = zarr.open_array("odd.zarr", mode="r+")
     assert (array[...] == X.T).all()
+    assert array.metadata.dimension_names == (None, None, "t")
     assert dict(array.attrs) == {"fixed": "abc", "nothing": None}
     assert array.compressors[0].to_dict()["configuration"].items() >= {"cname": "zlib", "clevel": 3}.items()
     array.attrs["nested"] = {"a": [1, None]}

@@ -13,6 +13,9 @@ from ..._atomic import replacing
 from .header import Compression, Header, choose, library, listing, note, refuse_existing, refuse_itself
 from .places import Place
 
+# Attributes that only tell HDF5 and netCDF which dimension is which.
+_OF_DIMENSIONS = "DIMENSION_LABELS", "_Netcdf4Coordinates", "_Netcdf4Dimid"
+
 
 @contextmanager
 def opened(place: Place) -> Iterator[tuple[Any, Header]]:
@@ -83,13 +86,13 @@ def _has_references(h5py: Any, dtype: Any) -> bool:
 def _header(h5py: Any, dataset: Any, place: Place) -> Header:
     attributes = {}
     for name in dataset.attrs:
-        if name != "DIMENSION_LABELS":
+        if not name.startswith(_OF_DIMENSIONS):
             with suppress(OSError, TypeError):  # a type that h5py cannot read
                 if not _has_references(h5py, dataset.attrs.get_id(name).dtype):
                     attributes[name] = dataset.attrs[name]
                     continue
             note(f"the attribute {name!r} has meaning only in {place.path}, so it is left out")
-    labels = tuple(dimension.label or None for dimension in dataset.dims)
+    labels = tuple(map(_dimension_name, dataset.dims))
     level = dataset.compression_opts if dataset.compression == "gzip" else 4
     is_filled = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
     return Header(
@@ -103,6 +106,13 @@ def _header(h5py: Any, dataset: Any, place: Place) -> Header:
         place=place,
         original=dataset,
     )
+
+
+def _dimension_name(dimension: Any) -> str | None:
+    """Its label, or as in netCDF, the name of the dataset that has its coordinates."""
+    with suppress(RuntimeError, KeyError):  # a scale that has been deleted
+        return dimension.label or next((scale.name.rpartition("/")[2] for scale in dimension.values()), None)
+    return None
 
 
 def _check_target(h5py: Any, file: Any, place: Place, header: Header, force: bool) -> None:

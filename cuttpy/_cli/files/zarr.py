@@ -1,5 +1,6 @@
 """Arrays in local zarr stores, of format 2 or 3."""
 
+import atexit
 import os
 import secrets
 import shutil
@@ -73,8 +74,11 @@ def created(place: Place, header: Header, force: bool) -> Iterator[Any]:
         )
         _check_target(zarr, top, place, header, force)
         _put_in_place(partial, top)
-    finally:
+    except BaseException:
         shutil.rmtree(partial, ignore_errors=True)
+        # zarr's threads go on with the chunks that they have begun, and make their folders again.
+        atexit.register(shutil.rmtree, partial, ignore_errors=True)
+        raise
     for folder in folders[: len(groups)]:
         if zarr.open_group(folder, mode="r").metadata.consolidated_metadata is not None:
             with warnings.catch_warnings(action="ignore"):  # that format 3 does not specify this
@@ -168,7 +172,7 @@ def _create(zarr: Any, folder: Path, name: str, version: int, header: Header) ->
     options: dict[str, Any] = {"chunks": header.chunks or "auto", "fill_value": header.fill}
     if version == 3:
         options |= {"shards": header.shards, "dimension_names": header.dimensions}
-    elif header.dimensions:
+    elif header.dimensions and all(header.dimensions):
         attributes[_DIMENSIONS] = header.dimensions
     original = header.original
     if isinstance(original, zarr.Array) and original.metadata.zarr_format == version:
