@@ -1,6 +1,7 @@
 """The `cuttpy` command."""
 
 import json
+import os
 import signal
 import sys
 from typing import Annotated
@@ -133,7 +134,9 @@ def main() -> None:
     try:
         app(arguments.rejoin(sys.argv[1:]), prog_name="cuttpy")
     except OSError as error:
-        _fail(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+        _fail(
+            f"{f'{error.filename}: ' if error.filename else ''}{os.strerror(error.errno) if error.errno else error}"
+        )
     except (ValueError, TypeError, MemoryError, BackendError) as error:
         _fail(str(error) or "out of memory; pass a smaller --memory")
 

@@ -179,7 +179,10 @@ def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | N
             source = Spill(file, reader, passes[0].slab, passes[1].slab)
 
             def spill(region: Region, values: Any) -> None:
-                source.write(region, values, cap)
+                try:
+                    source.write(region, values, cap)
+                except OSError as error:
+                    raise OSError(error.errno, error.strerror, f"a temporary file in {folder}") from None
                 count(values)
 
             _relay(reader, spill, passes[0], reader.order, cap, stopped)

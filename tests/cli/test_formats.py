@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -193,6 +194,25 @@ def test_a_failed_run_leaves_what_was_there(refused, monkeypatch, target):
 
     monkeypatch.setattr(transfer.Side, "write", fail)
     assert "No space left" in refused("in.npy", target, "--force")
+
+
+def test_a_write_that_fails_inside_hdf5_gets_one_line():
+    script = (
+        "import resource, cuttpy._cli as c; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); c.main()"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-BPc", script, "transpose", "in.npy", "out.h5", "--chunks=10,10,12"],
+        capture_output=True,
+    )
+    assert (ended.returncode, ended.stderr) == (1, b"cuttpy: out.h5: File too large\n")
+    assert sorted(os.listdir()) == ["in.h5", "in.npy", "in.zarr"]
+
+
+def test_too_little_memory_names_the_least(command, refused):
+    zarr.create_array("wide.zarr", shape=(2, 3000, 4000), chunks=(1, 3000, 4000), dtype="u1")
+    words = "wide.zarr", "out.npy", "--axes", "0,2,1", "--memory"
+    least = refused(*words, "1MiB").rpartition("would do is ")[2]
+    assert command("transpose", *words, least)[0] == 0
 
 
 def test_a_damaged_chunk_gets_one_line(refused):

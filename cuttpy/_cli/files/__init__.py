@@ -20,7 +20,7 @@ from .places import Place
 
 _FORMATS = {"npy": npy, "hdf5": hdf5, "zarr": zarr}
 # What Python takes of --memory, with NumPy alone and with h5py or zarr.
-_INTERPRETER_BYTES, _LIBRARY_BYTES = 64 << 20, 32 << 20
+_INTERPRETER_BYTES, _LIBRARY_BYTES = 64 << 20, 48 << 20
 
 
 def transpose_file(
@@ -49,29 +49,23 @@ def transpose_file(
         if scaling or result.newbyteorder("=") != header.dtype.newbyteorder("="):
             header = header._replace(fill=None)
         wanted = _target_header(header, arrangement, result, chunks, there)
-        with _FORMATS[there.format].created(there, wanted, force) as out:
-            token = transfer.progress.set(report)
-            try:
-                # Zarr may give the machine's byte order where the other was asked for.
-                transpose(
-                    x,
-                    axes,
-                    lengths=lengths,
-                    out=out,
-                    dtype=dtype if out.dtype == result else out.dtype,
-                    memory=max(memory // 2, memory - taken),
-                    **factors,
-                )
-            except transfer.TooLittleMemoryError as error:
-                _, what, least = error.args
-                enough = memory_text(min(2 * least, least + taken))
-                raise ValueError(
-                    f"--memory is too little for {what}; the least that would do is {enough}"
-                ) from None
-            except (RuntimeError, EOFError, zlib.error) as error:
-                raise ValueError(f"cannot copy {header.place} to {there}: {error}") from None
-            finally:
-                transfer.progress.reset(token)
+        token = transfer.progress.set(report)
+        try:
+            with _FORMATS[there.format].created(there, wanted, force) as out:
+                # zarr may give the machine's byte order where the other was asked for.
+                converted = dtype if out.dtype == result else out.dtype
+                for_data = max(memory // 2, memory - taken)
+                transpose(x, axes, lengths=lengths, out=out, dtype=converted, memory=for_data, **factors)
+        except transfer.TooLittleMemoryError as error:
+            _, what, least = error.args
+            enough = memory_text(min(2 * least, least + taken))
+            raise ValueError(
+                f"--memory is too little for {what}; the least that would do is {enough}"
+            ) from None
+        except (RuntimeError, EOFError, zlib.error) as error:  # as HDF5 and zarr's codecs fail
+            raise ValueError(f"cannot copy {header.place} to {there}: {error}") from None
+        finally:
+            transfer.progress.reset(token)
 
 
 def _along(factor: Any, name: str, axis: int, shape: Ints) -> Any:

@@ -45,11 +45,13 @@ def created(place: Place, header: Header, force: bool) -> Iterator[Any]:
         partial = stack.enter_context(replacing(place.path)).name
         if existed:
             shutil.copyfile(place.path, partial)
-        file = h5py.File(partial, "r+" if existed else "w")
+        # A cached chunk is written as its dataset closes, where a full disk goes unreported or crashes HDF5.
+        file = h5py.File(partial, "r+" if existed else "w", rdcc_nbytes=0)
         try:
             if file.get(place.name, getlink=True) is not None:
                 del file[place.name]
             yield _create(h5py, file, place, header)
+            file.flush()
         except BaseException:
             with suppress(Exception):  # closing writes, and would fail for the same cause
                 file.close()

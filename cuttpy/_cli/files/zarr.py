@@ -65,16 +65,15 @@ def created(place: Place, header: Header, force: bool) -> Iterator[Any]:
     like = groups[-1] if groups else header.original if isinstance(header.original, zarr.Array) else None
     partial = _beside(top, "partial")
     try:
-        try:
-            partial.mkdir()
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(place)) from None
+        partial.mkdir()
         yield _create(
             zarr, partial, "/".join(inner), like.metadata.zarr_format if like is not None else 3, header
         )
         _check_target(zarr, top, place, header, force)
         _put_in_place(partial, top)
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, OSError) and error.errno and error.filename in (None, str(partial)):
+            error.filename = str(place)
         shutil.rmtree(partial, ignore_errors=True)
         # zarr's threads go on with the chunks that they have begun, and make their folders again.
         atexit.register(shutil.rmtree, partial, ignore_errors=True)
