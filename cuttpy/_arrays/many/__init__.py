@@ -24,6 +24,8 @@ def run_many(xs: list[Any], outs: list[Any] | None, call: ManyCall, held: BoundM
         from ..torch.many import run_tensors
 
         results = run_tensors(xs, targets, call, held, writer is operations)
+    elif operations.name == "Paddle" and any(operations_for(x) is not operations for x in xs):
+        results = in_a_loop(xs, targets, call, held)  # some are being recorded, or are elsewhere
     elif isinstance(operations, Direct):
         together = Together(operations.adapter)
         checked = together.check(xs, targets, call, held, writer is operations)
