@@ -18,6 +18,8 @@ def canonical(dtype: Any) -> DType:
     if isinstance(dtype, str):
         if (dtype := dtype.strip().removeprefix("torch.")) in _NAMED_SIZES:
             return str(dtype)
+    elif type(dtype).__module__.startswith("paddle"):
+        return canonical(str(dtype).removeprefix("paddle."))
     elif (torch := sys.modules.get("torch")) and isinstance(dtype, torch.dtype):
         try:
             return canonical(str(dtype))

@@ -60,9 +60,11 @@ def _is_array(value: Any) -> bool:
 def _factor(value: Any, name: str) -> Any:
     if is_number(value) or not (_is_sequence(value) or _is_array(value)):
         return number(value, name, ", or a sequence or array of numbers")
-    if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+    library = "paddle" if hasattr(value, "stop_gradient") else "torch"
+    wants_one = not value.stop_gradient if library == "paddle" else getattr(value, "requires_grad", False)
+    if wants_one and sys.modules[library].is_grad_enabled():
         raise TypeError(
-            f"{name} requires a gradient, and would get none; pass {name}.detach(), or let torch apply it"
+            f"{name} requires a gradient, and would get none; pass {name}.detach(), or let {library} apply it"
         )
     return value
 
@@ -81,7 +83,7 @@ def _describe(factor: Any, name: str) -> tuple[Ints, bool]:
     if is_number(factor):
         return (), isinstance(factor, complex)
     if _is_array(factor):
-        kind = str(getattr(factor.dtype, "name", factor.dtype))
+        kind = factor.dtype.name if isinstance(factor.dtype, np.dtype) else str(factor.dtype)
         if not any(word in kind for word in ("float", "complex", "int", "bool")):
             raise TypeError(f"{name} must hold numbers, not {factor.dtype}")
         return tuple(factor.shape), "complex" in kind
