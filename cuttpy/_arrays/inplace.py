@@ -15,7 +15,7 @@ def open_for_inplace(x: Any) -> tuple[Adapter, Any]:
     if operations is None:
         if not (hasattr(x, "__cuda_array_interface__") or dispatch._shares_memory(x)):
             raise TypeError(f"x must be an array or a writable buffer, not {type(x).__name__}; use transpose")
-        return open_for_inplace(dispatch.adopt(x))
+        return open_for_inplace(dispatch.adopt(x, writable=True))
     if operations.name == "torch":
         from .torch.inplace import check_tensor
 

@@ -46,12 +46,19 @@ class HostSteps : public Steps {
     steps_.push_back([=] { move_cycles(map, pointer(array), pointer(scratch), threads); });
   }
 
-  void exchange(nb::handle_t<Program> save, nb::handle_t<Program> cross, nb::handle_t<Program> restore,
-                nb::handle grid, bool mirrored, Offset first, Offset second, Offset scratch, Offset room,
-                int team) {
-    const Exchange pairs = {hold(save), hold(cross), hold(restore), to_loops(grid), mirrored};
+  // `step` is the planner's Exchange, read by its fields' names.
+  void exchange(nb::handle step, nb::handle_t<Program> there, nb::handle_t<Program> back, Offset array,
+                Offset scratch) {
+    auto number = [&](const char* name) { return to_offset(step.attr(name)); };
+    auto runs = [&](const char* name) {
+      const nb::object pattern = step.attr(name);
+      return Footprint(to_offset(pattern.attr("item_bytes")), to_loops(pattern.attr("loops")));
+    };
+    const Offset first = array + number("first"), second = array + number("second"), team = number("threads");
+    const Exchange pairs = {runs("first_runs"), runs("second_runs"), hold(there), hold(back),
+                            to_loops(step.attr("grid")), first == second, number("buffer_bytes")};
     pairs.reserve();
-    steps_.push_back([=] { pairs.run(pointer(first), pointer(second), pointer(scratch), room, team); });
+    steps_.push_back([=] { pairs.run(pointer(first), pointer(second), pointer(scratch), int(team)); });
   }
 
   void run(bool keep_gil) {

@@ -8,9 +8,6 @@ namespace {
 
 // Longer runs go piece by piece, so that threads can share a few huge ones, and a leader fits on the stack.
 constexpr Offset kMostPieceBytes = 16 << 10;
-// What memory delivers to one core while it answers one request.
-constexpr Offset kAheadBytes = 4 << 10;
-constexpr Offset kShareBytes = 256 << 10;
 
 // Copies in the order given, but late: each source is fetched while an earlier one is copied.
 class Pipeline {
@@ -30,12 +27,12 @@ class Pipeline {
     const auto [to, from, bytes] = moves_[done_++ % kRoom];
     Offset at = 0;
     for (const Offset both = std::min(bytes, next_bytes); at + kLineBytes <= both; at += kLineBytes) {
-      __builtin_prefetch(next + at);
+      fetch(next + at);
       std::memcpy(to + at, from + at, kLineBytes);
     }
     if (next_bytes) {
-      __builtin_prefetch(next + std::min(at, next_bytes - 1));
-      __builtin_prefetch(next + next_bytes - 1);
+      fetch(next + std::min(at, next_bytes - 1));
+      fetch(next + next_bytes - 1);
     }
     if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
   }

@@ -14,20 +14,19 @@ def add_steps(steps: native.HostSteps, schedule: Schedule, array: int, scratch: 
     target = _without_cache(machine.HOST, CPU, machine.INSTRUCTION_SET) if cold else machine.MACHINE
 
     @cache
-    def program(pattern: Pattern) -> native.Program:
+    def program(pattern: Pattern, target: native.Machine) -> native.Program:
         laid_out = native.Program()
         laid_out.lay_out_by_rule(native.Problem(pattern.key(HOST)), target)
         return laid_out
 
     for step in schedule.steps:
         if isinstance(step, Copy):
-            steps.copy(program(step.pattern), *step.addresses(array, scratch))
+            steps.copy(program(step.pattern, target), *step.addresses(array, scratch))
         elif isinstance(step, Cycles):
             steps.cycles(native.Cycles(*step), array, scratch)
         else:
-            programs = program(step.save), program(step.cross), program(step.restore)
-            places = array + step.first, array + step.second, scratch
-            steps.exchange(*programs, step.grid, step.mirrored, *places, step.room, step.threads)
+            there, back = (program(each, machine.MACHINE) for each in (step.there, step.back))
+            steps.exchange(step, there, back, array, scratch)
 
 
 @lru_cache(1)

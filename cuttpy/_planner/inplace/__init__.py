@@ -3,11 +3,12 @@
 A method is a way to do it, with a cost and the least scratch that it needs. Every method that suits the
 permutation is listed, and the cheapest that fits is spelled out as steps.
 
-    pairs.py   boxes that stay where they are, or trade places two by two
-    passes.py  any permutation, by moving runs and transposing boxes
-    cuts.py    where a box may cut a loop
-    slides.py  a strided copy of the array onto itself, chunk by chunk
-    steps.py   what the executors are given
+    pairs.py    boxes that stay where they are, or trade places two by two
+    buffers.py  how the host holds those
+    passes.py   any permutation, by moving runs and transposing boxes
+    cuts.py     where a box may cut a loop
+    slides.py   a strided copy of the array onto itself, chunk by chunk
+    steps.py    what the executors are given
 """
 
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ class Method(Protocol):
     @property
     def least_bytes(self) -> int: ...
 
-    def cost(self, memory: int) -> float:
+    def cost(self, memory: int, threads: int) -> float:
         """In copies of the array."""
 
     def schedule(self, memory: int, threads: int) -> Schedule: ...
@@ -46,7 +47,7 @@ def schedule(key: PlanKey, memory: int, threads: int, tuning: InplaceTuning) -> 
     for least_run_bytes in tuning.long_run_bytes, 1:
         methods = _methods(array, tuning, least_run_bytes, memory)
         if fitting := [each for each in methods if each.least_bytes <= memory]:
-            return min(fitting, key=lambda each: each.cost(memory)).schedule(memory, threads)
+            return min(fitting, key=lambda each: each.cost(memory, threads)).schedule(memory, threads)
     return None
 
 

@@ -6,47 +6,43 @@ extents cost nothing here.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 from math import log2, prod
+from typing import NamedTuple
 
 from ..boxes import Box, ceil_div
 from ..problem import Loop
-from .steps import Dense, Exchange, Schedule, Step, through_scratch
+from .buffers import between_buffers, buffer_for
+from .steps import Copy, Dense, Exchange, Loops, Pattern, Schedule, Step, offsets, through_scratch
 from .tuning import InplaceTuning
 
-_LINE_BYTES, _WHOLE_TILES = 64, 16
+_WHOLE_TILES = 16
 
 
-@dataclass
-class Pairs:
+class Group(NamedTuple):
+    """The pairs whose boxes have these shapes. If they start alike, the grid has each both ways round."""
+
+    first: int
+    second: int
+    grid: Loops
+    first_box: Pattern
+    second_box: Pattern
+
+
+class Pairing(NamedTuple):
     array: Dense
-    tuning: InplaceTuning
     box: Box
     mates: list[int]  # for each loop that the box does not hold whole, the one whose place it takes
 
-    def __post_init__(self) -> None:
-        self.least_bytes = self.array.item_bytes * prod(self.box)
-        self.run_bytes = self.array.run_bytes(self.box, range(len(self.box)))
+    @property
+    def box_bytes(self) -> int:
+        return self.array.item_bytes * prod(self.box)
 
-    def cost(self, memory: int) -> float:
-        """A box that is not of the best size costs a little more for each doubling, which settles ties."""
-        tuning, box_bytes = self.tuning, self.least_bytes
-        copies = 2 if box_bytes > tuning.cached_bytes else 1.5
-        jumps = tuning.run_jump_bytes / self.run_bytes
-        starts = 0 if tuning.threads_take_pairs else tuning.copy_start_bytes / box_bytes
-        return copies * (1 + jumps / 4 + starts) + abs(log2(box_bytes / tuning.pair_box_bytes)) / 8
+    @property
+    def run_bytes(self) -> int:
+        return self.array.run_bytes(self.box, range(len(self.box)))
 
-    def schedule(self, memory: int, threads: int) -> Schedule:
-        room = ceil_div(self.least_bytes, _LINE_BYTES) * _LINE_BYTES
-        boxes = prod([ceil_div(loop.length, n) for loop, n in zip(self.array.loops, self.box, strict=True)])
-        if self.tuning.threads_take_pairs and threads * room <= memory and boxes >= 8 * threads:
-            return Schedule(tuple(self._exchanges(room, threads)), threads * room)
-        steps: list[Step] = [copy for exchange in self._exchanges(room, 1) for copy in exchange.copies()]
-        return Schedule(tuple(steps), self.least_bytes)
-
-    def _exchanges(self, room: int, threads: int) -> Iterator[Exchange]:
-        """One for each pair of shapes that boxes have."""
+    def groups(self) -> Iterator[Group]:
         loops = self.array.loops
         # Along each loop: where boxes of one extent start, that extent, and how many there are.
         stretches = [
@@ -64,30 +60,80 @@ class Pairs:
                 for count, n, loop in zip(counts, extents, loops, strict=True)
                 if count > 1
             ]
-            save, restore = through_scratch(self.array.box(extents))
-            cross = self.array.box([extents[mate] for mate in self.mates])
-            yield Exchange(save, cross, restore, tuple(grid), first == second, first, second, room, threads)
+            partner = [extents[mate] for mate in self.mates]
+            yield Group(first, second, tuple(grid), self.array.box(extents), self.array.box(partner))
 
 
-def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterator[Pairs]:
-    for box, mates in _boxes(array):
-        method = Pairs(array, tuning, box, mates)
-        few_enough = method.least_bytes >= array.nbytes // tuning.most_chunks
-        if few_enough and method.run_bytes >= min(least_run_bytes, array.nbytes):
-            yield method
+class Copied:
+    """One pair at a time, with all threads or a whole GPU on each of its three copies."""
+
+    def __init__(self, pairing: Pairing, tuning: InplaceTuning) -> None:
+        self.pairing, self.tuning, self.least_bytes = pairing, tuning, pairing.box_bytes
+
+    def cost(self, memory: int, threads: int) -> float:
+        pairing, tuning = self.pairing, self.tuning
+        alone = all(mate == i or pairing.box[i] == pairing.array.loops[i].length for i, mate in enumerate(pairing.mates))
+        jumps = tuning.run_jump_bytes / pairing.run_bytes
+        return (2 if alone else 1.5) * (1 + jumps + tuning.chunk_cost(pairing.box_bytes))
+
+    def schedule(self, memory: int, threads: int) -> Schedule:
+        steps: list[Step] = []
+        for group in self.pairing.groups():
+            save, restore = through_scratch(group.first_box)
+            for first, second in offsets(group.grid):
+                first, second = first + group.first, second + group.second
+                if first <= second or group.first != group.second:
+                    steps.append(Copy(save, first, 0, to_scratch=True))
+                    steps += [Copy(group.second_box, second, first)] * (first != second)
+                    steps.append(Copy(restore, 0, second, from_scratch=True))
+        return Schedule(tuple(steps), self.least_bytes)
 
 
-def _boxes(array: Dense) -> Iterator[tuple[Box, list[int]]]:
+class Buffered:
+    """Each thread takes whole pairs, through two buffers of its own."""
+
+    def __init__(self, pairing: Pairing, tuning: InplaceTuning) -> None:
+        self.pairing, self.tuning = pairing, tuning
+        self.least_bytes = 2 * buffer_for(pairing.array.box(pairing.box)).nbytes
+
+    def cost(self, memory: int, threads: int) -> float:
+        pairing, tuning = self.pairing, self.tuning
+        off_the_best = abs(log2(pairing.box_bytes / tuning.best_buffer_bytes))
+        alone = 1 + tuning.run_jump_bytes / pairing.run_bytes / 2 + off_the_best / 6
+        return alone * threads / self._team(memory, threads)
+
+    def _team(self, memory: int, threads: int) -> int:
+        return max(1, min(threads, memory // self.least_bytes, self.pairing.array.nbytes // self.least_bytes // 2))
+
+    def schedule(self, memory: int, threads: int) -> Schedule:
+        team, steps = self._team(memory, threads), []
+        for first, second, grid, one, other in self.pairing.groups():
+            runs, moves = (buffer_for(one).runs, buffer_for(other).runs), (between_buffers(one), between_buffers(other))
+            steps.append(Exchange(first, second, grid, *runs, *moves, self.least_bytes // 2, team))
+        return Schedule(tuple(steps), team * self.least_bytes)
+
+
+def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterator[Copied | Buffered]:
+    least_chunk_bytes = array.nbytes // tuning.most_chunks
+    for pairing in _pairings(array):
+        if pairing.run_bytes >= min(least_run_bytes, array.nbytes):
+            if pairing.box_bytes >= least_chunk_bytes:
+                yield Copied(pairing, tuning)
+            if min(least_chunk_bytes, tuning.best_buffer_bytes // 16) <= pairing.box_bytes <= tuning.most_buffer_bytes:
+                yield Buffered(pairing, tuning)
+
+
+def _pairings(array: Dense) -> Iterator[Pairing]:
     lengths, mates = [loop.length for loop in array.loops], array.result_order
     box, rank = [1] * len(lengths), len(lengths)
     if any(mates[mate] != i or lengths[mate] != lengths[i] for i, mate in enumerate(mates)):
         whole = rank - 1 if mates[-1] == rank - 1 else rank
         box[:whole], mates = lengths[:whole], list(range(rank))
-        yield tuple(box), mates
+        yield Pairing(array, tuple(box), mates)
     for i in range(rank):
         for extent in _extents(lengths[i]) if box[i] == 1 else ():
             box[i] = box[mates[i]] = extent
-            yield tuple(box), mates
+            yield Pairing(array, tuple(box), mates)
 
 
 def _extents(length: int) -> list[int]:

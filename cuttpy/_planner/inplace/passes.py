@@ -103,7 +103,7 @@ class Runs:
     def least_bytes(self) -> int:
         return _least_for_runs(self.array.nbytes, self.array.item_bytes, self.tuning)
 
-    def cost(self, memory: int) -> float:
+    def cost(self, memory: int, threads: int) -> float:
         return _run_cost(self.array.item_bytes, self.tuning)
 
     def schedule(self, memory: int, threads: int) -> Schedule:
@@ -128,12 +128,11 @@ class Passes:
         for_runs = _least_for_runs(self.kept_bytes, min(self.src_run, self.dst_run), tuning)
         self.least_bytes = self.remainder_bytes + max(self.box_bytes, for_runs)
 
-    def cost(self, memory: int) -> float:
+    def cost(self, memory: int, threads: int) -> float:
         tuning, chunk_bytes = self.tuning, self._chunk_bytes(memory)
-        slide = 1 + tuning.copy_start_bytes / chunk_bytes
+        slide = 1 + tuning.chunk_cost(chunk_bytes)
         return (
             slide * (1 + self.closes + self.opens)
-            + (self.box_bytes > tuning.cached_bytes) / 4
             + self.gathers * _run_cost(self.src_run, tuning)
             + self.scatters * _run_cost(self.dst_run, tuning)
             + (8 * self.remainder_bytes + chunk_bytes) / self.array.nbytes
@@ -142,7 +141,7 @@ class Passes:
     def _chunk_bytes(self, memory: int) -> int:
         """The first chunk is moved twice, which should cost about as much as starting all the others."""
         tuning, nbytes = self.tuning, self.kept_bytes
-        best = min(isqrt(tuning.copy_start_bytes * nbytes), tuning.cached_bytes)
+        best = min(isqrt(tuning.copy_start_bytes * nbytes), tuning.ample_chunk_bytes)
         wanted = max(best, ceil_div(nbytes, tuning.most_chunks))
         return max(self.box_bytes, min(wanted, memory - self.remainder_bytes))
 

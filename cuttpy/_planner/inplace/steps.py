@@ -125,25 +125,15 @@ class Cycles(NamedTuple):
 class Exchange(NamedTuple):
     """Threads exchange pairs of boxes; see native/host/exchange.h."""
 
-    save: Pattern
-    cross: Pattern
-    restore: Pattern
-    grid: Loops
-    mirrored: bool
     first: int
-    second: int
-    room: int
+    second: int  # if they are equal, the grid has each pair both ways round
+    grid: Loops
+    first_runs: Pattern  # from the array to a buffer
+    second_runs: Pattern
+    there: Pattern  # from buffer to buffer
+    back: Pattern
+    buffer_bytes: int
     threads: int
-
-    def copies(self) -> Iterator[Copy]:
-        """The same work, one copy at a time."""
-        for first, second in offsets(self.grid):
-            first, second = first + self.first, second + self.second
-            if first <= second or not self.mirrored:
-                yield Copy(self.save, first, 0, to_scratch=True)
-                if first != second:
-                    yield Copy(self.cross, second, first)
-                yield Copy(self.restore, 0, second, from_scratch=True)
 
 
 Step = Copy | Cycles | Exchange

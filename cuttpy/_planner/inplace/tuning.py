@@ -1,5 +1,6 @@
 """The constants to tune for transposes in place, each with its reason. None of them affects the result."""
 
+from math import log2
 from typing import NamedTuple
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -14,12 +15,11 @@ class InplaceTuning(NamedTuple):
     word_bytes: int
     # Starting a copy costs as much as moving this many bytes.
     copy_start_bytes: int
-    # The best size for boxes that are exchanged.
-    pair_box_bytes: int
-    # Boxes larger than this have left the cache by the time that they are written.
-    cached_bytes: int
-    # Whether threads take whole pairs of boxes. A GPU works on one copy at a time.
-    threads_take_pairs: bool
+    # Larger chunks gain nothing, and push more out of the cache.
+    ample_chunk_bytes: int
+    # A thread's two buffers leave most of its L2 cache to the runs in flight. A GPU has no such buffers.
+    best_buffer_bytes: int
+    most_buffer_bytes: int
     # One run in 2 ** this is saved first, or fewer. Each chain is about that long, and has one worker.
     group_shift: int
     # The host notes which runs it has moved.
@@ -27,15 +27,19 @@ class InplaceTuning(NamedTuple):
     # Bounds a schedule's length, and so the time to make it and the launches that it takes.
     most_chunks: int = 1 << 14
 
+    def chunk_cost(self, chunk_bytes: int) -> float:
+        """What copying in chunks of this size adds to a pass."""
+        return self.copy_start_bytes / chunk_bytes + max(0, log2(chunk_bytes / self.ample_chunk_bytes)) / 16
+
 
 HOST = InplaceTuning(
     long_run_bytes=256,
     run_jump_bytes=256,
     word_bytes=1,
     copy_start_bytes=32 * KIB,
-    pair_box_bytes=256 * KIB,
-    cached_bytes=8 * MIB,
-    threads_take_pairs=True,
+    ample_chunk_bytes=8 * MIB,
+    best_buffer_bytes=32 * KIB,
+    most_buffer_bytes=4 * MIB,
     group_shift=8,
     note_bytes=1,
 )
@@ -44,9 +48,9 @@ GPU = InplaceTuning(
     run_jump_bytes=64,
     word_bytes=16,
     copy_start_bytes=4 * MIB,
-    pair_box_bytes=64 * MIB,
-    cached_bytes=1 << 40,
-    threads_take_pairs=False,
+    ample_chunk_bytes=256 * MIB,
+    best_buffer_bytes=0,
+    most_buffer_bytes=0,
     group_shift=6,
     note_bytes=0,
 )
