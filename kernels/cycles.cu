@@ -55,7 +55,7 @@ CUTTPY_INLINE u32 follow(const Cycles& cycles, const Column& column, char* array
 #pragma unroll
     for (int i = 0; i < kAhead; i++) {
       if (i && is_last(source)) break;
-      column.read(values[i], array + source * cycles.run_bytes);
+      column.read(values[i], array + cycles.place_of(source));
       targets[i] = run;
       run = source;
       source = cycles.source_of(run);
@@ -63,7 +63,7 @@ CUTTPY_INLINE u32 follow(const Cycles& cycles, const Column& column, char* array
     }
 #pragma unroll
     for (int i = 0; i < kAhead; i++)
-      if (i < fetched) column.write(values[i], array + targets[i] * cycles.run_bytes);
+      if (i < fetched) column.write(values[i], array + cycles.place_of(targets[i]));
   }
   return source;
 }
@@ -79,12 +79,12 @@ extern "C" __global__ void __launch_bounds__(kWarp)
     const Column column(cycles, blockIdx.x - group * plan.pieces);
     u32 run = cycles.mark(group);
     if (plan.saving) {
-      column.read(values, src + run * cycles.run_bytes);
+      column.read(values, src + cycles.place_of(run));
       return column.write(values, dst + group * cycles.run_bytes);
     }
     const u32 last = follow(cycles, column, dst, run, [&](u32 source) { return cycles.is_marked(source); });
     column.read(values, src + (last >> cycles.group_shift) * cycles.run_bytes);
-    return column.write(values, dst + run * cycles.run_bytes);
+    return column.write(values, dst + cycles.place_of(run));
   }
 
   const u32 block = blockIdx.x - chain_blocks, first = block / plan.splits * kWarp;
@@ -98,9 +98,9 @@ extern "C" __global__ void __launch_bounds__(kWarp)
     for (u32 piece = block % plan.splits; piece < plan.pieces; piece += plan.splits) {
       const Column column(cycles, piece);
       u32 run = leader;
-      column.read(values, dst + run * cycles.run_bytes);
+      column.read(values, dst + cycles.place_of(run));
       follow(cycles, column, dst, run, [&](u32 source) { return source == leader; });
-      column.write(values, dst + run * cycles.run_bytes);
+      column.write(values, dst + cycles.place_of(run));
     }
   }
 }

@@ -12,7 +12,8 @@
 #pragma once
 
 struct Cycles {
-  u64 run_bytes;
+  u64 run_bytes, gap_bytes;
+  Divider<u32> row;  // a gap follows every so many runs
   u32 count;               // of runs; under 2^31
   u32 src_turn, dst_turn;  // how far each side is rotated towards its start, in runs
   u32 group_shift;         // from 1 to 31
@@ -22,11 +23,13 @@ struct Cycles {
     u32 stride;  // folded, as index.cuh explains
   } digits[31];
 
+  CUTTPY_INLINE u64 place_of(u32 run) const { return run * run_bytes + divided(run, row) * gap_bytes; }
+
   CUTTPY_INLINE u32 source_of(u32 run) const {
     const u32 number = wrapped(run + dst_turn);
     u32 source = 0;
     for (const Digit* digit = digits; digit != digits + digit_count; digit++)
-      source += (u32(u64(2 * number) * digit->below.magic >> 32) >> digit->below.shift) * digit->stride;
+      source += divided(number, digit->below) * digit->stride;
     return wrapped(source + count - src_turn);
   }
 
@@ -52,6 +55,10 @@ struct Cycles {
   }
 
  private:
+  CUTTPY_INLINE static u32 divided(u32 number, Divider<u32> by) {
+    return u32(u64(2 * number) * by.magic >> 32) >> by.shift;
+  }
+
   CUTTPY_INLINE u32 wrapped(u32 run) const { return run < count ? run : run - count; }
 
   // No two numbers give the same.
@@ -72,4 +79,4 @@ struct CyclesPlan {
   u32 splits;  // the blocks that look for leaders among the same runs, and share their pieces
 };
 
-static_assert(sizeof(Cycles) == 400 && sizeof(CyclesPlan) == 416, "both compilers must lay these out alike");
+static_assert(sizeof(Cycles) == 416 && sizeof(CyclesPlan) == 432, "both compilers must lay these out alike");

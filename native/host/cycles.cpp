@@ -60,14 +60,14 @@ void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) 
   std::memset(moved, false, count);
   share_tasks(threads, marks, share, [&](Tasks& tasks) {
     for (Offset group; tasks.take(group);)
-      std::memcpy(scratch + group * run_bytes, array + cycles.mark(group) * run_bytes, run_bytes);
+      std::memcpy(scratch + group * run_bytes, array + cycles.place_of(cycles.mark(group)), run_bytes);
   });
 
   share_tasks(threads, marks * pieces, 1 + (share >> cycles.group_shift), [&](Tasks& tasks) {
     Pipeline pipeline(piece_bytes);
     for (Offset task; tasks.take(task);) {
       const Offset offset = task % pieces * piece_bytes, bytes = length(offset);
-      auto at = [&](u32 run) { return array + run * run_bytes + offset; };
+      auto at = [&](u32 run) { return array + cycles.place_of(run) + offset; };
       u32 run = cycles.mark(task / pieces), source;
       for (; !cycles.is_marked(source = cycles.source_of(run)); run = source) {
         if (!offset) moved[source] = true;
@@ -84,7 +84,7 @@ void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) 
       const u32 leader = u32(pieces == 1 ? task : task / pieces);
       if (moved[leader] || !cycles.leads(leader)) continue;
       const Offset offset = (task - leader * pieces) * piece_bytes, bytes = length(offset);
-      auto at = [&](u32 run) { return array + run * run_bytes + offset; };
+      auto at = [&](u32 run) { return array + cycles.place_of(run) + offset; };
       pipeline.copy(held, at(leader), bytes);
       u32 run = leader;
       for (u32 source; (source = cycles.source_of(run)) != leader; run = source)

@@ -39,6 +39,6 @@ def add_steps(
             steps.copy(executable(step.pattern), *step.addresses(array, scratch))
         else:
             assert isinstance(step, Cycles)
-            word_bytes = gcd(native.WORD_BYTES, step.run_bytes, array, scratch)
+            word_bytes = gcd(native.WORD_BYTES, step.run_bytes, step.gap_bytes, array, scratch)
             function = nvrtc.load(cycles_kernel(word_bytes), device).ptr
             steps.cycles(native.Cycles(*step), array, scratch, function, word_bytes)

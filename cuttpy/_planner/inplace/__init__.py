@@ -3,12 +3,12 @@
 A method is a way to do it, with a cost and the least scratch that it needs. Every method that suits the
 permutation is listed, and the cheapest that fits is spelled out as steps.
 
-    pairs.py    boxes that stay where they are, or trade places two by two
-    buffers.py  how the host holds those
-    passes.py   any permutation, by moving runs and transposing boxes
-    cuts.py     where a box may cut a loop
-    slides.py   a strided copy of the array onto itself, chunk by chunk
-    steps.py    what the executors are given
+    pairs.py   one pass    boxes that stay where they are, or trade places two by two
+    runs.py    one pass    long items
+    panels.py  two         any matrix
+    passes.py  up to five  any permutation
+
+steps.py has what the executors are given.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,8 @@ from functools import lru_cache
 from typing import Protocol
 
 from ..._request.key import PlanKey
-from . import pairs, passes
+from ..boxes import ceil_div
+from . import pairs, panels, passes, runs
 from .steps import Dense, Schedule, dense
 from .tuning import InplaceTuning
 
@@ -58,4 +59,7 @@ def least_memory(key: PlanKey, tuning: InplaceTuning) -> int:
 
 def _methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int) -> Iterator[Method]:
     yield from pairs.methods(array, tuning, least_run_bytes)
+    least_run_bytes = max(least_run_bytes, ceil_div(array.nbytes, runs.MOST_RUNS))
+    yield from runs.methods(array, tuning, least_run_bytes)
+    yield from panels.methods(array, tuning, least_run_bytes)
     yield from passes.methods(array, tuning, least_run_bytes, memory)

@@ -99,7 +99,7 @@ class Buffered:
     def cost(self, memory: int, threads: int) -> float:
         pairing, tuning = self.pairing, self.tuning
         off_the_best = abs(log2(pairing.box_bytes / tuning.best_buffer_bytes))
-        alone = 1 + tuning.run_jump_bytes / pairing.run_bytes / 2 + off_the_best / 6
+        alone = 1 + tuning.run_jump_bytes / pairing.run_bytes / 4 + off_the_best / 12
         return alone * threads / self._team(memory, threads)
 
     def _team(self, memory: int, threads: int) -> int:

@@ -113,13 +113,23 @@ class Copy(NamedTuple):
 
 
 class Cycles(NamedTuple):
-    """Permutes the runs at the start of the array; see kernels/cycles.cuh. All but `run_bytes` count runs."""
+    """Permutes the runs at the start of the array; see kernels/cycles.cuh. Strides and turns count runs."""
 
     run_bytes: int
     loops: Loops  # in the destination's order
     src_turn: int
     dst_turn: int
     group_shift: int
+    row_runs: int = 1  # a gap follows every so many
+    gap_bytes: int = 0
+
+    @property
+    def runs(self) -> int:
+        return prod([loop.length for loop in self.loops])
+
+    def undone(self) -> "Cycles":
+        loops = sorted(Pattern(1, self.loops).undone().loops, key=lambda loop: loop.dst_stride)
+        return self._replace(loops=tuple(loops), src_turn=self.dst_turn, dst_turn=self.src_turn)
 
 
 class Exchange(NamedTuple):

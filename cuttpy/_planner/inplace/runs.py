@@ -1,0 +1,54 @@
+"""A pass that moves whole runs along the cycles of their permutation."""
+
+from collections.abc import Iterator
+
+from ..boxes import ceil_div
+from ..problem import Loop
+from .steps import Cycles, Dense, Loops, Schedule, fused
+from .tuning import InplaceTuning
+
+MOST_RUNS = 2**31 - 1
+
+
+def run_cost(run_bytes: int, tuning: InplaceTuning, gap_bytes: int = 0) -> float:
+    starts = run_bytes | gap_bytes | tuning.word_bytes
+    return 1 + tuning.run_jump_bytes / run_bytes + (tuning.word_bytes / (starts & -starts) - 1) / 8
+
+
+def least_for_runs(nbytes: int, run_bytes: int, tuning: InplaceTuning) -> int:
+    """The notes, and enough marks to keep a chain short."""
+    return nbytes // run_bytes * tuning.note_bytes + ceil_div(nbytes, tuning.most_chunks)
+
+
+def scratch_of(step: Cycles, tuning: InplaceTuning) -> int:
+    return (step.runs >> step.group_shift) * step.run_bytes + step.runs * tuning.note_bytes
+
+
+def move_runs(run_bytes: int, loops: Loops, turns: tuple[int, int], room: int, tuning: InplaceTuning) -> Cycles:
+    """The arguments are in bytes. It saves as many runs as there is room for, up to the usual share."""
+    in_runs = [Loop(n, src // run_bytes, dst // run_bytes) for n, src, dst in loops]
+    step = Cycles(run_bytes, fused(sorted(in_runs, key=lambda loop: loop.dst_stride)), 0, 0, tuning.group_shift)
+    src_turn, dst_turn = (turn // run_bytes % step.runs for turn in turns)
+    while scratch_of(step, tuning) > room:
+        step = step._replace(group_shift=step.group_shift + 1)
+    return step._replace(src_turn=src_turn, dst_turn=dst_turn)
+
+
+class Runs:
+    """Items that are long enough need no other pass."""
+
+    def __init__(self, array: Dense, tuning: InplaceTuning) -> None:
+        self.array, self.tuning = array, tuning
+        self.least_bytes = least_for_runs(array.nbytes, array.item_bytes, tuning)
+
+    def cost(self, memory: int, threads: int) -> float:
+        return run_cost(self.array.item_bytes, self.tuning)
+
+    def schedule(self, memory: int, threads: int) -> Schedule:
+        step = move_runs(self.array.item_bytes, self.array.loops, (0, 0), memory, self.tuning)
+        return Schedule((step,), scratch_of(step, self.tuning))
+
+
+def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterator[Runs]:
+    if array.item_bytes >= least_run_bytes:
+        yield Runs(array, tuning)
