@@ -13,7 +13,7 @@
 
 struct Cycles {
   u64 run_bytes, gap_bytes;
-  Divider<u32> row;  // a gap follows every so many runs
+  Divider<u32> row;        // a gap follows every so many runs
   u32 count;               // of runs; under 2^31
   u32 src_turn, dst_turn;  // how far each side is rotated towards its start, in runs
   u32 group_shift;         // from 1 to 31

@@ -12,7 +12,15 @@ inline Cycles make_cycles(Offset run_bytes, const Loops& loops, Offset src_turn,
                           int group_shift, Offset row_runs, Offset gap_bytes) {
   if (count(loops) >> 31 || loops.size() > int(std::size(Cycles{}.digits)))
     throw std::length_error("too many runs");
-  Cycles cycles = {u64(run_bytes), u64(gap_bytes), divider<u32>(row_runs), u32(count(loops)), u32(src_turn), u32(dst_turn), u32(group_shift), 0, {}};
+  Cycles cycles = {u64(run_bytes),
+                   u64(gap_bytes),
+                   divider<u32>(row_runs),
+                   u32(count(loops)),
+                   u32(src_turn),
+                   u32(dst_turn),
+                   u32(group_shift),
+                   0,
+                   {}};
   Radix<u32> radixes[kMaxLoops];
   write_radixes(radixes, loops);
   for (int i = 0; i < loops.size(); i++)

@@ -13,11 +13,11 @@ from arrays_for_tests import assert_same, random_bytes, random_numbers
 from fuzzing import inplace as fuzzing
 
 import cuttpy
+from cuttpy import transpose_inplace
 from cuttpy._backends.cuda import nvrtc
 from cuttpy._backends.cuda.inplace import cycles_kernel
-from cuttpy._inplace import transpose_inplace
 from cuttpy._planner import inplace as planner
-from cuttpy._planner.inplace import passes, tuning
+from cuttpy._planner.inplace import panels, passes, tuning
 from cuttpy._planner.inplace.steps import Cycles, dense
 from cuttpy._request.key import make_key
 
@@ -52,6 +52,20 @@ def check(device, x, axes, **keywords):
     assert device.get(given).tobytes("A") == expected.tobytes()
 
 
+def force(monkeypatch, make, chunks=None):
+    """The method has the least memory that it asks for, or room for one of that many chunks more."""
+
+    def schedule(key, memory, threads, table):
+        whole = dense(key)
+        method = make(whole, table._replace(group_shift=2))
+        memory = method.least_bytes + (whole.nbytes // chunks if chunks else 0)
+        made = method.schedule(memory, threads)
+        assert made.scratch_bytes <= memory
+        return made
+
+    monkeypatch.setattr(planner, "schedule", schedule)
+
+
 @pytest.mark.parametrize(("shape", "axes", "dtype", "memory"), CASES.values(), ids=CASES)
 def test_the_result_is_in_the_memory_of_x(device, shape, axes, dtype, memory):
     check(device, random_bytes(shape, dtype), axes, memory=memory)
@@ -71,14 +85,34 @@ def test_the_result_is_in_the_memory_of_x(device, shape, axes, dtype, memory):
 )
 def test_every_arrangement_of_passes(device, monkeypatch, shape, axes, box):
     """The box is in the source's order, fastest first, after fusing."""
-
-    def forced(key, memory, threads, table):
-        whole = dense(key)
-        method = passes.Passes(whole, table._replace(group_shift=2), whole.result_order, box)
-        return method.schedule(method.least_bytes + whole.nbytes // 5, threads)
-
-    monkeypatch.setattr(planner, "schedule", forced)
+    force(monkeypatch, lambda whole, table: passes.Passes(whole, table, whole.result_order, box), 5)
     check(device, random_bytes(shape, "u4"), axes)
+
+
+@pytest.mark.parametrize("undone", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "turn"), [((41, 29), 1), ((43, 30), 2), ((101, 5), 2)], ids=["wide", "outgrowing", "narrow"]
+)
+def test_panels(device, monkeypatch, shape, turn, undone):
+    def make(_, table):
+        method = panels.Panels(dense(make_key(shape, (1, 0), 4, "cpu")), table, 10, undone)
+        assert method.turn == turn
+        return method
+
+    force(monkeypatch, make)
+    check(device, random_bytes(shape[::-1] if undone else shape, "u4"), (1, 0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((67, 131), (1, 0)), ((3, 999), (1, 0)), ((37, 2, 37, 3), (2, 1, 0, 3)), ((5, 7, 11, 13), (2, 0, 3, 1))],
+    ids=str,
+)
+def test_every_method_that_is_offered_is_right(monkeypatch, shape, axes):
+    x = random_bytes(shape, "u2")
+    for method in planner._methods(dense(make_key(shape, axes, 2, "cpu")), tuning.HOST, 1, x.nbytes):
+        force(monkeypatch, lambda *_, method=method: method)
+        check(devices.Host(), x.copy(), axes)
 
 
 @pytest.mark.parametrize("shrunk", [False, True])
@@ -227,7 +261,7 @@ def test_a_kernel_that_fails_to_load_writes_nothing(emulated, monkeypatch):
 def test_a_signal_is_handled_before_the_first_write_or_after_the_last(python):
     printed = python("""
         import signal, numpy as np
-        from cuttpy._inplace import transpose_inplace
+        from cuttpy import transpose_inplace
         x = np.arange(2003 * 3001, dtype="u4").reshape(2003, 3001)
         before, after = x.ravel()[::9973].copy(), x.T.ravel()[::9973]
 

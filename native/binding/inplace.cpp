@@ -55,8 +55,9 @@ class HostSteps : public Steps {
       return Footprint(to_offset(pattern.attr("item_bytes")), to_loops(pattern.attr("loops")));
     };
     const Offset first = array + number("first"), second = array + number("second"), team = number("threads");
-    const Exchange pairs = {runs("first_runs"), runs("second_runs"), hold(there), hold(back),
-                            to_loops(step.attr("grid")), first == second, number("buffer_bytes")};
+    const Exchange pairs = {
+        runs("first_runs"),          runs("second_runs"), hold(there),           hold(back),
+        to_loops(step.attr("grid")), first == second,     number("buffer_bytes")};
     pairs.reserve();
     steps_.push_back([=] { pairs.run(pointer(first), pointer(second), pointer(scratch), int(team)); });
   }
@@ -112,7 +113,8 @@ void bind_inplace(nb::module_& m) {
   nb::class_<Cycles>(m, "Cycles")
       .def("__init__", [](Cycles* self, Offset run_bytes, nb::handle loops, Offset src_turn, Offset dst_turn,
                           int group_shift, Offset row_runs, Offset gap_bytes) {
-        new (self) Cycles(make_cycles(run_bytes, to_loops(loops), src_turn, dst_turn, group_shift, row_runs, gap_bytes));
+        new (self) Cycles(
+            make_cycles(run_bytes, to_loops(loops), src_turn, dst_turn, group_shift, row_runs, gap_bytes));
       });
   nb::class_<Steps>(m, "Steps").def_ro("finished", &Steps::finished);
   nb::class_<HostSteps, Steps>(m, "HostSteps")

@@ -29,7 +29,8 @@ class Tasks {
 
   bool take(Offset& task) {
     if (next_ == end_) {
-      const Offset batch = std::max(supply_.least_batch, (supply_.count - supply_.dealt) / (3 * supply_.team));
+      const Offset batch =
+          std::max(supply_.least_batch, (supply_.count - supply_.dealt) / (3 * supply_.team));
       end_ = (next_ = supply_.dealt.fetch_add(batch)) + batch;
     }
     return (task = next_++) < supply_.count;

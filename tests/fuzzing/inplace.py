@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from fuzz import ITEM_SIZES, draw_shape
 
-from cuttpy._inplace import transpose_inplace
+from cuttpy import transpose_inplace
 
 PRIMES = [3, 5, 7, 13, 31, 37, 61, 101, 127, 211, 251, 509]
 # The emulator takes some milliseconds for a launch, and a copy moves about `memory` bytes.

@@ -2,34 +2,39 @@
 
 from functools import cache, lru_cache
 
-from ..._planner.cpu.tuning import CPU, CpuTuning, Host
+from ..._planner.cpu.recipes import candidates
+from ..._planner.cpu.tuning import CPU
 from ..._planner.inplace.steps import Copy, Cycles, Pattern, Schedule
+from ..._planner.problem import simplified
 from ..._request.devices import HOST
 from ..._request.native import native
 from . import machine
+from .programs import _lay_out
+
+_MOST_PROGRAMS = 64
 
 
 def add_steps(steps: native.HostSteps, schedule: Schedule, array: int, scratch: int, nbytes: int) -> None:
-    cold = nbytes > machine.HOST.l3_share(CPU.cached_l3s)
-    target = _without_cache(machine.HOST, CPU, machine.INSTRUCTION_SET) if cold else machine.MACHINE
-
-    @cache
-    def program(pattern: Pattern, target: native.Machine) -> native.Program:
-        laid_out = native.Program()
-        laid_out.lay_out_by_rule(native.Problem(pattern.key(HOST)), target)
-        return laid_out
-
+    by_rule, large = cache(_by_rule), nbytes > machine.HOST.l3_share(CPU.cached_l3s)
     for step in schedule.steps:
         if isinstance(step, Copy):
-            steps.copy(program(step.pattern, target), *step.addresses(array, scratch))
+            program = _from_memory(step.pattern, machine.MACHINE) if large else by_rule(step.pattern)
+            steps.copy(program, *step.addresses(array, scratch))
         elif isinstance(step, Cycles):
             steps.cycles(native.Cycles(*step), array, scratch)
         else:
-            there, back = (program(each, machine.MACHINE) for each in (step.there, step.back))
-            steps.exchange(step, there, back, array, scratch)
+            steps.exchange(step, by_rule(step.there), by_rule(step.back), array, scratch)
 
 
-@lru_cache(1)
-def _without_cache(host: Host, tuning: CpuTuning, instruction_set: str) -> native.Machine:
-    """A chunk of a large array comes from memory, however small it is."""
-    return machine.for_native(host._replace(l3_bytes=0), tuning, instruction_set)
+def _by_rule(pattern: Pattern) -> native.Program:
+    program = native.Program()
+    program.lay_out_by_rule(native.Problem(pattern.key(HOST)), machine.MACHINE)
+    return program
+
+
+@lru_cache(_MOST_PROGRAMS)
+def _from_memory(pattern: Pattern, laid_out_for: native.Machine) -> native.Program:
+    """A chunk of a large array is in no cache, however small it is. The plan cache would assume otherwise."""
+    key = pattern.key(HOST)
+    recipes = candidates(simplified(key), machine.HOST._replace(l3_bytes=0))
+    return next(program for recipe in recipes if (program := _lay_out(native.Problem(key), recipe)))

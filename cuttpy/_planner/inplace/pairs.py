@@ -72,9 +72,13 @@ class Copied:
 
     def cost(self, memory: int, threads: int) -> float:
         pairing, tuning = self.pairing, self.tuning
-        alone = all(mate == i or pairing.box[i] == pairing.array.loops[i].length for i, mate in enumerate(pairing.mates))
+        alone = all(
+            mate == i or pairing.box[i] == pairing.array.loops[i].length
+            for i, mate in enumerate(pairing.mates)
+        )
         jumps = tuning.run_jump_bytes / pairing.run_bytes
-        return (2 if alone else 1.5) * (1 + jumps + tuning.chunk_cost(pairing.box_bytes))
+        # Of the two or three copies, that from the scratch finds some of it in the cache.
+        return (1.8 if alone else 1.5) * (1 + jumps + tuning.chunk_cost(pairing.box_bytes))
 
     def schedule(self, memory: int, threads: int) -> Schedule:
         steps: list[Step] = []
@@ -103,12 +107,17 @@ class Buffered:
         return alone * threads / self._team(memory, threads)
 
     def _team(self, memory: int, threads: int) -> int:
-        return max(1, min(threads, memory // self.least_bytes, self.pairing.array.nbytes // self.least_bytes // 2))
+        return max(
+            1, min(threads, memory // self.least_bytes, self.pairing.array.nbytes // self.least_bytes // 2)
+        )
 
     def schedule(self, memory: int, threads: int) -> Schedule:
         team, steps = self._team(memory, threads), []
         for first, second, grid, one, other in self.pairing.groups():
-            runs, moves = (buffer_for(one).runs, buffer_for(other).runs), (between_buffers(one), between_buffers(other))
+            runs, moves = (
+                (buffer_for(one).runs, buffer_for(other).runs),
+                (between_buffers(one), between_buffers(other)),
+            )
             steps.append(Exchange(first, second, grid, *runs, *moves, self.least_bytes // 2, team))
         return Schedule(tuple(steps), team * self.least_bytes)
 
@@ -119,7 +128,11 @@ def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterat
         if pairing.run_bytes >= min(least_run_bytes, array.nbytes):
             if pairing.box_bytes >= least_chunk_bytes:
                 yield Copied(pairing, tuning)
-            if min(least_chunk_bytes, tuning.best_buffer_bytes // 16) <= pairing.box_bytes <= tuning.most_buffer_bytes:
+            if (
+                min(least_chunk_bytes, tuning.best_buffer_bytes // 16)
+                <= pairing.box_bytes
+                <= tuning.most_buffer_bytes
+            ):
                 yield Buffered(pairing, tuning)
 
 

@@ -25,7 +25,6 @@ from .steps import Dense, Loops, Pattern, Schedule
 from .tuning import InplaceTuning
 
 
-
 class _Digit(NamedTuple):
     """A loop is two digits: the index inside the box, and the box's own."""
 
@@ -73,7 +72,9 @@ class Passes:
         self.src_run, self.dst_run = array.run_bytes(box, range(len(box))), array.run_bytes(box, result_order)
         self.gathers = self.src_run < self.box_bytes
         self.scatters = self.dst_run < self.box_bytes or not self.gathers
-        self.remainders = Remainders(array, [loop.length - loop.length % n for loop, n in zip(loops, box, strict=True)])
+        self.remainders = Remainders(
+            array, [loop.length - loop.length % n for loop, n in zip(loops, box, strict=True)]
+        )
         self.closes = self.gathers and any(i != len(box) - 1 for i in self.remainders.uneven)
         self.opens = self.scatters and any(i != result_order[-1] for i in self.remainders.uneven)
         for_runs = least_for_runs(self.remainders.kept_bytes, min(self.src_run, self.dst_run), tuning)
@@ -81,12 +82,11 @@ class Passes:
 
     def cost(self, memory: int, threads: int) -> float:
         tuning, chunk_bytes = self.tuning, self._chunk_bytes(memory)
-        slide = 1 + tuning.chunk_cost(chunk_bytes)
+        slide = 1 + tuning.chunk_cost(chunk_bytes) + chunk_bytes / self.array.nbytes
         return (
             slide * (1 + self.closes + self.opens)
             + self.gathers * run_cost(self.src_run, tuning)
             + self.scatters * run_cost(self.dst_run, tuning)
-            + chunk_bytes / self.array.nbytes
             + self.remainders.cost
         )
 
@@ -136,12 +136,12 @@ class Passes:
             scatter = [move_runs(self.dst_run, loops, turns, room, self.tuning)]
         used = [each.turn_bytes for each in (close, slide, opening)]
         used += [scratch_of(each, self.tuning) for each in gather + scatter]
-        return self.remainders.around([*close.copies, *gather, *slide.copies, *scatter, *opening.copies], max(used))
+        return self.remainders.around(
+            [*close.copies, *gather, *slide.copies, *scatter, *opening.copies], max(used)
+        )
 
 
-def methods(
-    array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int
-) -> Iterator[Passes]:
+def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int) -> Iterator[Passes]:
     result_order, most_box_bytes = array.result_order, min(memory, array.nbytes // 2)
     source_runs, result_runs = (
         list(_runs(array, order, least_run_bytes, most_box_bytes))

@@ -24,10 +24,14 @@ def scratch_of(step: Cycles, tuning: InplaceTuning) -> int:
     return (step.runs >> step.group_shift) * step.run_bytes + step.runs * tuning.note_bytes
 
 
-def move_runs(run_bytes: int, loops: Loops, turns: tuple[int, int], room: int, tuning: InplaceTuning) -> Cycles:
+def move_runs(
+    run_bytes: int, loops: Loops, turns: tuple[int, int], room: int, tuning: InplaceTuning
+) -> Cycles:
     """The arguments are in bytes. It saves as many runs as there is room for, up to the usual share."""
     in_runs = [Loop(n, src // run_bytes, dst // run_bytes) for n, src, dst in loops]
-    step = Cycles(run_bytes, fused(sorted(in_runs, key=lambda loop: loop.dst_stride)), 0, 0, tuning.group_shift)
+    step = Cycles(
+        run_bytes, fused(sorted(in_runs, key=lambda loop: loop.dst_stride)), 0, 0, tuning.group_shift
+    )
     src_turn, dst_turn = (turn // run_bytes % step.runs for turn in turns)
     while scratch_of(step, tuning) > room:
         step = step._replace(group_shift=step.group_shift + 1)

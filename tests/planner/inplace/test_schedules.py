@@ -39,7 +39,7 @@ def draw(seed, adjust=int):
 def moved_bytes(step):
     if isinstance(step, Copy):
         return step.pattern.nbytes
-    return step.run_bytes * math.prod(loop.length for loop in step.loops)
+    return step.run_bytes * step.runs
 
 
 @pytest.mark.parametrize(("adjust", "most"), [(next_smooth, 3), (next_prime, 5)])
