@@ -134,9 +134,8 @@ def main() -> None:
     try:
         app(arguments.rejoin(sys.argv[1:]), prog_name="cuttpy")
     except OSError as error:
-        _fail(
-            f"{f'{error.filename}: ' if error.filename else ''}{os.strerror(error.errno) if error.errno else error}"
-        )
+        cause = os.strerror(error.errno) if error.errno else str(error)  # HDF5's own text is a page long
+        _fail(f"{error.filename}: {cause}" if error.filename else cause)
     except (ValueError, TypeError, MemoryError, BackendError) as error:
         _fail(str(error) or "out of memory; pass a smaller --memory")
 
