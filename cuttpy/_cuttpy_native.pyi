@@ -183,6 +183,18 @@ class Memo:
 class Ticket:
     def redeem(self, bound: Bound, x: Any, out: Any, /) -> None: ...
 
+# key.cpp
+
+def key_numbers(
+    shape: Sequence[int],
+    axes: Sequence[int],
+    src_size: int,
+    dst_size: int,
+    src_strides: Sequence[int] | None,
+    dst_strides: Sequence[int] | None,
+    /,
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...] | None, tuple[int, ...] | None]: ...
+
 # door.cpp
 
 def make_door(

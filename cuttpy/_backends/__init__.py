@@ -1,5 +1,7 @@
 """Back ends turn a key into something that runs. Each is a module with the functions of `Backend`."""
 
+from functools import cache
+from types import ModuleType
 from typing import Protocol
 
 from .._request import devices
@@ -31,14 +33,15 @@ def make_executable(key: PlanKey, choice: str | None) -> Executable:
 
 
 def backend_for(device: str) -> Backend:
-    if device == devices.HOST:
-        return cpu
-    import cuttpy._backends.cuda
-
-    return cuttpy._backends.cuda
+    return cpu if device == devices.HOST else _cuda()
 
 
 def gpu_for(device: str) -> native.Gpu:
-    import cuttpy._backends.cuda.devices
+    return _cuda().devices.gpu(device)  # type: ignore[no-any-return]
 
-    return cuttpy._backends.cuda.devices.gpu(device)
+
+@cache
+def _cuda() -> ModuleType:
+    import cuttpy._backends.cuda
+
+    return cuttpy._backends.cuda

@@ -33,6 +33,7 @@ class PlanCache:
 
     def __init__(self, maxsize: int) -> None:
         self._lru: LRUCache[PlanKey, Executable] = LRUCache(maxsize)
+        self._maxsize = maxsize
         self._hits = self._misses = self._evictions = 0
         self._make_lock()
 
@@ -43,19 +44,19 @@ class PlanCache:
         """The counts since the last `clear`."""
         with self._lock:
             hits = self._hits + native.hits()
-            return CacheInfo(hits, self._misses, self._evictions, len(self._lru), int(self._lru.maxsize))
+            return CacheInfo(hits, self._misses, self._evictions, len(self._lru), self._maxsize)
 
     def keys(self) -> list[PlanKey]:
         """The keys held, from the least recently used to the most."""
         with self._lock:
-            return self._rebuild(int(self._lru.maxsize))
+            return self._rebuild(self._maxsize)
 
     def clear(self) -> None:
         """Drop every entry and zero the counts. Existing plans, and measured choices, stay valid."""
         with self._lock:
-            maxsize = int(self._lru.maxsize)
+            maxsize = self._maxsize
             self._rebuild(0)
-            self._lru = LRUCache(maxsize)
+            self._rebuild(maxsize)
             self._hits, self._misses, self._evictions = -native.hits(), 0, 0
             line_of.cache_clear()
 
@@ -80,16 +81,16 @@ class PlanCache:
         """Popping is cachetools' only way to tell the order of use."""
         self._settle()
         entries = [self._lru.popitem()[1] for _ in range(len(self._lru))]
-        self._lru = LRUCache(maxsize)
+        self._lru, self._maxsize = LRUCache(maxsize), maxsize
         for executable in entries:
             self._add(executable)
         return list(self._lru)
 
     def _add(self, executable: Executable) -> None:
         lru = self._lru
-        if not (maxsize := lru.maxsize):
+        if not self._maxsize:
             return _retire(executable)
-        if lru.currsize == maxsize:
+        if len(lru) == self._maxsize:
             _retire(lru.popitem()[1])
             self._evictions += 1
         lru[executable.key] = executable

@@ -14,6 +14,7 @@ NB_MODULE(_cuttpy_native, m) {
   bind_executable(m);
   bind_bound(m);
   bind_memo(m);
+  bind_key(m);
   bind_door(m);
   bind_layouts(m);
   bind_batch(m);

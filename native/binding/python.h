@@ -94,6 +94,7 @@ void bind_library(nb::module_&);
 void bind_executable(nb::module_&);
 void bind_bound(nb::module_&);
 void bind_memo(nb::module_&);
+void bind_key(nb::module_&);
 void bind_door(nb::module_&);
 void bind_layouts(nb::module_&);
 void bind_batch(nb::module_&);
