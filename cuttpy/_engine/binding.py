@@ -68,7 +68,7 @@ def bind(
         bound.zeroed_bytes = nbytes
         if target and not target.layout.is_packed:
             _spread_zeros(bound, target.layout)
-    if gpu:
+    if gpu and (target or adapter.producer):
         _order(bound, gpu, adapter, target and target.adapter, stream)
     return bound
 

@@ -71,6 +71,8 @@ def _factor(value: Any, name: str) -> Any:
 
 def make_scaling(alpha: Any, beta: Any, has_out: bool, bias: Any = 0) -> Scaling | None:
     """None where they change nothing."""
+    if type(alpha) is type(beta) is type(bias) is int and alpha == 1 and beta == bias == 0:
+        return None
     alpha, beta = _factor(alpha, "alpha"), number(beta, "beta")
     scaling = Scaling(alpha, beta, 0 if bias is None else _factor(bias, "bias"))
     if beta != 0 and not has_out:

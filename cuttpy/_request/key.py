@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from .devices import HOST
 from .epilogue import Epilogue
-from .layout import Ints, packed_strides
+from .layout import Ints
+from .native import native
 
 
 class PlanKey(NamedTuple):
@@ -49,23 +50,9 @@ def make_key(
     """Build the key of a request that is given in NumPy's order, with axes already checked."""
     if epilogue and device != HOST and epilogue.needs_host:
         raise TypeError(f"a GPU has no long double, so it cannot convert {epilogue}")
-    if 1 in shape:
-        kept = [axis for axis, length in enumerate(shape) if length != 1]
-        places = [place for place, axis in enumerate(axes) if shape[axis] != 1]
-        src_strides = src_strides and tuple([src_strides[axis] for axis in kept])
-        dst_strides = dst_strides and tuple([dst_strides[place] for place in places])
-        axes = tuple([kept.index(axes[place]) for place in places])
-        shape = tuple([shape[axis] for axis in kept])
-    last, lengths = len(shape) - 1, shape[::-1]
-    perm = tuple([last - axis for axis in axes[::-1]])
-    src = dst = None
-    if itemsize and 0 not in shape:
-        if src_strides and (src := src_strides[::-1]) == packed_strides(lengths, itemsize):
-            src = None
-        if dst_strides:
-            packed = packed_strides([lengths[i] for i in perm], epilogue.dst_size if epilogue else itemsize)
-            dst = None if dst_strides[::-1] == packed else dst_strides[::-1]
-    return PlanKey(last + 1, lengths, perm, itemsize, device, src, dst, epilogue)
+    dst_size = epilogue.dst_size if epilogue else itemsize
+    lengths, perm, src, dst = native.key_numbers(shape, axes, itemsize, dst_size, src_strides, dst_strides)
+    return PlanKey(len(perm), lengths, perm, itemsize, device, src, dst, epilogue)
 
 
 def is_empty(key: PlanKey) -> bool:
