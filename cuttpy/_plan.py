@@ -48,6 +48,7 @@ class Plan:
     _arrangement: Arrangement
     _out: ArraySpec
     _conj: bool
+    _keeps_integers: bool  # dtype= named the input's own, so a scaled call may round to it
 
     def __post_init__(self) -> None:
         # The Bounds of its calls, which no eviction takes away.
@@ -139,12 +140,18 @@ class Plan:
         x, out, arrangement = self._x, self._out, self._arrangement
         parts, splits, axes, merges, fortran = arrangement
         request = x.shape, x.dtype, x.device, x.strides, axes, out.dtype, out.strides, self._conj
-        if arrangement.is_permutation and not fortran:
+        if arrangement.is_permutation and not fortran and not self._keeps_integers:
             return _unpickle, (1, *request)
-        return _unpickle, (2, *request, parts, splits, merges, fortran)
+        return _unpickle, (2, *request, parts, splits, merges, fortran, self._keeps_integers)
+
+    @property
+    def _dtype(self) -> dtypes.DType | None:
+        """As `transpose` would be given it."""
+        is_implied = dtypes.same(self._x.dtype, self._out.dtype) and not self._keeps_integers
+        return None if is_implied else self._out.dtype
 
     def _key(self, scaling: Scaling | None) -> PlanKey:
-        request = arranging(layout_of(self._x), self._arrangement, scaling, self._conj, self._out.dtype)
+        request = arranging(layout_of(self._x), self._arrangement, scaling, self._conj, self._dtype)
         return request.key(self._out.strides)
 
     @property
@@ -171,8 +178,7 @@ class Plan:
             check_matches("out", describe(out), layout_of(self._out))
         elif not _is_fresh(self._out, self._arrangement.fortran):
             raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
-        dtype = None if dtypes.same(self._x.dtype, self._out.dtype) else self._out.dtype
-        operation = "arrange", self._arrangement, True, self._conj, dtype
+        operation = "arrange", self._arrangement, True, self._conj, self._dtype
         return first_call(
             ticket, x, out, stream, alpha, beta, bias, threads, *operation, held=self._executable
         )
@@ -185,12 +191,13 @@ def _unpickle(version: int, *request: Any) -> Plan:
     shape, dtype, device, strides, axes, out_dtype, out_strides, conj = request[:8]
     x = ArraySpec(shape, dtype, device=device, strides=strides)
     if version == 1:
-        arrangement = find_arrangement(shape, axes)
+        arrangement, keeps_integers = find_arrangement(shape, axes), False
     else:
-        parts, splits, merges, fortran = request[8:]
+        parts, splits, merges, fortran, keeps_integers = request[8:]
         arrangement = Arrangement(parts, splits, axes, merges, fortran)
     out = ArraySpec(arrangement.shape, out_dtype, device=device, strides=out_strides)
-    return _checked(x, arrangement, out, conj, out_dtype)
+    is_implied = dtypes.same(x.dtype, out.dtype) and not keeps_integers
+    return _checked(x, arrangement, out, conj, None if is_implied else out.dtype)
 
 
 def _is_fresh(out: ArraySpec, fortran: bool) -> bool:
@@ -226,7 +233,10 @@ def _checked(x: ArraySpec, arrangement: Arrangement, out: ArraySpec | None, conj
     if out:
         check_matches("out", layout_of(out), layout_of(wanted))
         check_no_self_overlap(layout_of(out))
-    return Plan(x, arrangement, wanted, bool(request.epilogue and request.epilogue.conj))
+    keeps_integers = (
+        dtype is not None and not request.epilogue and str(getattr(x.dtype, "kind", "")) in ("i", "u")
+    )
+    return Plan(x, arrangement, wanted, bool(request.epilogue and request.epilogue.conj), keeps_integers)
 
 
 def _planned(made: Plan) -> Plan:

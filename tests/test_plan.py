@@ -130,3 +130,13 @@ def test_array_specs():
 def test_a_shape_is_not_taken_for_an_array():
     with pytest.raises(TypeError, match="ArraySpec"):
         cuttpy.plan((2, 3, 4))
+
+
+def test_integers_are_scaled_only_if_the_plan_names_their_dtype():
+    x = np.uint8([[10, 200], [3, 5]])
+    typed, untyped = cuttpy.plan(x, dtype="uint8"), cuttpy.plan(x)
+    for plan in typed, pickle.loads(pickle.dumps(typed)):
+        assert plan.execute(x, alpha=[2, 1.5], bias=-7).tolist() == [[13, 0], [255, 0]]
+    for plan in untyped, pickle.loads(pickle.dumps(untyped)):
+        with pytest.raises(TypeError, match="pass dtype="):
+            plan.execute(x, alpha=2)

@@ -10,7 +10,8 @@ from jax import core, lax
 from .._request import dtypes
 from .._request.arrangement import Arrangement
 from .._request.axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
-from .._request.epilogue import find_epilogue
+from .._request.epilogue import Epilogue, find_epilogue
+from .._request.factors import Scaling, channel_axis, is_complex, is_number
 from .._request.layout import Ints, c_strides
 from .._request.requests import gives_view
 from .operations import Call, Operations
@@ -27,17 +28,11 @@ class JaxOperations(Operations):
             dtype, epilogue = find_epilogue(dtypes.canonical(x.dtype), call.scaling, conj, dtype)
         if copy is False:  # JAX has no views to give, but the same calls are refused
             gives_view(copy, x.shape, c_strides(x.shape, 1), 1, order, bool(epilogue))
+        if epilogue:
+            channel_axis(call.scaling, x.shape)
+            return jnp.transpose(_computed(x, epilogue, call.scaling, dtypes.for_numpy(dtype)), order)
         result = jnp.transpose(x, order)
-        if not epilogue:
-            return jnp.copy(x) if copy and result is x else result
-        result = result.astype(epilogue.arithmetic)
-        if epilogue.conj:
-            result = jnp.conj(result)
-        if call.scaling:
-            alpha = call.scaling.alpha
-            by_parts = jnp.iscomplexobj(result) and not alpha.imag
-            result = lax.complex(result.real * alpha, result.imag * alpha) if by_parts else result * alpha
-        return result.astype(dtypes.for_numpy(dtype))
+        return jnp.copy(x) if copy and result is x else result
 
     def arrange(
         self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
@@ -60,6 +55,35 @@ class JaxOperations(Operations):
     def contiguous(self, x: Any, call: Call) -> Any:
         self.refuse_out_and_stream(call)
         return x
+
+
+def _computed(x: Any, epilogue: Epilogue, scaling: Scaling | None, dtype: np.dtype[Any]) -> Any:
+    if not dtype.isnative:
+        raise TypeError(f"JAX has no byte-swapped dtypes, such as {dtype}")
+    if scaling or epilogue.limits:
+        x = x.astype(jax.dtypes.canonicalize_dtype(epilogue.arithmetic))
+    if epilogue.conj:
+        x = jnp.conj(x)
+    alpha, _, bias = scaling or (1, 0, 0)
+    if not (is_number(alpha) and alpha == 1):
+        factor = _factor(alpha, x)
+        x = lax.complex(x.real * factor, x.imag * factor) if factor.dtype != x.dtype else x * factor
+    if not (is_number(bias) and bias == 0):
+        factor = _factor(bias, x)
+        x = lax.complex(x.real + factor, x.imag) if factor.dtype != x.dtype else x + factor
+    if limits := epilogue.limits:
+        if epilogue.rounds_to_integer:
+            return jnp.clip(jnp.rint(jnp.nan_to_num(x)), *limits).astype(dtype)
+        # As in any other conversion, the gradient passes unchanged.
+        fixed = lax.stop_gradient(x)
+        x = jnp.where(abs(fixed) > limits[1], jnp.clip(fixed, *limits) + jnp.nan_to_num(x - fixed), x)
+    return x.astype(dtype)
+
+
+def _factor(factor: Any, x: Any) -> Any:
+    """In the precision of `x`. A real one stays real, and applies to each part alone."""
+    dtype = x.dtype if is_complex(factor) else jnp.finfo(x.dtype).dtype
+    return factor.astype(dtype) if isinstance(factor, jax.Array) else np.array(factor, dtype)
 
 
 def _take(x: Any, found: Diagonal) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from .._engine.adapter import Adapter, Allocator
 from .._engine.binding import open_target
 from .._request import dtypes
+from .._request.arrangement import Arrangement
 from .._request.devices import HOST
 from .._request.dtypes import DType
 from .._request.keywords import refuse_stream
@@ -79,10 +80,12 @@ class Masked(Operations):
     name = "masked"
 
     def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        data = self._data(x, call, "transpose", axes, copy, conj, dtype)
-        # The mask is a view only where the data is.
-        copy = None if np.may_share_memory(data, x) else True
-        return _with_mask(x, data, lambda mask: self._mask(mask, call, "transpose", axes, copy, False, None))
+        return self._moved(x, call, "transpose", axes, copy, conj, dtype)
+
+    def arrange(
+        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        return self._moved(x, call, "arrange", arrangement, copy, conj, dtype)
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
         return self._both(x, call, "diagonal", *where)
@@ -103,6 +106,14 @@ class Masked(Operations):
 
     def layout(self, x: Any) -> Layout:
         return PLAIN.layout(x)
+
+    def _moved(
+        self, x: Any, call: Call, name: str, how: Any, copy: bool | None, conj: bool, dtype: Any
+    ) -> Any:
+        data = self._data(x, call, name, how, copy, conj, dtype)
+        # The mask is a view only where the data is.
+        copy = None if np.may_share_memory(data, x) else True
+        return _with_mask(x, data, lambda mask: self._mask(mask, call, name, how, copy, False, None))
 
     def _both(self, x: Any, call: Call, *operation: Any) -> Any:
         return _with_mask(x, self._data(x, call, *operation), lambda mask: self._mask(mask, call, *operation))

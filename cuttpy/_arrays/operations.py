@@ -10,7 +10,8 @@ from .._backends.executable import Executable
 from .._engine.adapter import Adapter
 from .._request.arrangement import Arrangement, find_arrangement, is_fortran
 from .._request.axes import invert, permutation
-from .._request.keywords import Scaling, check_flag
+from .._request.factors import Scaling, channel_axis, is_number
+from .._request.keywords import check_flag
 from .._request.layout import Ints, Layout
 from .._request.native import native
 from .._request.patterns import may_have_groups
@@ -32,10 +33,11 @@ class Call(NamedTuple):
     memory: Any = None  # these two are unchecked
     chunks: Any = None
 
-    def with_out(self, out: Any) -> "Call":
-        """For a step of this call, which the memo must not take for all of it. An older torch.compile cannot
+    def step(self, out: Any, scaling: Scaling | None) -> "Call":
+        """A part of this call, which the memo must not take for all of it. An older torch.compile cannot
         follow `_replace`."""
-        perform, _, writer, stream, threads, scaling, _, held, memory, chunks = self
+        perform, _, writer, stream, threads, _, _, held, memory, chunks = self
+        writer = None if out is None else writer
         return Call(perform, out, writer, stream, threads, scaling, None, held, memory, chunks)
 
     def again(self, name: str, x: Any, *arguments: Any) -> Any:
@@ -45,6 +47,14 @@ class Call(NamedTuple):
         if self.memory is not None or self.chunks is not None:
             keywords |= {"memory": self.memory, "chunks": self.chunks}
         return self.perform(name, x, *arguments, alpha=alpha, beta=beta, bias=bias, **keywords)
+
+
+def aligned(factor: Any, later: int | None) -> Any:
+    """A checked factor, to vary along an axis that has so many after it, or along none."""
+    if is_number(factor):
+        return factor
+    array = factor if hasattr(factor, "reshape") else np.asarray(factor)
+    return array.reshape([] if later is None else [-1] + [1] * later)
 
 
 class Operations(ABC):
@@ -95,24 +105,30 @@ class Operations(ABC):
     def arrange(
         self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
     ) -> Any:
-        call = call.with_out(call.out)
-        if (out := call.out) is None:
-            stored = arrangement.in_memory()
-        elif tuple(out.shape) == arrangement.shape:
-            stored = arrangement
-        else:
+        out, scaling = call.out, call.scaling
+        if out is not None and tuple(out.shape) != arrangement.shape:
             raise refuse_shape(out.shape, arrangement.shape)
-        if stored.is_permutation:
-            result = self.permute(x, call, stored.axes, copy, conj, dtype)
-        elif out is None:
-            moved = self.permute(self.reshape(x, stored.parts), call, stored.axes, copy, conj, dtype)
-            result = self.reshape(moved, stored.shape)
-        else:
-            call = call.with_out((call.writer or self).reshape(out, stored.moved))
-            self.permute(self.reshape(x, stored.parts), call, stored.axes, copy, conj, dtype)
+        stored = arrangement.in_memory() if out is None else arrangement
+        if not stored.is_permutation:
+            channel = channel_axis(scaling, x.shape)
+            if scaling and channel is not None and stored.splits[channel] > 1:
+                # Once that axis is split, the factors would vary along several. So they go first.
+                x = self.scaled(x, call.step(None, scaling), copy, conj, dtype)
+                scaling, conj = Scaling(1, scaling.beta) if scaling.beta else None, False
+            elif scaling:
+                later = None if channel is None else sum(stored.splits[channel + 1 :])
+                scaling = Scaling(aligned(scaling.alpha, later), scaling.beta, aligned(scaling.bias, later))
+            x = self.reshape(x, stored.parts)
+            out = None if out is None else (call.writer or self).reshape(out, stored.moved)
+        result = self.permute(x, call.step(out, scaling), stored.axes, copy, conj, dtype)
         if out is not None:
-            return out
+            return call.out
+        result = result if stored.is_permutation else self.reshape(result, stored.shape)
         return self.reverse(result) if arrangement.fortran else result
+
+    def scaled(self, x: Any, call: Call, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        """`alpha * op(x) + bias`, with the axes as they are."""
+        return self.permute(x, call, tuple(range(len(x.shape))), copy, conj, dtype)
 
     def reshape(self, x: Any, shape: Ints) -> Any:
         """A view. Either axes are only split, or `x` is contiguous."""

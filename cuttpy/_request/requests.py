@@ -108,7 +108,7 @@ def check_out(out: Any, shape: Ints, dtype: Any, device: Any) -> None:
     if not dtypes.same(out.dtype, dtype):
         raise ValueError(
             f"out has dtype {out.dtype}, but the result has dtype {dtype}; "
-            "out never converts, but transpose's dtype= does"
+            "out never converts, so it needs the dtype of x, or the one that dtype= names"
         )
 
 

@@ -2,6 +2,7 @@ import arrays_for_tests as reference
 import numpy as np
 import pytest
 from arrays_for_tests import assert_same
+from layout_jobs import JOBS
 
 import cuttpy
 
@@ -27,6 +28,28 @@ def test_arrays_and_tracers_give_the_same_bytes_as_numpy_arrays(call):
     for result in call(x), jax.jit(call)(x), jax.vmap(call)(x[None])[0], jax.jvp(call, [x], [x])[1]:
         assert isinstance(result, jax.Array)
         assert_same(np.asarray(result), call(X))
+
+
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+def test_factors_and_conversions_give_the_kernels_bytes(job):
+    x, axes, keywords = job
+    assert_same(
+        np.asarray(cuttpy.transpose(jax.numpy.asarray(x), axes, **keywords)),
+        cuttpy.transpose(x, axes, **keywords),
+    )
+
+
+def test_factors_may_be_traced():
+    def call(x, alpha):
+        return cuttpy.transpose(x, "a (b p) c -> p a c b", lengths={"p": 2}, alpha=alpha, bias=alpha)
+
+    alpha = np.float32([[1], [2], [4], [8]])
+    assert_same(np.asarray(jax.jit(call)(X, alpha)), call(X, alpha))
+    assert_same(np.asarray(jax.grad(lambda x: call(x, alpha).sum())(X)), np.ones_like(X) * alpha)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        call(jax.numpy.asarray(X), alpha[:3])
+    with pytest.raises(TypeError, match="no byte-swapped"):
+        cuttpy.transpose(jax.numpy.asarray(X), dtype=X.dtype.newbyteorder())
 
 
 def test_a_real_factor_scales_each_part_alone():

@@ -99,3 +99,11 @@ def test_broadcast_inputs_raise_no_warning():
             assert np.array_equal(cuttpy.plan(x).execute(x, alpha=2), 2 * x.T)
             assert np.array_equal(cuttpy.ascontiguousarray(x), x)
             assert np.array_equal(cuttpy.diagonal(x), x.diagonal())
+
+
+def test_a_masked_array_takes_factors_along_a_split_axis():
+    x = np.ma.masked_equal(np.arange(12.0).reshape(3, 4), 5)
+    result = cuttpy.transpose(x, "a (b p) -> (p a) b", lengths={"p": 2}, alpha=[1, 2, 3, 4], bias=1)
+    assert (
+        result.tolist() == (x * [1, 2, 3, 4] + 1).reshape(3, 2, 2).transpose(2, 0, 1).reshape(6, 2).tolist()
+    )

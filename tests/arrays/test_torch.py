@@ -177,11 +177,12 @@ def test_gradients_follow_the_epilogue(conj):
     assert torch.equal(x.grad, torch.full_like(x, 3))
 
 
-def test_a_factor_that_could_carry_a_derivative_is_refused():
+def test_a_factor_that_carries_a_derivative_is_refused():
     x, alpha = sample(), torch.tensor(2.0)
-    for transform in torch.func.jacfwd, torch.func.jacrev, lambda f: f:
-        with pytest.raises(TypeError, match=r"pass alpha.item\(\), or multiply by it"):
-            transform(lambda alpha: cuttpy.transpose(x, alpha=alpha))(alpha)
+    for name in "alpha", "bias":
+        for transform in torch.func.jacfwd, torch.func.jacrev:
+            with pytest.raises(TypeError, match=rf"pass {name}.detach\(\)"):
+                transform(lambda factor, name=name: cuttpy.transpose(x, **{name: factor}))(alpha)
 
 
 def test_freed_storage_is_refused(where):

@@ -21,12 +21,12 @@ from ..._request import patterns
 from ..._request.arrangement import Arrangement
 from ..._request.axes import find_diagonal, find_diagonal_for_grad, permutation
 from ..._request.epilogue import check_factors, find_epilogue
-from ..._request.keywords import Scaling
+from ..._request.factors import Scaling, channel_axis, is_number
 from ..._request.layout import Layout
 from ..._request.requests import gives_view
 from ..direct import Direct
 from ..operations import Call, Operations
-from . import fallback, graph
+from . import factors, fallback, graph
 from .adapter import (
     ADAPTER,
     check_dense,
@@ -63,6 +63,8 @@ def _is_plain(x: Any) -> bool:
 
 
 def _direct(x: Any, call: Call) -> Direct | None:
+    if call.scaling and forward_ad._current_level >= 0:
+        factors.refuse_tangents(call.scaling)
     if tracing() or not _is_plain(x):
         return None
     if _recording(x):
@@ -114,23 +116,51 @@ class Tensors(Operations):
         if copy and _is_only_lazy(x):
             return call.again("transpose", graph.shown(x), axes, copy, conj, dtype)
         check_dense(x)
-        order, scaling = permutation(axes, x.ndim), call.scaling
+        order, scaling = permutation(axes, x.ndim), factors.readable(call.scaling)
         dtype, arithmetic = _conversion(x.dtype, dtype, conj, scaling is not None)
         check_factors(scaling, dtype, dtype.is_complex)
+        channel_axis(scaling, x.shape)
         if call.out is None and gives_view(copy, x.shape, x.stride(), 1, order, arithmetic is not None):
             return x.permute(order)
-        alpha = scaling.alpha if scaling else 1
-        if _needs_fallback(x, call) or _varies(alpha):
-            return fallback.transpose(x, order, conj, dtype, arithmetic, call)
-        return _apply(graph.Permute(order, alpha, conj, dtype), x, call)
+        conj = conj and x.is_complex()
+        if call.out is None and not (dtype.is_floating_point or dtype.is_complex):
+            x = x.detach()
+        scaling = scaling and factors.as_tensors(scaling, x, arithmetic)
+        alpha, _, bias = scaling or (1, 0, 0)
+        is_linear = scaling is None or scaling.is_scalar
+        if (
+            _needs_fallback(x, call)
+            or factors.varies(alpha)
+            or factors.varies(bias)
+            or (_transforming(x) and not is_linear)
+        ):
+            return fallback.transpose(x, order, conj, dtype, arithmetic, call.step(call.out, scaling))
+        if is_linear:
+            return _apply(graph.Permute(order, alpha, conj, dtype), x, call)
+        alpha = None if is_number(alpha) and alpha == 1 else factors.as_tensor(alpha, "alpha", x, arithmetic)
+        bias = None if is_number(bias) and bias == 0 else factors.as_tensor(bias, "bias", x, arithmetic)
+        return torch.ops.cuttpy.transpose_affine(x, order, alpha, bias, conj, dtype)
 
     def arrange(
         self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
     ) -> Any:
         if direct := _direct(x, call):
             return direct.arrange(x, call, arrangement, copy, conj, dtype)
+        if call.stream is not None:
+            return _on_given_stream(x, call, "arrange", arrangement, copy, conj, dtype)
         check_dense(x)
+        if scaling := factors.readable(call.scaling):
+            dtype, arithmetic = _conversion(x.dtype, dtype, conj, True)
+            channel_axis(scaling, x.shape)
+            call = call.step(call.out, factors.as_tensors(scaling, x, arithmetic))
         return super().arrange(x, call, arrangement, copy, conj, dtype)
+
+    def scaled(self, x: Any, call: Call, copy: bool | None, conj: bool, dtype: Any) -> Any:
+        """What `out` holds must be added before the one rounding."""
+        if (scaling := call.scaling) and scaling.beta:
+            dtype = _conversion(x.dtype, dtype, conj, True)[1]
+            call = call.step(None, Scaling(scaling.alpha, 0, scaling.bias))
+        return super().scaled(x, call, copy, conj, dtype)
 
     def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
         if direct := _direct(x, call):
@@ -216,14 +246,6 @@ def _needs_fallback(x: Any, call: Call) -> bool:
     if torch.compiler.is_compiling():
         return not (x.is_cpu or x.is_cuda) or transforms_active() or forward_ad._current_level >= 0
     return not has_memory(x)
-
-
-def _varies(alpha: complex) -> bool:
-    """The custom op would be compiled again for each value."""
-    if not torch.compiler.is_compiling() or isinstance(alpha, complex):
-        return False
-    shapes = torch.fx.experimental.symbolic_shapes
-    return hasattr(shapes, "has_static_value") and not shapes.has_static_value(alpha)  # from torch 2.8
 
 
 def _apply(operation: graph.Operation, x: Any, call: Call) -> Any:

@@ -31,7 +31,9 @@ dtype_of = cache(dtypes.canonical)
 
 
 def torch_dtype(dtype: DType) -> Any:
-    return getattr(torch, str(dtype))
+    if not isinstance(found := getattr(torch, str(dtype), None), torch.dtype):
+        raise TypeError(f"torch has no dtype {dtype}; to get one, pass a NumPy array as x or as out")
+    return found
 
 
 def check_dense(x: Any) -> None:

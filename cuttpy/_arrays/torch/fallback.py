@@ -5,20 +5,26 @@ from typing import Any
 import torch
 
 from ..._request.axes import Diagonal
+from ..._request.epilogue import LIMITS
+from ..._request.factors import is_complex, is_number
 from ..._request.layout import Ints
 from ..._request.requests import check_out
 from ..operations import Call
 
+_LIMITS = {getattr(torch, name): limits for name, limits in LIMITS.items()}
+
 
 def transpose(x: Any, axes: Ints, conj: bool, dtype: Any, arithmetic: Any, call: Call) -> Any:
-    result = x.permute(axes)
-    _check_out(call.out, result.shape, dtype, x)
-    if arithmetic is not None:
-        alpha, beta, _ = call.scaling or (1, 0, 0)
-        result = _scale(result.to(arithmetic).conj() if conj else result.to(arithmetic), alpha)
-        if beta != 0:
-            result = result + _scale(call.out.to(arithmetic), beta)
-    return _deliver(result.to(dtype), call.out)
+    """The factors are numbers, or tensors in the precision of `arithmetic`."""
+    _check_out(call.out, tuple([x.shape[axis] for axis in axes]), dtype, x)
+    if arithmetic is None:
+        return _deliver(x.permute(axes), call.out)
+    alpha, beta, bias = call.scaling or (1, 0, 0)
+    values = x.to(arithmetic) if call.scaling or dtype in _LIMITS else x
+    result = _shift(_scale(values.conj() if conj else values, alpha), bias).permute(axes)
+    if beta != 0:
+        result = result + _scale(call.out.to(arithmetic), beta)
+    return _deliver(_saturate(result, dtype).to(dtype), call.out)
 
 
 def diagonal(x: Any, found: Diagonal, call: Call) -> Any:
@@ -33,12 +39,31 @@ def diagonal_grad(grad: Any, shape: Ints, found: Diagonal, call: Call) -> Any:
     )
 
 
-def _scale(values: Any, factor: complex) -> Any:
-    if factor == 1:
+def _scale(values: Any, factor: Any) -> Any:
+    if is_number(factor) and factor == 1:
         return values
-    if values.is_complex() and not isinstance(factor, complex):
+    if values.is_complex() and not is_complex(factor):
         return torch.complex(values.real * factor, values.imag * factor)
     return values * factor
+
+
+def _shift(values: Any, bias: Any) -> Any:
+    if is_number(bias) and bias == 0:
+        return values
+    if values.is_complex() and not is_complex(bias):
+        return torch.complex(values.real + bias, values.imag)
+    return values + bias
+
+
+def _saturate(values: Any, dtype: Any) -> Any:
+    if dtype not in _LIMITS:
+        return values
+    low, high = _LIMITS[dtype]
+    fixed = values.detach()
+    if not dtype.is_floating_point:
+        return fixed.nan_to_num().round().clamp(low, high)
+    # As in any other conversion, the gradient passes unchanged.
+    return torch.where(fixed.abs() > high, fixed.clamp(low, high) + (values - fixed).nan_to_num(), values)
 
 
 def _check_out(out: Any, shape: Ints, dtype: Any, x: Any) -> None:

@@ -1,5 +1,6 @@
 """The three operations as nodes of torch's graphs. All are linear, so each is its own derivative, and
-needs only an adjoint and a batched form. None saves a tensor."""
+needs only an adjoint and a batched form. None saves a tensor but a varying `alpha`. A bias, which is not
+linear, is only in a custom op."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import torch
 
 from ..._engine.cache import memo
 from ..._request.axes import invert
-from ..._request.keywords import make_scaling
+from ..._request.factors import is_complex, is_number, make_scaling
 from ..._request.layout import Ints
 from ..direct import Direct
 from ..operations import Call
@@ -32,7 +33,7 @@ Perform: TypeAlias = Callable[..., Any]
 @dataclass(frozen=True)
 class Permute:
     axes: Ints
-    alpha: complex
+    alpha: Any
     conj: bool
     dtype: Any
 
@@ -42,21 +43,48 @@ class Permute:
         )
 
     def traced(self, x: Any) -> Any:
+        if isinstance(self.alpha, torch.Tensor):
+            return torch.ops.cuttpy.transpose_affine(x, self.axes, self.alpha, None, self.conj, self.dtype)
         real, imag = (
             (self.alpha.real, self.alpha.imag) if isinstance(self.alpha, complex) else (self.alpha * 1.0, 0.0)
         )
         return torch.ops.cuttpy.transpose(x, self.axes, real, imag, self.conj, self.dtype)
 
-    def adjoint(self, x: Any) -> "Permute":
-        return self.adjoint_to(x.dtype)
-
-    def adjoint_to(self, dtype: Any) -> "Permute":
-        return Permute(
-            invert(self.axes), self.alpha if self.conj else self.alpha.conjugate(), self.conj, dtype
-        )
+    def adjoint(self, x: Any) -> "PermuteBack":
+        return PermuteBack(self.axes, self.alpha, self.conj, x.dtype)
 
     def batched(self, size: int) -> "Permute":
         return replace(self, axes=(0, *[axis + 1 for axis in self.axes]))
+
+
+@dataclass(frozen=True)
+class PermuteBack:
+    """The adjoint of a Permute from this `dtype`. `alpha` is a number, or is shaped to broadcast against that
+    one's input, and varies along one axis at most."""
+
+    axes: Ints
+    alpha: Any
+    conj: bool
+    dtype: Any
+
+    def __call__(self, perform: Perform, grad: Any, threads: int | None) -> Any:
+        return self._by(lambda step, x: step(perform, x, threads), grad)
+
+    def traced(self, grad: Any) -> Any:
+        return self._by(Permute.traced, grad)
+
+    def _by(self, run: Callable[[Permute, Any], Any], grad: Any) -> Any:
+        alpha = self.alpha
+        if not is_number(alpha):
+            alpha = alpha.reshape((1,) * (grad.ndim - alpha.ndim) + tuple(alpha.shape))
+            alpha = alpha.reshape([alpha.shape[axis] for axis in self.axes])
+        if is_complex(alpha) and not self.conj:
+            alpha = alpha.conjugate() if is_number(alpha) else alpha.conj()
+        if grad.is_complex() and not self.dtype.is_complex:
+            if is_complex(alpha):
+                grad, alpha = run(Permute(tuple(range(grad.ndim)), alpha, False, grad.dtype), grad), 1
+            grad = grad.real
+        return run(Permute(invert(self.axes), alpha, self.conj, self.dtype), grad)
 
 
 @dataclass(frozen=True)
@@ -130,16 +158,16 @@ def shown(x: Any) -> Any:
     return x.resolve_conj().resolve_neg()
 
 
-def _perform(name: str, x: Any, *arguments: Any, alpha: complex = 1) -> Any:
+def _perform(name: str, x: Any, *arguments: Any, alpha: Any = 1, bias: Any = 0) -> Any:
     """Inside a custom op, a tensor is plain memory whatever is recording or tracing around it."""
-    return memo.call(_first_call, shown(x), None, None, alpha, 0, 0, None, name, *arguments)
+    return memo.call(_first_call, shown(x), None, None, alpha, 0, bias, None, name, *arguments)
 
 
-def _first_call(ticket: Any, x: Any, out: None, stream: None, alpha: complex, *others: Any) -> Any:
-    _beta, _bias, _threads, name, *arguments = others
+def _first_call(ticket: Any, x: Any, out: None, stream: None, alpha: Any, *others: Any) -> Any:
+    _beta, bias, _threads, name, *arguments = others
     # The memo must not learn that a tensor which requires a gradient can go unrecorded.
     ticket = None if x.requires_grad and torch.is_grad_enabled() else ticket
-    call = Call(_perform, scaling=make_scaling(alpha, 0, False), ticket=ticket)
+    call = Call(_perform, scaling=make_scaling(alpha, 0, False, bias), ticket=ticket)
     return getattr(DIRECT, name)(x, call, *arguments)
 
 
@@ -158,9 +186,13 @@ def _operator(name: str, parameters: str) -> Any:
 def _transpose(
     x: torch.Tensor, axes: Sequence[int], real: float, imag: float, conj: bool, dtype: torch.dtype
 ) -> torch.Tensor:
-    return _perform(
-        "transpose", x, axes, True, conj, None if dtype == x.dtype else dtype, alpha=_alpha(real, imag)
-    )
+    return _perform("transpose", x, axes, True, conj, dtype, alpha=_alpha(real, imag))
+
+
+@_operator("transpose_affine", "SymInt[] axes, Tensor? alpha, Tensor? bias, bool conj, ScalarType dtype")
+def _transpose_affine(x: Any, axes: Sequence[int], alpha: Any, bias: Any, conj: bool, dtype: Any) -> Any:
+    alpha, bias = 1 if alpha is None else shown(alpha), 0 if bias is None else shown(bias)
+    return _perform("transpose", x, axes, True, conj, dtype, alpha=alpha, bias=bias)
 
 
 @_operator("diagonal", "SymInt offset, SymInt axis1, SymInt axis2")
@@ -186,10 +218,27 @@ def _register(op: Any, operation_of: Any, fake: Any) -> None:
     op.register_autograd(backward, setup_context=setup_context)
 
 
+def _fake_transpose(x: Any, axes: Sequence[int], *others: Any) -> Any:
+    return x.new_empty([x.shape[axis] for axis in axes], dtype=others[-1])
+
+
+def _keep_alpha(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    x, axes, alpha, _, conj, _ = inputs
+    ctx.constants = tuple(axes), conj, x.dtype
+    ctx.save_for_backward(alpha)
+
+
+def _affine_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
+    (axes, conj, dtype), (alpha,) = ctx.constants, ctx.saved_tensors
+    return PermuteBack(axes, 1 if alpha is None else alpha, conj, dtype).traced(grad), *[None] * 5
+
+
+_transpose_affine.register_fake(_fake_transpose)
+_transpose_affine.register_autograd(_affine_backward, setup_context=_keep_alpha)
 _register(
     _transpose,
     lambda axes, real, imag, conj, dtype: Permute(tuple(axes), _alpha(real, imag), conj, dtype),
-    lambda x, axes, real, imag, conj, dtype: x.new_empty([x.shape[axis] for axis in axes], dtype=dtype),
+    _fake_transpose,
 )
 _register(_diagonal, TakeDiagonal, lambda x, *where: x.new_empty(x.diagonal(*where).shape))
 _register(_diagonal_grad, PutDiagonal, lambda x, shape, *where: x.new_empty(shape))

@@ -15,7 +15,7 @@ from ..._request.terms import Term, check_devices, check_terms
 from ..direct import Direct
 from ..operations import Call
 from ..operators import add_by_operators
-from . import _conversion, _direct, _is_only_lazy, _needs_fallback, _recording, _transforming, _varies, graph
+from . import _conversion, _direct, _is_only_lazy, _needs_fallback, _recording, _transforming, factors, graph
 from .adapter import ADAPTER, check_dense, on_stream
 
 # From terms, out, beta, stream and threads to their sum.
@@ -71,7 +71,7 @@ def add(terms: list[Term], beta: complex, call: Call, add_terms: AddTerms) -> An
     form, tensors = _separate(terms)
     if any([_is_only_lazy(x) for x in tensors]):  # noqa: C419 - torch.compile cannot follow a generator here
         return add_terms(form.of([graph.shown(x) for x in tensors]), out, beta, None, threads)
-    if any([_needs_fallback(x, call) or _varies(alpha) for alpha, x, _ in terms]):  # noqa: C419
+    if any([_needs_fallback(x, call) or factors.varies(alpha) for alpha, x, _ in terms]):  # noqa: C419
         if out is None:
             return add_by_operators(terms, dtype, arithmetic, call)
         check_out(out, tuple([first.shape[axis] for axis in terms[0].axes]), dtype, first.device)
