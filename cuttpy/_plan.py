@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _typing as t
-from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call
+from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call, numbered
 from ._backends.executable import Executable
 from ._engine import measured
 from ._engine.cache import plan_cache
@@ -268,7 +268,7 @@ def plan(
     if mode not in ("estimate", "measure"):
         raise ValueError(f"mode={mode!r} must be 'estimate' or 'measure'")
     source, target = spec_of(x), None if out is None else spec_of(out)
-    arrangement = find_arrangement(source.shape, axes, lengths, order)
+    arrangement = find_arrangement(source.shape, numbered(x, axes), lengths, order)
     made = _checked(source, arrangement, target, check_flag(conj, "conj"), dtype)
     if mode == "measure" and measured.measure(made.key):
         plan_cache._refresh()

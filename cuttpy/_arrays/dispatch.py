@@ -214,6 +214,12 @@ def _shares_memory(x: Any) -> bool:
     return True
 
 
+def numbered(x: Any, axes: Any) -> Any:
+    """`axes`, with positions in place of the names of `x`'s dimensions."""
+    operations = operations_for(x)
+    return operations.numbered(x, axes) if operations else axes
+
+
 def describe(x: Any) -> Layout:
     operations = operations_for(x)
     return operations.layout(x) if operations else describe(adopt(x))

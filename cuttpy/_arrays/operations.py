@@ -153,6 +153,9 @@ class Operations(ABC):
     @abstractmethod
     def contiguous(self, x: Any, call: Call) -> Any: ...
 
+    def numbered(self, x: Any, axes: Any) -> Any:
+        return axes
+
     def layout(self, x: Any) -> Layout:
         raise TypeError(
             f"{self.name} arrays have no layout to plan for; call transpose, or plan an ArraySpec"

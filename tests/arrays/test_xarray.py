@@ -87,7 +87,7 @@ def test_dask_data_stays_lazy(x):
     source = Counted(VALUES)
     lazy = x.copy(data=da.from_array(source, (1, 5, 6), meta=VALUES[:0, :0, :0]))
     lazy.encoding = {"chunks": (1, 5, 6)}
-    planned = cuttpy.plan(lazy, (1, 2, 0))
+    planned = cuttpy.plan(lazy, (..., "time"))
     results = [
         planned.execute(lazy),
         cuttpy.transpose(lazy, (..., "time"), chunks={"time": -1, "lat": 2}),
