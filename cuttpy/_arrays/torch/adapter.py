@@ -25,7 +25,7 @@ _dispatch_modes, _jit_tracing, _grad_enabled = (
     _C._is_tracing,
     torch.is_grad_enabled,
 )
-_WIDEST_ITEM_BYTES = 16
+_WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, 1 << 44
 
 dtype_of = cache(dtypes.canonical)
 
@@ -63,14 +63,22 @@ def tracing() -> bool:
     return bool(torch.compiler.is_compiling() or _dispatch_modes() or _jit_tracing())
 
 
-def _glance(x: Any) -> Glance | None:
+def _glance(x: Any, for_writing: bool = False) -> Glance | None:
     """The mode says whether autograd would record. Tensors that are not plain memory have no address, or
-    one that is only their offset."""
-    try:
-        address, device = x.data_ptr(), -1 if x.is_cpu else x.get_device() if x.is_cuda else -2
-        if address <= _WIDEST_ITEM_BYTES * x.storage_offset() or x.is_neg() or x.is_conj():
+    one that is only their offset. Each question costs 1% of a small call, so the rare ones are guarded."""
+    if for_writing:
+        if x.is_inference() and is_frozen(x):
             return None
-        return address, device, x.requires_grad and _grad_enabled(), x.dtype, x.shape, x.stride()
+    elif transforms_active() or _dispatch_modes() or _jit_tracing() or forward_ad._current_level >= 0:
+        return None
+    try:
+        address, dtype = x.data_ptr(), x.dtype
+        if address < _MOST_OFFSET_BYTES and address <= _WIDEST_ITEM_BYTES * x.storage_offset():
+            return None
+        if x.is_neg() or (dtype.is_complex and x.is_conj()):
+            return None
+        device = x.get_device() if x.is_cuda else -1 if x.is_cpu else -2
+        return address, device, x.requires_grad and _grad_enabled(), dtype, x.shape, x.stride()
     except RuntimeError:
         return None
 
@@ -83,17 +91,15 @@ def is_frozen(x: Any) -> bool:
 class TorchAdapter(Adapter):
     types = PLAIN_TYPES
     threads = staticmethod(torch.get_num_threads)
-    written = staticmethod(torch.autograd.graph.increment_version)
-
-    @staticmethod
-    def glance(x: Any) -> Glance | None:
-        if transforms_active() or _dispatch_modes() or _jit_tracing() or forward_ad._current_level >= 0:
-            return None
-        return _glance(x)
+    glance = staticmethod(_glance)
 
     @staticmethod
     def glance_out(out: Any) -> Glance | None:
-        return None if out.is_inference() and is_frozen(out) else _glance(out)
+        return _glance(out, True)
+
+    @staticmethod
+    def written(out: Any) -> None:
+        _C._increment_version((out,))
 
     @staticmethod
     def stream(given: Any, device: int) -> int:
