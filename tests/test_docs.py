@@ -45,7 +45,11 @@ def examples():
         for block in blocks(page, "python"):
             scripts.append(block if "import cuttpy" in block else scripts.pop() + block)
         for number, script in enumerate(scripts, 1):
-            marks = [pytest.mark.needs(name) for name in ("torch", "dask", "h5py", "zarr", "xarray") if f"import {name}" in script]
+            marks = [
+                pytest.mark.needs(name)
+                for name in ("torch", "dask", "h5py", "zarr", "xarray")
+                if f"import {name}" in script
+            ]
             yield pytest.param(
                 script,
                 marks=marks + [pytest.mark.gpu] * ("import cupy" in script),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
+from jax.sharding import NamedSharding, PartitionSpec
 
 from .._request import dtypes
 from .._request.arrangement import Arrangement
@@ -97,7 +98,7 @@ def _take(x: Any, found: Diagonal) -> Any:
 
 def _put(grad: Any, shape: Ints, found: Diagonal) -> Any:
     if sharding := _explicit_sharding(grad, 1):
-        grad = jax.sharding.reshard(grad, sharding)
+        grad = grad.at[..., jnp.arange(grad.shape[-1])].get(out_sharding=sharding)  # whole diagonals
     rows, columns, zero = shape[found.axis1], shape[found.axis2], np.zeros((), grad.dtype)
     padding = [(0, 0, 0)] * (grad.ndim - 1) + [(found.start2, columns - found.start2 - grad.shape[-1], 0)]
     on_it = jnp.arange(rows)[:, None] - found.start1 == jnp.arange(columns) - found.start2
@@ -107,11 +108,11 @@ def _put(grad: Any, shape: Ints, found: Diagonal) -> Any:
 
 def _explicit_sharding(x: Any, dropped: int) -> Any:
     """Where it is part of an array's type, JAX must be told the result's: that of all but the last axes."""
-    sharding = jax.typeof(x).sharding
-    if not any(sharding.spec):
+    sharding = getattr(x.aval, "sharding", None)
+    if not sharding or not any(sharding.spec):
         return None
     mesh = sharding.mesh if isinstance(x, core.Tracer) else x.sharding.mesh
-    return jax.NamedSharding(mesh, jax.P(*sharding.spec[:-dropped]))
+    return NamedSharding(mesh, PartitionSpec(*sharding.spec[:-dropped]))
 
 
 OPERATIONS = JaxOperations()

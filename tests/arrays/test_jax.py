@@ -86,6 +86,7 @@ def test_symbolic_shapes():
         assert_same(np.asarray(result), expected)
 
 
+@pytest.mark.skipif(not hasattr(jax.sharding, "AxisType"), reason="needs JAX 0.6")
 def test_sharded_arrays(python):
     script = """
         import jax, numpy as np, cuttpy

@@ -29,7 +29,7 @@ def readable(scaling: Scaling | None) -> Scaling | None:
 
 
 def varies(factor: Any) -> bool:
-    """Whether it holds a number that torch.compile has seen change, and would compile again for each value."""
+    """Whether it holds a number that torch.compile has seen change. A constant would compile again."""
     if not torch.compiler.is_compiling():
         return False
     if isinstance(factor, (list, tuple)):
