@@ -38,9 +38,9 @@ class Reading {
     if (!read_number(arguments[kBeta], beta)) return false;
     add(has_out | (arguments[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
     std::complex<double> bias;
-    if (!read_factors(arguments[kAlpha], 1, alpha, alphas)) return false;
+    if (!read_factors(arguments[kAlpha], 1, alpha, alphas, of_alphas)) return false;
     if (!read_factors(arguments[kBias] == Py_None ? nb::int_(0) : nb::borrow(arguments[kBias]), 0, bias,
-                      biases))
+                      biases, of_biases))
       return false;
     return std::all_of(arguments + kOthers, arguments + count,
                        [&](PyObject* each) { return read_other(each); });
@@ -49,7 +49,7 @@ class Reading {
   u64 hash = 0;
   List<Offset, (8 + kMostOthers) * (kMaxRank + 4)> words;
   List<PyObject*, 8 + kMostNames * kMostOthers> objects;
-  Glance x, out;
+  Glance x, out, of_alphas, of_biases;  // they keep the dtypes in `objects` alive
   bool has_out;
   std::complex<double> alpha, beta;
   nb::object alphas, biases;  // as they were given, but for a list or a tuple, which is now an array
@@ -88,7 +88,8 @@ class Reading {
   }
 
   // No value is in the key: only whether a number changes anything, and whether it is complex.
-  bool read_factors(nb::handle given, double neutral, std::complex<double>& number, nb::object& kept) {
+  bool read_factors(nb::handle given, double neutral, std::complex<double>& number, nb::object& kept,
+                    Glance& seen) {
     kept = nb::borrow(given);
     if (read_number(given, number)) {
       add((number != neutral) | (number.imag() != 0) << 1);
@@ -100,7 +101,6 @@ class Reading {
       kept = nb::steal(PyArray_FROM_O(given.ptr()));
       if (!kept) return PyErr_Clear(), false;
     }
-    Glance seen;
     add(kArray);
     // Python takes any other array of NumPy's with no dimensions as a number.
     return read_array(kept.ptr(), false, seen) && !(seen.shape.empty() && PyArray_Check(kept.ptr()));
