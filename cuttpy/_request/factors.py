@@ -12,7 +12,7 @@ import numpy as np
 
 from .layout import Ints
 
-_NUMBERS = int, float, complex
+_NUMBERS, _NUMPY = (int, float, complex), (np.ndarray, np.generic)
 
 
 class Scaling(NamedTuple):
@@ -38,7 +38,7 @@ def number(value: Any, name: str, or_else: str = "") -> complex:
         return value  # type: ignore[no-any-return]
     if type(value) is complex:
         return value if value.imag else value.real
-    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+    if isinstance(value, _NUMPY) and not value.ndim:
         value = value.item()
     if isinstance(value, Number):
         return number(complex(value), name)  # type: ignore[call-overload]
@@ -48,11 +48,11 @@ def number(value: Any, name: str, or_else: str = "") -> complex:
 
 
 def _is_sequence(value: Any) -> bool:
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+    return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))
 
 
 def _is_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _NUMPY):
         return value.ndim > 0
     return hasattr(value, "shape") and hasattr(value, "dtype")
 
@@ -60,6 +60,8 @@ def _is_array(value: Any) -> bool:
 def _factor(value: Any, name: str) -> Any:
     if is_number(value) or not (_is_sequence(value) or _is_array(value)):
         return number(value, name, ", or a sequence or array of numbers")
+    if isinstance(value, _NUMPY):  # torch.compile cannot ask these for an attribute that they lack
+        return value
     library = "paddle" if hasattr(value, "stop_gradient") else "torch"
     wants_one = not value.stop_gradient if library == "paddle" else getattr(value, "requires_grad", False)
     if wants_one and sys.modules[library].is_grad_enabled():
@@ -96,7 +98,7 @@ def _describe(factor: Any, name: str) -> tuple[Ints, bool]:
 
 
 def _describe_item(item: Any, name: str) -> tuple[Ints, bool]:
-    if isinstance(item, np.ndarray | np.generic) and "complex" in item.dtype.name:
+    if isinstance(item, _NUMPY) and "complex" in item.dtype.name:
         return item.shape, True
     if not (is_number(item) or _is_sequence(item) or (isinstance(item, np.ndarray) and item.ndim)):
         item = number(item, f"each item of {name}")
