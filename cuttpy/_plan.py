@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _typing as t
 from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call, numbered
+from ._arrays.tables import make_tables
 from ._backends.executable import Executable
 from ._engine import measured
 from ._engine.cache import plan_cache
@@ -109,7 +110,9 @@ class Plan:
         lines = {"key": str(self.key)} | self._executable.describe()
         return "\n".join([repr(self), *(f"  {label:9}{text}" for label, text in lines.items())])
 
-    def lower(self, src: int, dst: int, *, alpha: t.Number = 1, beta: t.Number = 0) -> "tuple[Launch, ...]":
+    def lower(
+        self, src: int, dst: int, *, alpha: t.Factor = 1, bias: t.Factor = 0, beta: t.Number = 0
+    ) -> "tuple[Launch, ...]":
         """The CUDA launches that `execute` would make for first items at these addresses. It needs CuPy
         and NVRTC, but no GPU. Device copies and empty arrays have none."""
         from ._backends.cuda import CudaExecutable
@@ -121,12 +124,13 @@ class Plan:
         src, dst = integer(src, "src"), integer(dst, "dst")
         if not (0 <= src < 2**63 and 0 <= dst < 2**63):
             raise ValueError(f"src={src} and dst={dst} must be addresses, from 0 to 2**63 - 1")
-        scaling = make_scaling(alpha, beta, True)
+        scaling = make_scaling(alpha, beta, True, bias)
         key = self._key(scaling)
+        tables = make_tables(None, scaling, self._x.shape, key) if scaling and not scaling.is_scalar else None
         executable = self._executable if key == self.key else plan_cache._get(key)
         if not isinstance(executable, CudaExecutable):
             return ()
-        return executable.lower(src, dst, *(scaling or (1, 0))[:2])
+        return executable.lower(src, dst, scaling or Scaling(1, 0), tables)
 
     def __repr__(self) -> str:
         x, out = self._x, self._out

@@ -4,7 +4,7 @@
 
 #include "../cuda/banks.h"
 #include "../cuda/launch.h"
-#include "python.h"
+#include "tables.h"
 
 namespace cuttpy {
 namespace {
@@ -77,15 +77,20 @@ void bind_launches(nb::module_& m) {
       .def_ro("blocks", &Launch::blocks)
       .def_ro("threads", &Launch::threads)
       .def_ro("shared_bytes", &Launch::shared_bytes)
-      .def("arguments",
-           [](const Launch& self, u64 src, u64 dst, std::complex<double> alpha, std::complex<double> beta) {
-             std::vector<char> plan(self.plan.size());
-             if (!plan.empty()) self.write_plan(plan.data(), make_scaling(alpha, beta));
-             src += self.src_low;
-             dst += self.dst_low;
-             return nb::make_tuple(nb::bytes(&src, sizeof src), nb::bytes(&dst, sizeof dst),
-                                   nb::bytes(plan.data(), plan.size()));
-           });
+      .def(
+          "arguments",
+          [](const Launch& self, u64 src, u64 dst, nb::handle alpha, std::complex<double> beta,
+             nb::handle bias, const Tables* tables) {
+            Scaling scaling = scaling_for(tables, alpha, beta);
+            if (tables) tables->fill(scaling, alpha, bias, nb::none(), nb::none(), dst);
+            std::vector<char> plan(self.plan.size());
+            if (!plan.empty()) self.write_plan(plan.data(), scaling);
+            src += self.src_low;
+            dst += self.dst_low;
+            return nb::make_tuple(nb::bytes(&src, sizeof src), nb::bytes(&dst, sizeof dst),
+                                  nb::bytes(plan.data(), plan.size()));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg() = 0, nb::arg().none() = nb::none());
   m.def("orient", orient);
   m.def("device_copy", device_copy);
   m.def("generic_launch", generic_launch);

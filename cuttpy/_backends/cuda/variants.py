@@ -12,6 +12,7 @@ from ..._planner.cuda.tuning import CUDA
 from ..._planner.problem import Loop, Problem
 from ..._request.devices import architecture
 from ..._request.epilogue import Epilogue
+from ..._request.factors import Scaling
 from ..._request.key import PlanKey
 from ..._request.native import native
 from ..executable import FOR_GOOD, Executable, Planning, line_of, log, patience
@@ -77,13 +78,13 @@ class CudaExecutable(Executable):
         recipe, _, launch = self.variant(0, 0)
         return recipe.describe(launch)
 
-    def lower(self, src: int, dst: int, alpha: complex, beta: complex) -> tuple[Launch, ...]:
+    def lower(self, src: int, dst: int, scaling: Scaling, tables: native.Tables | None) -> tuple[Launch, ...]:
         _, kernel, launch = self.variant(src, dst)
         if not kernel:
             return ()
         ptx = nvrtc.to_ptx(kernel, architecture(self.key.device) or devices.architecture(self.key.device))
         sizes = (launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes
-        return (Launch(ptx, kernel.entry, *sizes, launch.arguments(src, dst, alpha, beta)),)
+        return (Launch(ptx, kernel.entry, *sizes, launch.arguments(src, dst, *scaling, tables)),)
 
     def _problem(self, alignment: Alignment) -> native.Problem:
         problem = self._aligned if alignment == ALIGNED else oriented(self.key, min(alignment))
