@@ -13,11 +13,22 @@ struct Convert {
   static constexpr bool in_double = sizeof(typename From::Wide) == 8 || sizeof(typename To::Wide) == 8;
   using Wide = typename Choose<in_double, double, float>::Type;
 
+  struct Value {
+    Wide part[parts];
+  };
+
+  // The factors that a thread last looked up, and the offsets at which a word has no others.
+  template <class Index>
+  struct Recent {
+    Index first = 0, count = 0;
+    Value alpha = {}, bias = {};
+  };
+
   // For neighbours that will be stored at `address`. `out` is read only if beta_kind is not kZero. An Index
-  // holds any offset in the destination.
-  template <class Index, int Count>
+  // holds any offset in the destination. Simple promises that there are no tables and no beta.
+  template <bool Simple, class Index, int Count>
   static CUTTPY_INLINE void apply(const void* address, const In (&in)[Count], Out (&out)[Count],
-                                  const Scaling& scaling) {
+                                  const Scaling& scaling, Recent<Index>& recent) {
     if constexpr (kSameType<From, format::Swapped<To>> || kSameType<format::Swapped<From>, To>) {
       if (!To::encodes || (!Conjugate && scaling.changes_nothing())) {
 #pragma unroll
@@ -33,14 +44,14 @@ struct Convert {
         values[i] = decode(in[i], scaling);
         if constexpr (Conjugate) values[i].part[1] = negate(values[i].part[1]);
       }
-      if (scaling.has_tables()) {
-        scale_by_channel(Index(u64(address) - scaling.channels.origin), values, scaling);
+      if (!Simple && scaling.has_tables()) {
+        scale_by_channel(Index(u64(address) - scaling.channels.origin), values, scaling, recent);
       } else if (scaling.alpha_kind != kOne) {
 #pragma unroll
         for (int i = 0; i < Count; i++)
           scale(values[i], scaling.alpha_kind, choose(scaling.alpha, scaling.alpha32));
       }
-      if (scaling.beta_kind != kZero) {
+      if (!Simple && scaling.beta_kind != kZero) {
 #pragma unroll
         for (int i = 0; i < Count; i++) {
           Value old = decode(out[i], scaling);
@@ -55,10 +66,6 @@ struct Convert {
   }
 
  private:
-  struct Value {
-    Wide part[parts];
-  };
-
   template <bool Reverse, class Stored>
   static CUTTPY_INLINE Stored reorder(Stored stored) {
     if constexpr (Reverse) {
@@ -146,10 +153,12 @@ struct Convert {
   }
 
   template <class Index, int Count>
-  static CUTTPY_INLINE void scale_by_channel(Index offset, Value (&values)[Count], const Scaling& scaling) {
+  static CUTTPY_INLINE void scale_by_channel(Index offset, Value (&values)[Count], const Scaling& scaling,
+                                             Recent<Index>& recent) {
+    constexpr Index kLast = (Count - 1) * sizeof(Out);
     const Channels& channels = scaling.channels;
-    Index room, channel = find_channel(channels, offset, room);
-    Value alpha, bias;
+    Index room = 0, channel = 0;
+    Value &alpha = recent.alpha, &bias = recent.bias;
     auto look = [&] {
       alpha = look_up(scaling.alphas, scaling.alpha_kind, channel);
       bias = look_up(scaling.biases, scaling.bias_kind, channel);
@@ -158,9 +167,14 @@ struct Convert {
       scale(value, scaling.alpha_kind, alpha.part);
       for (int p = 0; p < parts; p++) value.part[p] = add(value.part[p], bias.part[p]);
     };
-    look();
+    if (offset - recent.first >= recent.count) {
+      channel = find_channel(channels, offset, room);
+      look();
+      recent.first = offset;
+      recent.count = room > kLast ? room - kLast : 0;
+    }
     use(values[0]);
-    if (room > (Count - 1) * sizeof(Out)) {
+    if (recent.count) {
 #pragma unroll
       for (int i = 1; i < Count; i++) use(values[i]);
     } else if (channels.count == 2 && channels.cycle && channels.levels[1].stride == sizeof(Out) &&

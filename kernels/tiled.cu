@@ -26,13 +26,13 @@ constexpr bool kPicks = kStore == Store::shifted && kOnlyMoves<Op> && kBytes == 
 constexpr bool kLends = kStore == Store::ragged || kStore == Store::walking;
 
 // Calls store(destination, shared offset) for each of a thread's steps that is inside the box.
-template <class StoreWord>
+template <int Unroll, class StoreWord>
 CUTTPY_INLINE void take_steps(const Plan& plan, char* dst, Place<Index> mine, StoreWord store) {
 #pragma unroll 1
-  for (u32 k = 0; k < plan.step_count; k += kUnroll) {
+  for (u32 k = 0; k < plan.step_count; k += Unroll) {
     const Step* const steps = plan.steps + k;
 #pragma unroll
-    for (int i = 0; i < kUnroll; i++) {
+    for (int i = 0; i < Unroll; i++) {
       const Step step = steps[i];
       if ((mine.counters + step.counters) & plan.guard) continue;
       store(dst + Index(mine.global + step.global), step.shared);
@@ -40,10 +40,11 @@ CUTTPY_INLINE void take_steps(const Plan& plan, char* dst, Place<Index> mine, St
   }
 }
 
-template <int Width>
+template <bool Simple, int Width>
 CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine,
                                   const u32 (&columns)[Width]) {
-  take_steps(plan, dst, mine, [&](char* to, u32 step) {
+  Recent<Op> recent;
+  take_steps<Simple ? kUnroll : 2>(plan, dst, mine, [&](char* to, u32 step) {
     if constexpr (kOnlyMoves<Op> && kBytes < 4 && Width * kBytes >= 4) {
       Pack<u32, Width * kBytes / 4> words;
 #pragma unroll
@@ -54,7 +55,7 @@ CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine
       Pack<Element, Width> elements;
 #pragma unroll
       for (int j = 0; j < Width; j++) elements.item[j] = shared_at<Element>(columns[j] + step);
-      put<Op>(to, elements, plan.scaling);
+      put<Op, Simple>(to, elements, plan.scaling, recent);
     }
   });
 }
@@ -64,8 +65,8 @@ template <int Words = 2>
 CUTTPY_INLINE void store_picked(const Plan& plan, char* dst, Place<Index> mine, const WordPicker& picker) {
   if constexpr (Words < 4)
     if (__any_sync(~0u, picker.count() > Words)) return store_picked<Words + 1>(plan, dst, mine, picker);
-  take_steps(plan, dst, mine,
-             [&](char* to, u32 step) { *reinterpret_cast<u32*>(to) = picker.pick<Words>(step); });
+  take_steps<kUnroll>(plan, dst, mine,
+                      [&](char* to, u32 step) { *reinterpret_cast<u32*>(to) = picker.pick<Words>(step); });
 }
 
 // Elements from `address` to the next multiple of 4 bytes.
@@ -102,8 +103,10 @@ CUTTPY_INLINE void store_words(const Plan& plan, char* dst, Place<Index> mine, c
     store_by_steps(plan, RaggedWriter(plan, dst, mine), columns);
   } else if constexpr (kPicks) {
     store_picked(plan, dst, mine, WordPicker(columns, rotation(plan), first_address & ~3));
+  } else if (kOnlyMoves<Op> || (plan.scaling.beta_kind == kZero && !plan.scaling.has_tables())) {
+    store_elements<true>(plan, dst, mine, columns);
   } else {
-    store_elements(plan, dst, mine, columns);
+    store_elements<false>(plan, dst, mine, columns);
   }
 }
 

@@ -76,6 +76,8 @@ def _step(deal: Deal, problem: Problem) -> float:
     gather = each.gather_word if deal.store == "walking" else deal.width * element
     if deal.picks:
         gather = each.pick_word
+    if problem.epilogue:
+        gather = each.convert_step + deal.width * (each.gather_element + each.convert_element)
     if deal.store == "walking":
         gather += each.walk_start * deal.width / max(deal.walk, deal.unroll)
     return gather + (each.ragged_step if deal.lends else each.aligned_step)

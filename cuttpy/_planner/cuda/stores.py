@@ -132,7 +132,8 @@ def _deal(staging: Staging, store: Store, width: int, threads: int, word_bytes: 
             return None
     else:
         (rows, steps), walk = _share(pieces, threads // words // _count(forced), 1), 0
-    steps += columns.period
+    # An epilogue's factors change least often from step to step in the destination's order.
+    steps = sorted(steps + columns.period, key=lambda piece: abs(piece.dst_stride) * bool(problem.epilogue))
     lane_stride = problem.loops[staging.dst_run[0]].src_stride * width
     rotates = lane_stride % (WORD_BYTES // 2 if picks else WORD_BYTES) == 0 and (picks or store == "walking")
     deal = Deal(

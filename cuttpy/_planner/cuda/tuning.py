@@ -28,6 +28,8 @@ class Instructions(NamedTuple):
     gather_word: float = 5
     pick_word: float = 10
     walk_start: int = 6  # for each column
+    convert_step: int = 4
+    convert_element: float = 3
     aligned_step: float = 9.5
     ragged_step: float = 16
     # The second pass of a ragged store, for the heads and tails of runs.
