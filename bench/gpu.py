@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import catalogue
+import gpu_calls
 import gpu_jobs
 import pytest
 import report
@@ -59,23 +60,13 @@ def sanitize(tool):
     return None if "not supported" in done.stdout or "cuda:0" not in done.stdout else done.returncode == 0
 
 
-def write(folder, bench, jobs, checks):
-    extra = {
-        "checks": checks,
-        "sweep": bench.sweep,
-        "host_microseconds": bench.host_microseconds,
-        "jobs": jobs,
-    }
+def write(folder, bench, jobs, calls, checks):
+    extra = {"checks": checks, "sweep": bench.sweep, "jobs": jobs}
     text = report.write(folder, "gpu", cuda.model("cuda"), list(bench.rows.values()), **extra)
     shares = {name: [case[name] for case in bench.sweep.values()] for name in CHOICES if bench.sweep}
     ranked = sorted(shares, key=lambda name: -geometric_mean(shares[name]))
     sweep = [[name, report.mean_and_worst(shares[name])] for name in ranked]
-    hosts = [[name, *(f"{t:.1f}" for t in times.values())] for name, times in bench.host_microseconds.items()]
-    tables = [
-        report.table(["Choice", "Share of a copy"], sweep),
-        report.table(["Host time, µs", "cuttpy", "cupy"], hosts),
-        gpu_jobs.table(jobs),
-    ]
+    tables = report.table(["Choice", "Share of a copy"], sweep), gpu_jobs.table(jobs), calls
     more = "\n" + "\n\n".join(tables) + "\n"
     with (folder / "gpu.md").open("a", encoding="utf-8") as file:
         file.write(more)
@@ -101,12 +92,12 @@ def main():
     checks = {"tests": run_tests(args.tiny)} | {tool: sanitize(tool) for tool in ("memcheck", "racecheck")}
     cases, rounds = catalogue.fixed_cases(quick=args.tiny) + catalogue.size_sweep(), 1 if args.tiny else 7
     bench = Bench([shrunk(case, 150_000) for case in cases[::4]] if args.tiny else cases, rounds)
-    jobs = gpu_jobs.measure(args.tiny, rounds)
+    jobs, calls = gpu_jobs.measure(args.tiny, rounds), gpu_calls.table(args.tiny)
     for stage in bench.measure, lambda case: bench.add_peer(case, "torch.compile", device.torch_compiled):
         for case in bench.cases:
             if time.monotonic() < deadline or not bench.rows:
                 stage(case)
-        text = write(args.out, bench, jobs, checks)
+        text = write(args.out, bench, jobs, calls, checks)
     print(text)
     compiled = sum("torch.compile" in row["seconds"] for row in bench.rows.values())
     print(f"{len(bench.rows)} of {len(bench.cases)} cases timed, {compiled} beside torch.compile")

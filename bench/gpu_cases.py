@@ -1,6 +1,5 @@
 """The catalogue's cases on a GPU: beside a copy and each peer, and under each recipe that can be measured."""
 
-import timeit
 from functools import partial
 from statistics import median
 
@@ -36,18 +35,12 @@ def race(calls, rounds):
     return dict(zip(calls, map(median, zip(*times, strict=True)), strict=True))
 
 
-def host_seconds(call, rounds):
-    """Few enough calls that the launch queue never fills."""
-    synchronize = devices.import_cupy().cuda.runtime.deviceSynchronize
-    return min(timeit.repeat(call, synchronize, number=rounds, repeat=rounds + 1)) / rounds
-
-
 class Bench:
     def __init__(self, cases, rounds):
         self.cases, self.rounds, self.cupy = cases, rounds, devices.import_cupy()
         most = max(case.span[1] for case in cases)
         self.data = self.cupy.asarray(peers.random_array((most,), np.dtype("uint8")))
-        self.rows, self.sweep, self.host_microseconds = {}, {}, {}
+        self.rows, self.sweep = {}, {}
 
     def array(self, case):
         return self.cupy.ndarray(case.shape, case.dtype, self.data.data + case.span[0], case.strides)
@@ -60,14 +53,6 @@ class Bench:
         seconds = race({name: each.run for name, each in contenders.items()}, self.rounds)
         self.rows[case.name] = case._asdict() | {"seconds": seconds}
         self.add_peer(case, "cutensor", device.cutensor)
-        if case.group == "small":
-            calls = {
-                "cuttpy": lambda: cuttpy.transpose(x, case.axes),
-                "cupy": lambda: x.transpose(case.axes).copy(),
-            }
-            self.host_microseconds[case.name] = {
-                name: 1e6 * host_seconds(call, self.rounds) for name, call in calls.items()
-            }
         if case.group in SWEPT_GROUPS:
             self.sweep_choices(case, contenders["copy"].run)
 

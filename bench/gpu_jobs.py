@@ -6,9 +6,6 @@ calls by name. Each of those named "cuttpy" and "cupy" returns its result, and t
 """
 
 import itertools
-import random
-import time
-from statistics import median
 from types import SimpleNamespace
 
 import numpy as np
@@ -101,65 +98,36 @@ def sum_of_six(cupy, size):
     return _sum(cupy, (o, o, o, v, v, v), list(zip([1, -1, -1, 1, 1, -1], orders, strict=True)))
 
 
-def small_blocks(cupy, size):
-    rng, axes = random.Random(0), (2, 0, 3, 1)
-    xs = [numbers(cupy, [rng.randint(2, 11) for _ in axes], "float64") for _ in range(size(3000, 8))]
-    held, out = cuttpy.plan_many(xs, axes), cuttpy.transpose_many(xs, axes)
+def _in_place(cupy, shape, axes):
+    x = numbers(cupy, shape)
+    own, out = x.copy(), x.transpose(axes).copy()
     return {
-        "cuttpy": lambda: cuttpy.transpose_many(xs, axes)[-1],
-        "cupy": lambda: [x.transpose(axes).copy() for x in xs][-1],
-        "plan_many": lambda: held.execute(xs, out=out),
+        "cuttpy": lambda: cuttpy.transpose_inplace(own, axes),
+        "cupy": lambda: x.transpose(axes).copy(),
+        "into `out`": lambda: cuttpy.transpose(x, axes, out=out),
     }
 
 
-def unseen_lengths(cupy, size):
-    """Attention's keys, at another length in every call, from an empty cache."""
-    x, axes = numbers(cupy, (1, size(2048, 16), 32, 128), "float16"), (0, 2, 3, 1)
-    views = [x[:, :length] for length in random.Random(0).sample(range(2, x.shape[1]), size(500, 3))]
-
-    def from_empty():
-        cuttpy.plan_cache.clear()
-        for view in views:
-            result = cuttpy.transpose(view, axes)
-        return result
-
-    def in_cupy():
-        for view in views:
-            result = view.transpose(axes).copy()
-        return result
-
-    return {"cuttpy": from_empty, "cupy": in_cupy}
+def square_in_place(cupy, size):
+    return _in_place(cupy, (size(8192, 128),) * 2, (1, 0))
 
 
-def by_the_wall(calls, rounds):
-    """For jobs in which the host's share counts."""
-    synchronize = import_cupy().cuda.runtime.deviceSynchronize
-
-    def seconds(call):
-        synchronize()
-        start = time.perf_counter()
-        call()
-        synchronize()
-        return time.perf_counter() - start
-
-    return {name: median(seconds(call) for _ in range(rounds)) for name, call in calls.items()}
+def volume_in_place(cupy, size):
+    return _in_place(cupy, (size(300, 12), size(400, 20), size(500, 64)), (2, 0, 1))
 
 
-JOBS = {
-    race: [normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six],
-    by_the_wall: [small_blocks, unseen_lengths],
-}
+JOBS = normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six
+JOBS += square_in_place, volume_in_place
 
 
 def measure(tiny, rounds):
     cupy, seconds = import_cupy(), {}
-    for timer, jobs in JOBS.items():
-        for job in jobs:
-            calls = job(cupy, lambda real, rehearsed: rehearsed if tiny else real)
-            ours, theirs = (calls[name]().get() for name in ("cuttpy", "cupy"))
-            # CuPy may fuse a multiplication with an addition, or flush a subnormal.
-            np.testing.assert_allclose(ours, theirs, atol=1e-6, err_msg=job.__name__, strict=True)
-            seconds[job.__name__.replace("_", " ")] = timer(calls, rounds)
+    for job in JOBS:
+        calls = job(cupy, lambda real, rehearsed: rehearsed if tiny else real)
+        ours, theirs = (calls[name]().get() for name in ("cuttpy", "cupy"))
+        # CuPy may fuse a multiplication with an addition.
+        np.testing.assert_allclose(ours, theirs, atol=1e-6, err_msg=job.__name__, strict=True)
+        seconds[job.__name__.replace("_", " ")] = race(calls, rounds)
     return seconds
 
 

@@ -12,7 +12,8 @@ import fuzz
 import pytest
 
 import cuttpy
-from cuttpy._backends.cuda import nvrtc
+from cuttpy._backends.cuda import batches, nvrtc
+from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._backends.cuda.launches import KernelType
 from cuttpy._planner.cuda.tuning import CUDA
 from cuttpy._request.epilogue import FORMATS, Epilogue
@@ -33,12 +34,15 @@ def kernel_types(op, size, ragged):
 
 
 PLAIN = [kernel for size in (1, 2, 4, 8, 16) for kernel in kernel_types(size, size, size < 4)]
+PLAIN += [cycles_kernel(size) for size in (1, 2, 4, 8, 16)]
+PLAIN += [batches.kernel_type(None, parameter_bytes) for parameter_bytes in (4096, 32752)]
 FUSED = [
     kernel
     for src, dst in fuzz.CONVERSIONS
     for conj in [False, True][: 1 + src.startswith("complex")]
     for kernel in kernel_types(Epilogue(src, dst, conj), FORMATS[dst], False)
 ]
+FUSED += [batches.kernel_type(Epilogue(src, dst, False), 4096) for src, dst in fuzz.CONVERSIONS]
 
 
 def test_the_list_has_every_type_that_the_planner_uses():
