@@ -40,7 +40,8 @@ class Case(NamedTuple):
 
     def source(self):
         first, size = self.span
-        memory = random_array((size,), np.dtype("uint8"))
+        # A peer may read the whole of the last pixel, of which a view takes one channel.
+        memory = random_array((size + 16,), np.dtype("uint8"))
         return np.ndarray(self.shape, self.dtype, memory, first, self.strides)
 
 

@@ -3,20 +3,28 @@
 import json
 from statistics import geometric_mean
 
+# What the hardware allows: a copy, and on the host one with streaming stores.
+LIMITS = "copy", "stream"
+
 
 def libraries(rows):
     names = dict.fromkeys(name for row in rows for name in row["seconds"])
-    return sorted((name for name in names if name != "copy"), key=lambda name: name != "cuttpy")
+    return sorted((name for name in names if name not in LIMITS), key=lambda name: name != "cuttpy")
 
 
 def share(row, name):
     return row["seconds"]["copy"] / row["seconds"][name]
 
 
+def share_of_stream(row):
+    """Streaming is no limit for arrays that stay in cache, where the plain copy is faster."""
+    return min(row["seconds"][name] for name in LIMITS) / row["seconds"]["cuttpy"]
+
+
 def lead(row):
     """Our speed over that of the best other library."""
     seconds = row["seconds"]
-    return min(time for name, time in seconds.items() if name not in ("copy", "cuttpy")) / seconds["cuttpy"]
+    return min(time for name, time in seconds.items() if name not in (*LIMITS, "cuttpy")) / seconds["cuttpy"]
 
 
 def table(head, lines):
@@ -29,11 +37,15 @@ def mean_and_worst(values):
 
 def summary(rows):
     names, lines = libraries(rows), []
+    more = {"cuttpy over the best peer": lead}
+    if all("stream" in row["seconds"] for row in rows):
+        more["cuttpy's share of a streaming copy"] = share_of_stream
     for group in dict.fromkeys(row["group"] for row in rows):
         chosen = [row for row in rows if row["group"] == group]
         shares = [[share(row, name) for row in chosen if name in row["seconds"]] for name in names]
-        lines.append([f"{group} ({len(chosen)})", *map(mean_and_worst, [*shares, list(map(lead, chosen))])])
-    return table(["Cases", *names, "cuttpy over the best peer"], lines)
+        shares += [list(map(figure, chosen)) for figure in more.values()]
+        lines.append([f"{group} ({len(chosen)})", *map(mean_and_worst, shares)])
+    return table(["Cases", *names, *more], lines)
 
 
 def by_case(rows):
@@ -49,7 +61,7 @@ def by_case(rows):
 def plot(rows, title, path):
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row["group"] != "small"] or rows
+    rows = [row for row in rows if row["group"] not in ("small", "sizes")] or rows
     figure = Figure(figsize=(max(6, len(rows) / 7), 5), layout="constrained")
     axes = figure.subplots()
     for name, marker in zip(libraries(rows), "os^vDP", strict=False):

@@ -41,11 +41,12 @@ def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
     size = copy_bytes(x.shape, x.strides, x.itemsize)
     pair = (x, ours) if x.flags.c_contiguous else (np.ones(size, np.uint8), np.ones(size, np.uint8))
     src, dst = (each.reshape(-1).view(np.uint8) for each in pair)
-    addresses = native.address(src), native.address(dst)
+    addresses = native.address(dst), native.address(src)
     found = {"numpy": Contender(lambda: np.copyto(theirs, x.transpose(axes)), lambda: theirs)}
-    for name, make in ("torch", _torch), ("jax", _jax):
+    # JAX has no views: it would gather one before the timing began.
+    for name, make in [("torch", _torch)] + [("jax", _jax)] * x.flags.c_contiguous:
         if find_spec(name):
-            with suppress(TypeError, ValueError):  # it has no such dtype
+            with suppress(TypeError, ValueError):  # it has no such dtype, or no negative strides
                 found[name] = make(x, axes, fresh())
     return found | {
         "copy, one thread": Contender(lambda: ctypes.memmove(*addresses, size)),
