@@ -9,7 +9,7 @@ namespace cuttpy {
 namespace {
 
 struct Place {
-  Offset src = 0, dst = 0, in_sweep = 0;
+  Offset src = 0, dst = 0, first_carry = 0;
   int edges = 0;
 };
 
@@ -33,7 +33,7 @@ class Odometer {
       const Offset by = swept_[i] + 1 < loop.sweep && index_[i] + 1 < loop.count ? 1 : -swept_[i];
       move(i, by);
       swept_[i] += by;
-      place.in_sweep += by * below;
+      place.first_carry += by * loop.carries;
       if (by == 1) return false;
       below *= loop.sweep;
     }
@@ -66,7 +66,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
                       Offset sweeps) {
   const bool accumulate = recipe.epilogue.present && call.scaling->beta_kind != kZero;
   Flusher flush(recipe.stream && !accumulate, recipe.epilogue, call.scaling);
-  const Offset carries = flush.stream ? recipe.sweep_boxes * recipe.chains : 0;
+  const Offset carries = flush.stream ? recipe.carries : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
   Summer* const sum = accumulate ? summer_for(recipe.epilogue.to, *call.scaling) : nullptr;
@@ -110,8 +110,11 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
       run_move(box.move, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
-    if (flushed_bytes)
-      flush(box, from, to, scratch.carries + place.in_sweep * recipe.chains, src_ahead, dst_ahead);
+    if (moves && flush.stream && !recipe.epilogue.present && box.flushed.bytes >= kLineBytes) {
+      stream_stage(box, from, to, scratch.carries + place.first_carry, src_ahead);
+    } else if (flushed_bytes) {
+      flush(box, from, to, scratch.carries + place.first_carry, src_ahead, dst_ahead);
+    }
   }
 
   for (Offset i = 0; i < carries; i++) release(scratch.carries[i]);

@@ -9,23 +9,11 @@
 #pragma once
 
 #include "prefetch.h"
+#include "seams.h"
 #include "steps.h"
 
 namespace cuttpy {
 namespace {
-
-CUTTPY_INLINE void release(Carry& carry) {
-  if (carry.bytes)
-    std::memcpy(carry.end - carry.bytes, carry.last_bytes + kLineBytes - carry.bytes, carry.bytes);
-  carry.bytes = 0;
-}
-
-CUTTPY_INLINE void stream_joined(char* line, const Carry& carry, const char* from) {
-  alignas(kLineBytes) char window[2 * kLineBytes];
-  copy_line(window, carry.last_bytes);
-  copy_line(window + kLineBytes, from);
-  stream_line(line, window + kLineBytes - carry.bytes);
-}
 
 CUTTPY_INLINE void stream_run(const char* from, char* to, Offset bytes, Carry& carry, Prefetcher& ahead) {
   if (carry.end != to || bytes < kLineBytes) release(carry);

@@ -20,6 +20,12 @@ bool suits(const Problem& problem, const Choice& choice) {
   return tails <= 2;
 }
 
+// Rows that are nearly a multiple of it apart are too.
+bool is_crowded(Offset stride, const Machine& machine) {
+  constexpr Offset kNearly = 8;
+  return (std::abs(stride) + kNearly) % machine.crowded_bytes <= 2 * kNearly;
+}
+
 // An odd number of lines apart, rows spread over all of the cache's sets.
 Offset spread(Offset row_bytes) {
   return row_bytes > kLineBytes ? (ceil_div(row_bytes, kLineBytes) | 1) * kLineBytes : row_bytes;
@@ -76,7 +82,7 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
     const Offset extent = choice.box[i];
     if (extent == length) continue;
     const int edge = length % extent ? 1 << tailed.size() : 0;
-    outer_.push_back({ceil_div(length, extent), from * extent, to * extent, 1, edge});
+    outer_.push_back({ceil_div(length, extent), from * extent, to * extent, 1, 0, edge});
     if (edge) tailed.push(i);
   }
   for (int edges = 0; edges < 1 << tailed.size(); edges++) {
@@ -187,6 +193,7 @@ void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
   move.tile_i = deal.tile_i;
   move.tile_j = deal.tile_j;
   move.inner = deal.inner;
+  move.crowded = !deal.along_dst.empty() && is_crowded(deal.along_dst[0].from, machine);
   move.along_src = table(deal.along_src);
   move.along_dst = table(deal.along_dst);
   move.repeats = table(deal.repeats, deal.pieces);
@@ -209,6 +216,7 @@ void Program::plan_sweeps(const Machine& machine) {
   recipe_.outer = outer_.data();
   recipe_.outer_count = loops.size();
   recipe_.sweep_boxes = 1;
+  recipe_.carries = recipe_.chains;
   sweeps_ = count(loops);
   if (sweeps_ < 2 * machine.least_sweeps) return;
 
@@ -226,6 +234,9 @@ void Program::plan_sweeps(const Machine& machine) {
     room /= sweep;
     recipe_.sweep_boxes *= sweep;
     sweeps_ = sweeps_ / length * ceil_div(length, sweep);
+    if (i == 0 && loops[0].to == box.flushed.bytes * box.runs_per_chain) continue;
+    outer_[i].carries = recipe_.carries;
+    recipe_.carries *= sweep;
   }
 }
 

@@ -14,40 +14,40 @@ class Prefetcher {
   // Asks for every line of `runs` over the next `work_bytes` bytes of work.
   Prefetcher(const char* origin, const Runs& runs, Offset Step::* side, Offset work_bytes)
       : origin_(origin),
-        next_(runs.starts.steps),
-        last_(next_ + runs.starts.count),
-        side_(side),
+        next_(&(runs.starts.steps->*side)),
+        runs_left_(runs.starts.count - 1),
         run_bytes_(runs.bytes),
-        rate_(runs.starts.count * (runs.bytes + kLineBytes) * (kOneLine / kLineBytes) / work_bytes + 1) {}
+        rate_((runs.starts.count * ((runs.bytes + kLineBytes - 1) / kLineBytes) * kOneLine - 1) / work_bytes +
+              1),
+        at_(origin + *next_),
+        end_(at_ + run_bytes_) {}
 
   bool busy() const { return rate_; }
 
+  // A run has the same steps however it is aligned, and a dense box's rate is a power of two. So these
+  // branches repeat in a short pattern, which the processor learns.
   CUTTPY_INLINE void worked(Offset bytes) {
-    Offset credit = credit_ + bytes * rate_;
-    for (std::uintptr_t at = at_; credit > 0; credit -= kOneLine) {
-      if (at >= end_) {
-        if (next_ == last_) {
-          rate_ = credit = 0;
-          break;
-        }
-        at = std::uintptr_t(origin_ + next_++->*side_);
-        end_ = at + run_bytes_;
-        at &= -kLineBytes;
+    for (credit_ += bytes * rate_; credit_ > 0; credit_ -= kOneLine) {
+      __builtin_prefetch(at_, 0, 2);
+      if (__builtin_expect((at_ += kLineBytes) < end_, true)) continue;
+      __builtin_prefetch(end_ - 1, 0, 2);
+      if (!runs_left_--) {
+        rate_ = credit_ = 0;
+        break;
       }
-      __builtin_prefetch((const void*)at, 0, 2);
-      at_ = at += kLineBytes;
+      next_ += sizeof(Step) / sizeof(Offset);
+      at_ = origin_ + *next_;
+      end_ = at_ + run_bytes_;
     }
-    credit_ = credit;
   }
 
  private:
   static constexpr Offset kOneLine = 1 << 20;  // credit is in fixed point
 
   const char* origin_ = nullptr;
-  const Step *next_ = nullptr, *last_ = nullptr;
-  Offset Step::* side_ = nullptr;
-  Offset run_bytes_ = 0, rate_ = 0, credit_ = 0;
-  std::uintptr_t at_ = 0, end_ = 0;
+  const Offset* next_ = nullptr;
+  Offset runs_left_ = 0, run_bytes_ = 0, rate_ = 0, credit_ = 0;
+  const char *at_ = nullptr, *end_ = nullptr;
 };
 
 }  // namespace CUTTPY_ISA

@@ -16,10 +16,8 @@ namespace {
 constexpr Offset kLeastShareBytes = 128 << 10;
 
 Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
-Offset stage_room(const Recipe& recipe) { return whole_lines(recipe.stage_bytes); }
-Offset carry_room(const Recipe& recipe) {
-  return whole_lines(recipe.sweep_boxes * recipe.chains * sizeof(Carry));
-}
+Offset stage_room(const Recipe& recipe) { return kLineBytes + whole_lines(recipe.stage_bytes); }
+Offset carry_room(const Recipe& recipe) { return whole_lines(recipe.carries * sizeof(Carry)) + kLineBytes; }
 
 // Finds the calling thread's scratch memory, which only ever grows. False if there is none to be had.
 bool find_scratch(const Recipe& recipe, Scratch& scratch) {
@@ -35,7 +33,7 @@ bool find_scratch(const Recipe& recipe, Scratch& scratch) {
     memory.reset(larger);
     capacity = bytes;
   }
-  scratch = {memory.get(), reinterpret_cast<Carry*>(memory.get() + stage_bytes)};
+  scratch = {memory.get() + kLineBytes, reinterpret_cast<Carry*>(memory.get() + stage_bytes)};
   return true;
 }
 

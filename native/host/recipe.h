@@ -55,6 +55,7 @@ struct Move {
   MicroKernel kernel;
   Offset unit_bytes;   // what stays contiguous on both sides
   int tile_i, tile_j;  // in units
+  bool crowded;        // the source's rows share a few sets of the L1 cache
   Table along_src;     // i: contiguous in the source
   Table along_dst;     // j: contiguous in the destination
   Loop inner;          // the one loop that `units` and `shuffle` run by its strides
@@ -83,6 +84,7 @@ struct Box {
 // Boxes go in sweeps: a box of boxes, `sweep` long on each loop, that continues the source's runs.
 struct Outer {
   Offset count, src, dst, sweep;
+  Offset carries;  // between those of neighbours in a sweep; 0 if one continues the other's runs
   int edge;
 };
 
@@ -93,6 +95,7 @@ struct Recipe {
   Offset sweep_boxes;  // the product of the outer loops' sweeps
   Offset stage_bytes;  // 0 for no stage
   Offset chains;       // the most that any box has
+  Offset carries;      // of a whole sweep
   bool prefetch, stream;
   Epilogue epilogue;
 };

@@ -134,6 +134,21 @@ CUTTPY_INLINE void stream_line(char* to, const char* from) {
 #endif
 }
 
+// A part of that.
+#ifdef __AVX2__
+CUTTPY_INLINE void stream_vector(char* to, Vector<2> vector) {
+  _mm256_stream_si256((__m256i*)to, (__m256i)vector);
+}
+#endif
+
+CUTTPY_INLINE void stream_vector(char* to, Lane lane) {
+#ifdef __x86_64__
+  _mm_stream_si128((__m128i*)to, (__m128i)lane);
+#else
+  store(to, lane);
+#endif
+}
+
 CUTTPY_INLINE void finish_streaming() {
 #ifdef __x86_64__
   _mm_sfence();

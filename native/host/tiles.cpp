@@ -5,63 +5,87 @@
 namespace cuttpy {
 namespace {
 
+// Stores leave a core in order, and a stage's wait behind the streaming stores before them. So these loops
+// store little else: rows come from the table each time, which leaves the registers to the prefetcher.
+template <int Unit, int TI, int TJ, int Lanes>
+CUTTPY_INLINE Vector<Lanes> load_row(const char* from, const Step* rows, int j) {
+  return load_lanes<TI * Unit, Lanes>(from + rows[j].from, from + rows[(Lanes - 1) * TJ + j].from);
+}
+
+// Sixteen rows would not fit the registers, so the first three rounds of zips take eight at a time.
+template <int Lanes, class Row>
+CUTTPY_INLINE void transpose_bytes(Row row, char* to, const Step* columns) {
+  Vector<Lanes> halves[2][8];
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; half++) {
+#pragma GCC unroll 8
+    for (int j = 0; j < 8; j++) halves[half][j] = row(8 * half + j);
+    shuffle_tile<1, 8, Lanes>(halves[half]);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < 8; i++) {
+    store(to + columns[2 * i].to, zip<8, 0>(halves[0][i], halves[1][i]));
+    store(to + columns[2 * i + 1].to, zip<8, 1>(halves[0][i], halves[1][i]));
+  }
+}
+
+template <int Unit, int TI, int TJ, int Lanes, class Row>
+CUTTPY_INLINE void move_tile(Row row, char* to, const Step* columns) {
+  if constexpr (TI == 16 && TJ == 16) {
+    transpose_bytes<Lanes>(row, to, columns);
+  } else {
+    Vector<Lanes> tile[TJ];
+#pragma GCC unroll 32
+    for (int j = 0; j < TJ; j++) tile[j] = row(j);
+    transpose_tile<Unit, TI, TJ, Lanes>(tile, to, columns);
+  }
+}
+
 // Stacked tiles, one above another, fill more of each line that they write to.
 template <int Unit, int TI, int TJ, int Lanes, int Stacked = 1>
 void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefetcher) {
-  constexpr int kRows = TJ * Lanes * Stacked, kCacheWays = 8, kGroup = 4, kPaced = 8;
+  constexpr int kRows = TJ * Lanes * Stacked, kCacheWays = 8, kGroup = 4;
   const Table is = move.along_src, js = move.along_dst, repeats = move.repeats;
+  Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
     for (Offset next_j = 0; next_j < js.count; next_j += kRows) {
       const Offset j = least(next_j, js.count - kRows);
-      const char* rows[kRows];
-#pragma GCC unroll 32
-      for (int r = 0; r < kRows; r++) rows[r] = from + repeat->from + js.steps[j + r].from;
+      const Step *const rows = js.steps + j, *columns = is.steps, *const last = is.steps + is.count - TI;
+      const char* src = from + repeat->from;
       char* const band = to + repeat->to + j * Unit;
-      Offset next_i = 0;
       if constexpr (TJ * Lanes > kCacheWays && TI * Unit == 16) {
-        // Rows a power of two apart share a set of the L1 cache, and would evict one another between
-        // tiles. So read each row's share of several tiles while its line is there.
-        for (; next_i + kGroup * TI <= is.count; next_i += kGroup * TI) {
+        // Crowded rows would evict one another between tiles. So read each row's share of several tiles
+        // while its line is there.
+        for (; move.crowded && last - columns >= (kGroup - 1) * TI; src += kGroup * 16) {
           Vector<Lanes> group[kGroup][TJ];
           for (int r = 0; r < TJ; r++) {
 #pragma GCC unroll 32
             for (int t = 0; t < kGroup; t++)
-              group[t][r] = load_tile_row<Unit, TI, TJ, Lanes>(rows, r, next_i * Unit + 16 * t);
+              group[t][r] = load_row<Unit, TI, TJ, Lanes>(src + 16 * t, rows, r);
           }
 #pragma GCC unroll 1
-          for (int t = 0; t < kGroup; t++) {
-            prefetcher.worked(TI * kRows * Unit);
-            transpose_tile<Unit, TI, TJ, Lanes>(group[t], band, is.steps + next_i + t * TI);
+          for (int t = 0; t < kGroup; t++, columns += TI) {
+            ahead.worked(TI * kRows * Unit);
+            move_tile<Unit, TI, TJ, Lanes>([&](int r) CUTTPY_LAMBDA { return group[t][r]; }, band, columns);
           }
         }
       }
-      auto tile_at = [&](Offset i) CUTTPY_LAMBDA {
-        Vector<Lanes> tiles[Stacked][TJ];
-        Step targets[TI];
-#pragma GCC unroll 32
-        for (int r = 0; r < Stacked * TJ; r++)
-          tiles[r / TJ][r % TJ] =
-              load_tile_row<Unit, TI, TJ, Lanes>(rows + r / TJ * TJ * Lanes, r % TJ, i * Unit);
-#pragma GCC unroll 32
-        for (int k = 0; k < TI; k++) targets[k].to = is.steps[i + k].to;
-#pragma GCC unroll 32
-        for (int s = 0; s < Stacked; s++)
-          transpose_tile<Unit, TI, TJ, Lanes>(tiles[s], band + s * TJ * Lanes * Unit,
-                                              TI > 4 ? is.steps + i : targets);
-      };
-      // The prefetcher stays out of the innermost loop, which has no registers to spare.
-      while (next_i + TI <= is.count) {
-        const Offset stop = least(next_i + kPaced * TI, is.count - TI + 1);
-        prefetcher.worked((stop - next_i + TI - 1) / TI * TI * kRows * Unit);
 #pragma GCC unroll 1
-        for (; next_i < stop; next_i += TI) tile_at(next_i);
-      }
-      if (next_i < is.count) {
-        prefetcher.worked(TI * kRows * Unit);
-        tile_at(is.count - TI);
+      for (; columns != last + TI; columns += TI, src += TI * Unit) {
+        if (columns > last) {
+          src -= (columns - last) * Unit;
+          columns = last;
+        }
+        ahead.worked(TI * kRows * Unit);
+#pragma GCC unroll 32
+        for (int s = 0; s < kRows; s += TJ * Lanes) {
+          auto row = [&](int r) CUTTPY_LAMBDA { return load_row<Unit, TI, TJ, Lanes>(src, rows + s, r); };
+          move_tile<Unit, TI, TJ, Lanes>(row, band + s * Unit, columns);
+        }
       }
     }
   }
+  prefetcher = ahead;
 }
 
 template <int Unit, int TI = 16 / Unit, int TJ = 16 / Unit>

@@ -26,8 +26,9 @@ class CpuTuning(NamedTuple):
     box_jump_bytes: int = 256
     # Time lost by a box as large as the L2 cache, through what it pushes out of the nearer caches.
     l2_cost: float = 1.6
-    # Two pages of the source. Short of that, a sweep still leaves enough of them to share among threads.
-    sweep_bytes: int = 8 * KIB
+    # Of the source. Longer sweeps have too many carries for the L2 cache. Short of that, a sweep still leaves
+    # enough of them to share among threads.
+    sweep_bytes: int = 2 * KIB
     least_sweeps: int = 32
     # A run of four lines is worth copying by itself, and worth streaming.
     long_run_bytes: int = 256
