@@ -1,7 +1,7 @@
 // The loops that steps.cpp chains. The compiler vectorises those that are written on single values.
 #pragma once
 
-#include "simd.h"
+#include "halves.h"
 #include "steps.h"
 
 namespace cuttpy {
@@ -78,13 +78,6 @@ void narrow_each(const char* from, char* to, Offset count, Operands) {
 }
 
 #ifdef __F16C__
-// The instruction would make a signalling NaN quiet, which the other instruction sets do not.
-CUTTPY_INLINE __m256 from_halves(__m128i halves) {
-  const __m128i signals = _mm_cmpeq_epi16(halves & _mm_set1_epi16(0x7e00), _mm_set1_epi16(0x7c00));
-  const __m256i quiet_bits = _mm256_cvtepi16_epi32(signals) & _mm256_set1_epi32(0x400000);
-  return _mm256_andnot_ps(__m256(quiet_bits), _mm256_cvtph_ps(halves));
-}
-
 template <>
 void decode<format::float16, float, Factors::none>(const char* from, char* to, Offset count, Operands) {
   if (count < 8)
@@ -98,8 +91,6 @@ void decode<format::float16, float, Factors::none>(const char* from, char* to, O
 
 template <>
 void encode<format::float16>(const char* from, char* to, Offset count, Operands) {
-  auto to_halves = [](__m256 values)
-                       CUTTPY_LAMBDA { return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); };
   if (count < 8)
     return map<float>(from, to, count, [&](float value, Offset) CUTTPY_LAMBDA {
       return u16(to_halves(_mm256_set1_ps(value))[0]);

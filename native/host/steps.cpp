@@ -142,6 +142,7 @@ void Chain::link(const Epilogue& epilogue) {
   parts_ = to.parts;
   in_double_ = from.in_double || to.in_double;
   held_ = kSource;
+  factors_ = {};
 
   if (unswapped(epilogue.from) == unswapped(epilogue.to) && !epilogue.conjugate &&
       scaling_->changes_nothing()) {
@@ -177,7 +178,7 @@ int Chain::link_reading(Format format, int place, bool rounds_again) {
 
 // A real factor joins the step before it, if that has a form that scales.
 template <class Wide>
-void Chain::link_scaling(Format source, int& place, Operands operands) {
+void Chain::link_scaling(Format source, int& place) {
   Decoder scaler = scaling_decoder<Real<Wide>, Wide>();
   if (scaling_->alpha_kind == kComplex) {
     scaler = {nullptr, scale_complex<Wide>, scale_complex_by_element<Wide>};
@@ -192,7 +193,7 @@ void Chain::link_scaling(Format source, int& place, Operands operands) {
     }
   }
   scales_at_ = length_;
-  place = append(scaler.uniform, place, parts_, operands);
+  place = append(scaler.uniform, place, parts_, factors_);
   steps_[scales_at_].by_element = scaler.by_element;
 }
 
@@ -205,9 +206,10 @@ void Chain::link_arithmetic(const Epilogue& epilogue) {
   if (epilogue.conjugate) place = append(conjugate<Wide>, place, 2);
 
   const Wide* alpha = choose<Wide>(scaling.alpha, scaling.alpha32);
+  factors_ = {alpha, &kNoBias<Wide>};
   const bool adds = scaling.beta_kind != kZero;
   if (scaling.has_tables() || scaling.alpha_kind == kComplex || (scaling.alpha_kind == kReal && !adds)) {
-    link_scaling<Wide>(epilogue.from, place, {alpha, &kNoBias<Wide>});
+    link_scaling<Wide>(epilogue.from, place);
     alpha = &kUnit<Wide>;
   }
   if (adds) {
@@ -223,13 +225,6 @@ void Chain::link_arithmetic(const Epilogue& epilogue) {
     place = append(to.encode ? narrow_each<true> : narrow_each<false>, place, parts_);
   if (to.encode) place = append(to.encode, place, parts_);
   if (is_swapped(epilogue.to)) append(reverser(to), place, parts_);
-}
-
-CUTTPY_INLINE void Chain::run_steps(const char* from, char* out, Offset count, bool by_element) {
-  char* const places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
-  for (const Step* step = steps_; step != steps_ + length_; step++)
-    (by_element ? step->by_element : step->loop)(places[step->from], places[step->to], count * step->parts,
-                                                 step->operands);
 }
 
 // Writes the factors of each of `count` neighbours to alphas_ and biases_.
@@ -252,58 +247,62 @@ void Chain::spell_out(u64 offset, Offset count) {
   }
 }
 
-// Each piece of a run has one channel, or a short cycle of them whose factors are spelled out once, or else
-// has its own spelled out.
+// A piece has one channel, or a short cycle of them whose factors are spelled out once, or else has its own
+// spelled out.
 template <class Wide>
-void Chain::run_by_channel(const char* from, u64 offset, char* out, Offset count) {
+Chain::Piece Chain::piece_by_channel(u64 offset, Offset count) {
   const Scaling& scaling = *scaling_;
   const Channels& channels = scaling.channels;
-  const Offset element_bytes = parts_ * sizeof(Wide), cycle = channels.cycle;
-  const Offset lowest_stride = channels.count ? channels.levels[channels.count - 1].stride : Offset(1) << 62;
   const int shift = __builtin_ctzll(to_bytes);
-  Operands& operands = steps_[scales_at_].operands;
-  for (Offset now; count;
-       count -= now, from += now * from_bytes, out += now << shift, offset += now << shift) {
-    now = least(count, most_);
-    if (parts_ == 1 && (lowest_stride >> shift >= kLeastUniform || now == 1)) {
-      const Spot spot = find_spot(channels, channels.count, offset);
-      now = least(now, (spot.room + to_bytes - 1) >> shift);
-      operands = {look_up<Wide>(scaling.alphas, spot.channel), look_up<Wide>(scaling.biases, spot.channel)};
-      run_steps(from, out, now, false);
-      continue;
-    }
-    Offset phase = 0;
-    if (cycle_level_ >= 0) {
-      const Spot spot = find_spot(channels, cycle_level_, offset);
-      now = least(now, (spot.room + to_bytes - 1) >> shift);
-      phase = (spot.rest >> shift) % cycle;
-      if (!cycle_spelled_ || cycle_channel_ != spot.channel) {
-        spell_out<Wide>(offset - (phase << shift), cycle_spelled_ = cycle);
-        cycle_channel_ = spot.channel;
-      }
-      for (Offset more; cycle_spelled_ < phase + now; cycle_spelled_ += more) {
-        const Offset whole_cycles = cycle_spelled_ / cycle * cycle;
-        more = least(whole_cycles, phase + now - cycle_spelled_);
-        for (char* values : {alphas_, biases_})
-          std::memcpy(values + cycle_spelled_ * element_bytes,
-                      values + (cycle_spelled_ - whole_cycles) * element_bytes, more * element_bytes);
-      }
-    } else {
-      spell_out<Wide>(offset, now);
-    }
-    operands = {alphas_ + phase * element_bytes, biases_ + phase * element_bytes};
-    run_steps(from, out, now, true);
+  auto elements_within = [&](const Spot& spot) { return least(count, (spot.room + to_bytes - 1) >> shift); };
+  if (parts_ == 1 && (!channels.count || count == 1 ||
+                      Offset(channels.levels[channels.count - 1].stride >> shift) >= kLeastUniform)) {
+    const Spot spot = find_spot(channels, channels.count, offset);
+    return {elements_within(spot),
+            {look_up<Wide>(scaling.alphas, spot.channel), look_up<Wide>(scaling.biases, spot.channel)},
+            false};
   }
+  count = least(count, most_);
+  if (cycle_level_ < 0) {
+    spell_out<Wide>(offset, count);
+    return {count, {alphas_, biases_}, true};
+  }
+  const Spot spot = find_spot(channels, cycle_level_, offset);
+  const Offset bytes = parts_ * sizeof(Wide), cycle = channels.cycle, phase = (spot.rest >> shift) % cycle;
+  count = elements_within(spot);
+  if (!cycle_spelled_ || cycle_channel_ != spot.channel) {
+    spell_out<Wide>(offset - (phase << shift), cycle_spelled_ = cycle);
+    cycle_channel_ = spot.channel;
+  }
+  for (Offset more; cycle_spelled_ < phase + count; cycle_spelled_ += more) {
+    const Offset whole_cycles = cycle_spelled_ / cycle * cycle;
+    more = least(whole_cycles, phase + count - cycle_spelled_);
+    for (char* values : {alphas_, biases_})
+      std::memcpy(values + cycle_spelled_ * bytes, values + (cycle_spelled_ - whole_cycles) * bytes,
+                  more * bytes);
+  }
+  return {count, {alphas_ + phase * bytes, biases_ + phase * bytes}, true};
+}
+
+Chain::Piece Chain::find_piece(const char* to, Offset count) {
+  const u64 offset = u64(to) - scaling_->channels.origin;
+  return in_double_ ? piece_by_channel<double>(offset, count) : piece_by_channel<float>(offset, count);
 }
 
 void Chain::run(const char* from, const char* to, char* out, Offset count) {
-  if (scaling_->has_tables()) {
-    const u64 offset = u64(to) - scaling_->channels.origin;
-    return in_double_ ? run_by_channel<double>(from, offset, out, count)
-                      : run_by_channel<float>(from, offset, out, count);
+  char* places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
+  while (count) {
+    const Piece piece = first_piece(to, least(count, most_));
+    if (scaling_->has_tables()) steps_[scales_at_].operands = piece.factors;
+    for (const Step* step = steps_; step != steps_ + length_; step++) {
+      Loop* const loop = piece.by_element ? step->by_element : step->loop;
+      loop(places[step->from], places[step->to], piece.count * step->parts, step->operands);
+    }
+    count -= piece.count;
+    places[kSource] += piece.count * from_bytes;
+    places[kOut] += piece.count * to_bytes;
+    to += piece.count * to_bytes;
   }
-  for (Offset now; count; count -= now, from += now * from_bytes, out += now * to_bytes)
-    run_steps(from, out, now = least(count, most_), false);
 }
 
 }  // namespace CUTTPY_ISA

@@ -34,6 +34,18 @@ class Chain {
   // `count` is in real parts of the input.
   using Loop = void(const char* from, char* to, Offset count, Operands);
 
+  // Neighbours in the result, and their alpha and bias: one of each, or one for each part.
+  struct Piece {
+    Offset count;
+    Operands factors;
+    bool by_element;
+  };
+
+  // Of the `count` elements that belong at `to`. Its factors last until the next is asked for.
+  CUTTPY_INLINE Piece first_piece(const char* to, Offset count) {
+    return scaling_->has_tables() ? find_piece(to, count) : Piece{count, factors_, false};
+  }
+
  private:
   static constexpr Offset kBufferBytes = 2176, kMostCycleBytes = 2048;
   static constexpr int kMostSteps = 12;
@@ -53,16 +65,17 @@ class Chain {
   template <class Wide>
   int link_reading(Format, int place, bool rounds_again);
   template <class Wide>
-  void link_scaling(Format source, int& place, Operands);
+  void link_scaling(Format source, int& place);
   int append(Loop*, int from, int parts, Operands = {});
 
-  void run_steps(const char* from, char* out, Offset count, bool by_element);
+  Piece find_piece(const char* to, Offset count);
   template <class Wide>
-  void run_by_channel(const char* from, u64 offset, char* out, Offset count);
+  Piece piece_by_channel(u64 offset, Offset count);
   template <class Wide>
   void spell_out(u64 offset, Offset count);
 
   const Scaling* scaling_;
+  Operands factors_;  // where there are no tables
   int length_ = 0, parts_, held_, scales_at_, cycle_level_;
   bool in_double_;
   u64 cycle_channel_;     // of the start of the cycle that is spelled out
