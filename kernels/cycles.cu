@@ -44,28 +44,28 @@ struct Column {
   }
 };
 
-// Fills `run`, its source, and so on, until a source is `last`. Gives that one, and leaves `run` unfilled.
+// Fills `run` from its source, that from its own, and so on, until a source is the last. Gives the place that
+// is still to be filled, and leaves that last source in `run`.
 template <class IsLast>
-CUTTPY_INLINE u32 follow(const Cycles& cycles, const Column& column, char* array, u32& run, IsLast is_last) {
-  u32 source = cycles.source_of(run);
-  while (!is_last(source)) {
+CUTTPY_INLINE char* follow(const Cycles& cycles, const Column& column, char* array, u32& run, IsLast is_last) {
+  char* places[kAhead + 1];
+  places[kAhead] = array + cycles.place_of(run);
+  for (;;) {
     Words values[kAhead];
-    u32 targets[kAhead];
+    char* unfilled = places[0] = places[kAhead];
     int fetched = 0;
 #pragma unroll
     for (int i = 0; i < kAhead; i++) {
-      if (i && is_last(source)) break;
-      column.read(values[i], array + cycles.place_of(source));
-      targets[i] = run;
-      run = source;
-      source = cycles.source_of(run);
+      run = cycles.source_of(run);
+      if (is_last(run)) break;
+      column.read(values[i], unfilled = places[i + 1] = array + cycles.place_of(run));
       fetched = i + 1;
     }
 #pragma unroll
     for (int i = 0; i < kAhead; i++)
-      if (i < fetched) column.write(values[i], array + cycles.place_of(targets[i]));
+      if (i < fetched) column.write(values[i], places[i]);
+    if (fetched < kAhead) return unfilled;
   }
-  return source;
 }
 
 // When it saves the marks, `src` is the array and `dst` the scratch. After that, the reverse.
@@ -82,9 +82,9 @@ extern "C" __global__ void __launch_bounds__(kWarp)
       column.read(values, src + cycles.place_of(run));
       return column.write(values, dst + group * cycles.run_bytes);
     }
-    const u32 last = follow(cycles, column, dst, run, [&](u32 source) { return cycles.is_marked(source); });
-    column.read(values, src + (last >> cycles.group_shift) * cycles.run_bytes);
-    return column.write(values, dst + cycles.place_of(run));
+    char* const end = follow(cycles, column, dst, run, [&](u32 source) { return cycles.is_marked(source); });
+    column.read(values, src + (run >> cycles.group_shift) * cycles.run_bytes);
+    return column.write(values, end);
   }
 
   const u32 block = blockIdx.x - chain_blocks, first = block / plan.splits * kWarp;
@@ -99,8 +99,7 @@ extern "C" __global__ void __launch_bounds__(kWarp)
       const Column column(cycles, piece);
       u32 run = leader;
       column.read(values, dst + cycles.place_of(run));
-      follow(cycles, column, dst, run, [&](u32 source) { return source == leader; });
-      column.write(values, dst + cycles.place_of(run));
+      column.write(values, follow(cycles, column, dst, run, [&](u32 source) { return source == leader; }));
     }
   }
 }

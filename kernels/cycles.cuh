@@ -28,8 +28,7 @@ struct Cycles {
   CUTTPY_INLINE u32 source_of(u32 run) const {
     const u32 number = wrapped(run + dst_turn);
     u32 source = 0;
-    for (const Digit* digit = digits; digit != digits + digit_count; digit++)
-      source += divided(number, digit->below) * digit->stride;
+    for (u32 k = 0; k < digit_count; k++) source += divided(number, digits[k].below) * digits[k].stride;
     return wrapped(source + count - src_turn);
   }
 
@@ -42,7 +41,7 @@ struct Cycles {
   }
 
   CUTTPY_INLINE bool is_marked(u32 run) const {
-    return run >> group_shift < marks() && mark(run >> group_shift) == run;
+    return (mark(run >> group_shift) == run) & (run >> group_shift < marks());
   }
 
   // Whether it leads a cycle that moves and has no mark. Most runs find a lesser one in a few steps.

@@ -85,8 +85,8 @@ class Passes:
         slide = 1 + tuning.chunk_cost(chunk_bytes) + chunk_bytes / self.array.nbytes
         return (
             slide * (1 + self.closes + self.opens)
-            + self.gathers * run_cost(self.src_run, tuning)
-            + self.scatters * run_cost(self.dst_run, tuning)
+            + self.gathers * run_cost(self.array, self.src_run, tuning)
+            + self.scatters * run_cost(self.array, self.dst_run, tuning)
             + self.remainders.cost
         )
 

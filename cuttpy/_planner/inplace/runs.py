@@ -8,11 +8,14 @@ from .steps import Cycles, Dense, Loops, Schedule, fused
 from .tuning import InplaceTuning
 
 MOST_RUNS = 2**31 - 1
+# To find a run's source, each loop takes as long as moving this much.
+_DIGIT_BYTES = 16
 
 
-def run_cost(run_bytes: int, tuning: InplaceTuning, gap_bytes: int = 0) -> float:
+def run_cost(array: Dense, run_bytes: int, tuning: InplaceTuning, gap_bytes: int = 0) -> float:
     starts = run_bytes | gap_bytes | tuning.word_bytes
-    return 1 + tuning.run_jump_bytes / run_bytes + (tuning.word_bytes / (starts & -starts) - 1) / 8
+    jump_bytes = tuning.run_jump_bytes + _DIGIT_BYTES * len(array.loops)
+    return 1 + jump_bytes / run_bytes + (tuning.word_bytes / (starts & -starts) - 1) / 8
 
 
 def least_for_runs(nbytes: int, run_bytes: int, tuning: InplaceTuning) -> int:
@@ -46,7 +49,7 @@ class Runs:
         self.least_bytes = least_for_runs(array.nbytes, array.item_bytes, tuning)
 
     def cost(self, memory: int, threads: int) -> float:
-        return run_cost(self.array.item_bytes, self.tuning)
+        return run_cost(self.array, self.array.item_bytes, self.tuning)
 
     def schedule(self, memory: int, threads: int) -> Schedule:
         step = move_runs(self.array.item_bytes, self.array.loops, (0, 0), memory, self.tuning)

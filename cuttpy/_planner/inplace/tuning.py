@@ -45,7 +45,7 @@ HOST = InplaceTuning(
 )
 GPU = InplaceTuning(
     long_run_bytes=256,
-    run_jump_bytes=64,
+    run_jump_bytes=128,
     word_bytes=16,
     copy_start_bytes=4 * MIB,
     ample_chunk_bytes=256 * MIB,
