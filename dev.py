@@ -98,10 +98,7 @@ def prepare_venv(task: str, optional: list[str], oldest: bool) -> Path:
         stamp, state = stamps / name, " ".join([*arguments, version])
         if arguments and not (stamp.exists() and stamp.read_text() == state):
             print(f"Installing {' '.join(arguments)} into {folder.name} ...", flush=True)
-            # Little of a large library is ever imported, so compiling all of it would be time lost.
-            if subprocess.call(
-                [python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], cwd=ROOT
-            ):
+            if subprocess.call([python, "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT):
                 return False
             stamp.write_text(state)
         return True
