@@ -6,13 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .._request import dtypes
 from .._request.axes import invert, permutation
 from .._request.factors import channel_axis, is_number
 from .direct import Direct
-from .operations import Call, Operations
+from .operations import Call, Operations, aligned
 
 Map = Callable[[Any], Any]
 
@@ -43,10 +41,8 @@ class Recorded(Operations):
             return forward(x, copy=True)
 
         alpha: Any = call.scaling.alpha if call.scaling else 1
-        if not is_number(alpha):
-            axis = channel_axis(call.scaling, x.shape)
-            after = 0 if axis is None else len(order) - 1 - order.index(axis)
-            alpha = (alpha if hasattr(alpha, "reshape") else np.asarray(alpha)).reshape([-1] + [1] * after)
+        axis = channel_axis(call.scaling, x.shape)
+        alpha = aligned(alpha, None if axis is None else len(order) - 1 - order.index(axis))
         was_complex = "complex" in str(own)
         if not (conj and was_complex) and "complex" in str(wanted):
             alpha = alpha.conjugate() if is_number(alpha) else alpha.conj()

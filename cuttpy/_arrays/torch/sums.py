@@ -39,13 +39,13 @@ class Form(NamedTuple):
         return Form([(alpha, n, (0, *[axis + 1 for axis in axes])) for alpha, n, axes in self.terms])
 
     def traced(self, tensors: list[Any]) -> Any:
-        alphas = [alpha if isinstance(alpha, complex) else complex(alpha, 0) for alpha, _, _ in self.terms]
+        alphas = [alpha for alpha, _, _ in self.terms]
         return torch.ops.cuttpy.transpose_sum(
             tensors,
             [number for _, number, _ in self.terms],
             [axis for _, _, axes in self.terms for axis in axes],
-            [alpha.real for alpha in alphas],
-            [alpha.imag for alpha in alphas],
+            [alpha.real if isinstance(alpha, complex) else alpha * 1.0 for alpha in alphas],
+            [alpha.imag if isinstance(alpha, complex) else 0.0 for alpha in alphas],
         )
 
 
