@@ -29,7 +29,7 @@ def random_numbers(shape, dtype, seed=0):
 
 def raw(x):
     """Every byte of every item, a record's padding included."""
-    return x.view(f"V{x.itemsize}").tobytes() if x.itemsize else b""
+    return x.view(f"V{x.itemsize}").copy().tobytes() if x.itemsize else b""
 
 
 def assert_same(got, expected):

@@ -79,7 +79,9 @@ def make_scaling(alpha: Any, beta: Any, has_out: bool, bias: Any = 0) -> Scaling
     scaling = Scaling(alpha, beta, 0 if bias is None else _factor(bias, "bias"))
     if beta != 0 and not has_out:
         raise ValueError(f"beta={beta} adds to what out holds, so it needs out=")
-    return None if scaling.is_scalar and alpha == 1 and beta == 0 else scaling
+    # Not `is_scalar`: torch.compile 2.10 cannot follow a NamedTuple's properties.
+    are_numbers = is_number(alpha) and is_number(scaling.bias)
+    return None if are_numbers and alpha == 1 and beta == 0 and scaling.bias == 0 else scaling
 
 
 def _describe(factor: Any, name: str) -> tuple[Ints, bool]:
