@@ -1,6 +1,7 @@
 """Every example in the docs runs."""
 
 import doctest
+import inspect
 import itertools
 import os
 import re
@@ -80,6 +81,17 @@ def test_docstrings(module):
     failed, attempted = doctest.DocTestRunner().run(found)
     assert attempted
     assert not failed
+
+
+def test_the_listed_signatures_are_the_real_ones():
+    listed = " ".join(blocks(ROOT / "docs/api.md", "text")[0].split())
+    for name in cuttpy.__all__:
+        if name in ("Plan", "plan_cache", "wisdom", "BackendError"):
+            assert name in listed
+            continue
+        parameters = inspect.signature(getattr(cuttpy, name)).parameters.values()
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+        assert f"{name}{bare}" in listed
 
 
 def test_links_lead_somewhere():

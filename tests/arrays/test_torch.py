@@ -75,7 +75,8 @@ def test_values_for_views_and_lazy_flags(ours, theirs, where):
 )
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_every_dtype(name, where):
-    dtype = getattr(torch, name)
+    if not (dtype := getattr(torch, name, None)):
+        pytest.skip(f"needs {name}")
     data = random_bytes((5, 7), f"u{dtype.itemsize}") % (2 if name == "bool" else 251)
     x = torch.from_numpy(data.view(np.uint8)).to(where).view(dtype)
     for result, expected in (
@@ -255,6 +256,19 @@ def test_a_complex_factor_compiles(alpha):
     assert torch.equal(compiled(z), cuttpy.transpose(z, alpha=alpha))
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.10", reason="is about older compilers")
+def test_an_older_compiler_leaves_calls_out_of_its_graphs():
+    def call(x):
+        return 2 * cuttpy.transpose(x + 1, bias=x[0, 0])
+
+    x = sample()
+    assert torch.equal(torch.compile(call, backend="aot_eager")(x), call(x))
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="cuttpy_needs_torch_2_10_for_fullgraph"):
+        torch.compile(call, fullgraph=True, backend="aot_eager")(x)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="needs a newer compiler")
 def test_a_first_call_may_be_compiled(python):
     script = """
         import torch, cuttpy
@@ -279,7 +293,7 @@ def test_an_exported_program_loads_after_imports_in_either_order(python, tmp_pat
         def forward(self, x):
             return cuttpy.transpose_sum([(1, cuttpy.transpose(x), (0, 1)), (2, x, (1, 0))])
 
-    torch.export.save(torch.export.export(Model(), (torch.ones(2, 3),)), tmp_path / "model.pt2")
+    torch.export.save(torch.export.export(Model(), (torch.ones(2, 3),), strict=False), tmp_path / "model.pt2")
     script = """
         import sys, cuttpy
         assert "torch" not in sys.modules
