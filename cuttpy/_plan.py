@@ -3,7 +3,7 @@
 # The last overload takes whatever the others do not.
 # mypy: disable-error-code="overload-overlap"
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _typing as t
@@ -135,14 +135,14 @@ class Plan:
     def __repr__(self) -> str:
         x, out = self._x, self._out
         result = f"{out.shape} {'conj ' * self._conj}{out.dtype}"
-        parts, _, axes, _, _ = arrangement = self._arrangement
-        split = f"as {parts} " * (not arrangement.is_permutation)
-        return f"<Plan {x.shape} {x.dtype} {split}by {axes} -> {result} on {x.device}>"
+        arrangement = self._arrangement
+        split = f"as {arrangement.parts} " * (not arrangement.is_permutation)
+        return f"<Plan {x.shape} {x.dtype} {split}by {arrangement.axes} -> {result} on {x.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A plan that format 1 can hold is written in that, so that older releases load it."""
         x, out, arrangement = self._x, self._out, self._arrangement
-        parts, splits, axes, merges, fortran = arrangement
+        parts, splits, axes, merges, fortran = astuple(arrangement)
         request = x.shape, x.dtype, x.device, x.strides, axes, out.dtype, out.strides, self._conj
         if arrangement.is_permutation and not fortran and not self._keeps_integers:
             return _unpickle, (1, *request)

@@ -79,9 +79,6 @@ def first_call(
             name, adopt(x), *arguments, out=adopt_out(out), **keywords, memory=memory, chunks=chunks
         )
         return result if out is None else out
-    if operations.hide and _modules["torch"].compiler.is_dynamo_compiling():
-        again = None, x, out, stream, alpha, beta, bias, threads, name, *arguments
-        return operations.hide(first_call, *again, held=held, memory=memory, chunks=chunks)
     if chunks is not None and not operations.has_chunks:
         raise TypeError(f"chunks= applies to Dask arrays, not to {operations.name} arrays; leave it out")
     scaling = make_scaling(alpha, beta, out is not None, bias)

@@ -1,5 +1,6 @@
 """JAX arrays and tracers go to JAX's own operations: they may be traced, sharded or of sub-byte dtypes."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -40,7 +41,7 @@ class JaxOperations(Operations):
     ) -> Any:
         """XLA chooses the order in memory."""
         self.refuse_out_and_stream(call)
-        return super().arrange(x, call, arrangement._replace(fortran=False), copy, conj, dtype)
+        return super().arrange(x, call, replace(arrangement, fortran=False), copy, conj, dtype)
 
     def stack(self, arrays: list[Any]) -> Any:
         return jnp.stack(arrays)

@@ -66,8 +66,6 @@ class Operations(ABC):
 
     name: str
     has_chunks = False
-    # Calls a function out of a compiler's sight, where that is tracing and cannot follow these operations.
-    hide: Callable[..., Any] | None = None
 
     def transpose(
         self,

@@ -12,15 +12,18 @@ Lengths may be symbols, under torch.compile or jax.export.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from .axes import MAX_RANK, check_rank, extent, invert, permutation
 from .layout import Ints
 from .patterns import argument_name, parse
 
 
-class Arrangement(NamedTuple):
+# Not a NamedTuple, whose properties torch.compile cannot follow in torch 2.10.
+@dataclass(frozen=True)
+class Arrangement:
     parts: Ints
     splits: Ints
     axes: Ints

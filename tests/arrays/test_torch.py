@@ -256,19 +256,6 @@ def test_a_complex_factor_compiles(alpha):
     assert torch.equal(compiled(z), cuttpy.transpose(z, alpha=alpha))
 
 
-@pytest.mark.skipif(torch.__version__ >= "2.10", reason="is about older compilers")
-def test_an_older_compiler_leaves_calls_out_of_its_graphs():
-    def call(x):
-        return 2 * cuttpy.transpose(x + 1, bias=x[0, 0])
-
-    x = sample()
-    assert torch.equal(torch.compile(call, backend="aot_eager")(x), call(x))
-    torch.compiler.reset()
-    with pytest.raises(RuntimeError, match="cuttpy_needs_torch_2_10_for_fullgraph"):
-        torch.compile(call, fullgraph=True, backend="aot_eager")(x)
-
-
-@pytest.mark.skipif(torch.__version__ < "2.10", reason="needs a newer compiler")
 def test_a_first_call_may_be_compiled(python):
     script = """
         import torch, cuttpy

@@ -105,18 +105,8 @@ def _conversion(dtype: Any, wanted: Any, conj: bool, scaled: bool) -> tuple[Any,
     return torch_dtype(result), epilogue and getattr(torch, epilogue.arithmetic)
 
 
-@torch._disable_dynamo
-def _cuttpy_needs_torch_2_10_for_fullgraph(
-    function: Callable[..., Any], *arguments: Any, **keywords: Any
-) -> Any:
-    """An older compiler misreads our records, silently at times. So a call runs between its graphs, and with
-    fullgraph=True, its error shows this name."""
-    return function(*arguments, **keywords)
-
-
 class Tensors(Operations):
     name = "torch"
-    hide = staticmethod(_cuttpy_needs_torch_2_10_for_fullgraph) if torch.__version__ < "2.10.0a0" else None
 
     def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
         if direct := _direct(x, call):
@@ -137,7 +127,7 @@ class Tensors(Operations):
             x = x.detach()
         scaling = scaling and factors.as_tensors(scaling, x, arithmetic)
         alpha, _, bias = scaling or (1, 0, 0)
-        is_linear = scaling is None or scaling.is_scalar
+        is_linear = is_number(alpha) and is_number(bias) and bias == 0
         if (
             _needs_fallback(x, call)
             or factors.varies(alpha)
