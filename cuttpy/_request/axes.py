@@ -146,7 +146,7 @@ def find_diagonal_for_grad(
     grad_shape: Ints, shape: Any, where: tuple[Any, Any, Any], least: _Least = min
 ) -> tuple[Ints, Diagonal]:
     """The checked shape of the forward call's input, and its diagonal."""
-    if isinstance(shape, tuple | list) and any([type(n) is not int and _is_symbol(n) for n in shape]):  # noqa: C419
+    if isinstance(shape, (tuple, list)) and any([type(n) is not int and _is_symbol(n) for n in shape]):  # noqa: C419
         lengths = tuple([extent(length, "each of shape") for length in shape])
     else:
         lengths = check_shape(shape)
