@@ -6,7 +6,7 @@ from layout_jobs import JOBS
 
 import cuttpy
 
-jax, export = pytest.importorskip("jax"), pytest.importorskip("jax.export")
+jax = pytest.importorskip("jax")
 X = reference.random_numbers((3, 4, 4), np.float32)
 X[0, 1, 1] = -0.0
 CALLS = {
@@ -80,6 +80,7 @@ def on_any_shape(x):
 
 
 def test_symbolic_shapes():
+    export = pytest.importorskip("jax.export")
     symbolic = jax.ShapeDtypeStruct(export.symbolic_shape("a, b, c"), X.dtype)
     exported = export.export(jax.jit(on_any_shape))(symbolic)
     for result, expected in zip(exported.call(X), on_any_shape(X), strict=True):

@@ -204,6 +204,7 @@ def test_symbolic_tracing_is_told_what_to_use():
         torch.fx.symbolic_trace(lambda x: cuttpy.transpose(x))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="needs a newer compiler")
 @pytest.mark.parametrize("factor", [lambda x, _: x.shape[-1] ** -0.5, lambda _, given: given])
 def test_a_varying_factor_is_not_compiled_for_each_value(factor):
     def ours(x, given):
