@@ -20,7 +20,7 @@ find_package(Threads REQUIRED)
 file(GLOB engine_sources CONFIGURE_DEPENDS native/*.cpp native/host/*.cpp)
 # These are compiled once for each instruction set.
 set(kernel_sources ${engine_sources})
-list(FILTER kernel_sources INCLUDE REGEX "/host/(boxes|shuffle|slabs|steps|tiles|units).cpp$")
+list(FILTER kernel_sources INCLUDE REGEX "/host/(boxes|lines|shuffle|slabs|steps|tiles|units).cpp$")
 list(REMOVE_ITEM engine_sources ${kernel_sources})
 add_library(engine STATIC ${engine_sources})
 target_include_directories(engine PUBLIC native)

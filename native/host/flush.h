@@ -8,9 +8,8 @@
 //                            [ one aligned line ]
 #pragma once
 
-#include "prefetch.h"
+#include "lines.h"
 #include "seams.h"
-#include "steps.h"
 
 namespace cuttpy {
 namespace {
@@ -55,39 +54,29 @@ CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carr
   prefetcher = ahead;
 }
 
-struct Flusher {
+class Flusher {
+ public:
   Flusher(bool stream, const Epilogue& epilogue, const Scaling* scaling)
-      : stream(stream), converter(epilogue, scaling) {}
+      : stream(stream), chain_(epilogue, scaling) {
+    if (chain_) lines_ = CUTTPY_ISA::line_writer_for(epilogue, *scaling, chain_.from_bytes);
+    has_tables_ = chain_ && scaling->has_tables();
+  }
 
   const bool stream;
-  CUTTPY_ISA::Chain converter;  // false for a plain copy
-
-  // Small enough to stay in the L1 cache, and to keep the prefetches evenly spaced.
-  static constexpr Offset kChunkBytes = 1024;
 
   void operator()(const Box& box, const char* origin, char* target, Carry* carries, Prefetcher& prefetcher,
                   Prefetcher& dst_ahead) {
     const Offset bytes = box.flushed.bytes;
     Carry unused;
-    auto each = [&](auto write) CUTTPY_LAMBDA {
-      for_each_run(box, origin, target, stream ? carries : &unused, stream, prefetcher, write);
-    };
-    if (converter) {
-      const Offset count = bytes / converter.to_bytes, most = kChunkBytes / converter.to_bytes;
-      each([&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
-        alignas(kLineBytes) char chunk[kChunkBytes + kLineBytes];
-        for (Offset done = 0, now; done < count; done += now) {
-          now = (count - done) * converter.to_bytes <= Offset(sizeof chunk) ? count - done : most;
-          char* const out = to + done * converter.to_bytes;
-          converter.run(from + done * converter.from_bytes, out, stream ? chunk : out, now);
-          if (stream) {
-            stream_run(chunk, out, now * converter.to_bytes, carry, ahead);
-          } else {
-            ahead.worked(now * converter.to_bytes);
-            dst_ahead.worked(now * converter.to_bytes);
-          }
-        }
-      });
+    if (!stream) carries = &unused;
+    if (lines_.write && bytes >= kLineBytes && is_aligned(box, target))
+      return by_lines(box, origin, target, carries, prefetcher);
+    auto each = [&](auto write)
+                    CUTTPY_LAMBDA { for_each_run(box, origin, target, carries, stream, prefetcher, write); };
+    if (chain_) {
+      const Offset count = bytes / chain_.to_bytes;
+      each([&](const char* from, char* to, Carry& carry, Prefetcher& ahead)
+               CUTTPY_LAMBDA { by_chain(from, to, count, carry, ahead, dst_ahead); });
     } else if (stream) {
       each([&](const char* from, char* to, Carry& carry, Prefetcher& ahead)
                CUTTPY_LAMBDA { stream_run(from, to, bytes, carry, ahead); });
@@ -98,6 +87,74 @@ struct Flusher {
       });
     }
   }
+
+ private:
+  // Small enough to stay in the L1 cache, and to keep the prefetches evenly spaced.
+  static constexpr Offset kChunkBytes = 1024;
+
+  CUTTPY_INLINE void by_chain(const char* from, char* to, Offset count, Carry& carry, Prefetcher& ahead,
+                              Prefetcher& dst_ahead) {
+    alignas(kLineBytes) char chunk[kChunkBytes + kLineBytes];
+    const int shift = __builtin_ctzll(chain_.to_bytes);
+    for (Offset now; count; count -= now, from += now * chain_.from_bytes, to += now << shift) {
+      now = count << shift <= Offset(sizeof chunk) ? count : kChunkBytes >> shift;
+      chain_.run(from, to, stream ? chunk : to, now);
+      if (stream) {
+        stream_run(chunk, to, now << shift, carry, ahead);
+      } else {
+        ahead.worked(now << shift);
+        dst_ahead.worked(now << shift);
+      }
+    }
+  }
+
+  bool is_aligned(const Box& box, char* target) const {
+    Offset bits = Offset(target);
+    for (Offset i = 0; i < box.flushed.starts.count; i++) bits |= box.flushed.starts.steps[i].to;
+    return !(bits & (chain_.to_bytes - 1));
+  }
+
+  void by_lines(const Box& box, const char* origin, char* target, Carry* carries, Prefetcher& prefetcher) {
+    // A stage has a spare line before it.
+    const char* const stage = box.move.kernel != MicroKernel::none ? origin - kLineBytes : nullptr;
+    if (!has_tables_) {
+      const CUTTPY_ISA::LineJob job = {
+          box.flushed, box.runs_per_chain,           origin, target, stream ? carries : nullptr,
+          stage,       chain_.first_piece(target, 1)};
+      return lines_.write(job, lines_.reversed_bytes, prefetcher);
+    }
+    const int shift = __builtin_ctzll(chain_.to_bytes);
+    auto write = [&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
+      const char* const readable = stage ? stage : from;
+      for (Offset left = box.flushed.bytes, now; left;
+           left -= now, from += (now >> shift) * chain_.from_bytes, to += now) {
+        const CUTTPY_ISA::Chain::Piece piece = chain_.first_piece(to, left >> shift);
+        now = piece.count << shift;
+        if (now < kLineBytes) {
+          Prefetcher none;
+          by_chain(from, to, piece.count, carry, ahead, none);
+          continue;
+        }
+        // There are no factors from before such a piece, with which to finish a line that the last began.
+        if (piece.by_element && now < left && now >= 2 * kLineBytes)
+          now -= std::uintptr_t(to + now) % kLineBytes;
+        static constexpr Step kOnce = {0, 0};
+        const CUTTPY_ISA::LineJob job = {{{&kOnce, 1}, now},
+                                         1,
+                                         from,
+                                         to,
+                                         stream ? &carry : nullptr,
+                                         piece.by_element ? nullptr : readable,
+                                         piece};
+        lines_.write(job, lines_.reversed_bytes, ahead);
+      }
+    };
+    for_each_run(box, origin, target, carries, stream, prefetcher, write);
+  }
+
+  CUTTPY_ISA::LineWriter lines_ = {};
+  bool has_tables_;
+  CUTTPY_ISA::Chain chain_;  // false for a plain copy
 };
 
 }  // namespace

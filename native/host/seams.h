@@ -40,24 +40,30 @@ CUTTPY_INLINE void stream_joined(char* line, const Carry& carry, const char* fro
   }
 }
 
+// A run that does not continue its carry takes plain stores, which would hold up all the others. So their
+// lines are asked for a few runs before.
+CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, const Carry* carry) {
+  constexpr Offset kRunsAhead = 4;
+  if (last - run > kRunsAhead && carry[kRunsAhead].end != target + run[kRunsAhead].to) {
+    if (carry[kRunsAhead].bytes) __builtin_prefetch(carry[kRunsAhead].end, 1);
+    if (std::uintptr_t(target + run[kRunsAhead].to) % kLineBytes)
+      __builtin_prefetch(target + run[kRunsAhead].to, 1);
+  }
+  __builtin_prefetch(carry + 4 * kRunsAhead);
+}
+
 // Streams a stage as it is. There is a spare line before a stage and after the carries, so a joined line can
 // be a blend of two whole loads.
-__attribute__((noinline)) void stream_stage(const Box& box, const char* stage, char* target, Carry* carry,
-                                            Prefetcher& prefetcher) {
+[[maybe_unused]] __attribute__((noinline)) void stream_stage(const Box& box, const char* stage, char* target,
+                                                             Carry* carry, Prefetcher& prefetcher) {
   using Wide = Vector<kLanes>;
-  constexpr Offset kPairBytes = 2 * kLineBytes, kRunsAhead = 4;
+  constexpr Offset kPairBytes = 2 * kLineBytes;
   static constexpr u64 kHeld[2 * kLineBytes / 8] = {~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull};
   const Table runs = box.flushed.starts;
   const Offset bytes = box.flushed.bytes, pairs = (bytes - kLineBytes) / kPairBytes;
   Prefetcher ahead = prefetcher;
   for (const Step *run = runs.steps, *last = run + runs.count; run != last; run++, carry++) {
-    // A run that does not continue its carry takes plain stores, which would hold up all the others.
-    if (last - run > kRunsAhead && carry[kRunsAhead].end != target + run[kRunsAhead].to) {
-      if (carry[kRunsAhead].bytes) __builtin_prefetch(carry[kRunsAhead].end, 1);
-      if (std::uintptr_t(target + run[kRunsAhead].to) % kLineBytes)
-        __builtin_prefetch(target + run[kRunsAhead].to, 1);
-    }
-    __builtin_prefetch(carry + 4 * kRunsAhead);
+    fetch_seams(run, last, target, carry);
     const Offset held = std::uintptr_t(target + run->to) % kLineBytes;
     const char *from = stage + run->from - held, *const end = stage + run->from + bytes;
     char* to = target + run->to - held;
