@@ -42,26 +42,42 @@ class Pairing(NamedTuple):
     def run_bytes(self) -> int:
         return self.array.run_bytes(self.box, range(len(self.box)))
 
-    def groups(self) -> Iterator[Group]:
+    def groups(self, sweep_bytes: int = 0) -> Iterator[Group]:
+        """Boxes whose runs continue one another, on either side, follow in time for about `sweep_bytes`."""
         loops = self.array.loops
-        # Along each loop: where boxes of one extent start, that extent, and how many there are.
-        stretches = [
-            [(0, n, length // n), *[(length - length % n, length % n, 1)] * bool(length % n)]
-            for (length, _, _), n in zip(loops, self.box, strict=True)
-        ]
-        for stretch in product(*stretches):
-            starts, extents, counts = zip(*stretch, strict=True)
-            first = sum([start * loop.src_stride for start, loop in zip(starts, loops, strict=True)])
-            second = sum([start * loop.dst_stride for start, loop in zip(starts, loops, strict=True)])
-            if first > second:
-                continue
-            grid = [
-                Loop(count, n * loop.src_stride, n * loop.dst_stride)
-                for count, n, loop in zip(counts, extents, loops, strict=True)
-                if count > 1
-            ]
-            partner = [extents[mate] for mate in self.mates]
-            yield Group(first, second, tuple(grid), self.array.box(extents), self.array.box(partner))
+        choices = [_stretches(loop, n, sweep_bytes) for loop, n in zip(loops, self.box, strict=True)]
+        for stretches in product(*choices):
+            first, second = (sum([each.start[side] for each in stretches]) for side in (0, 1))
+            if first <= second:
+                grid = sorted(
+                    [loop for each in stretches for loop in each.grid], key=lambda loop: min(loop[1:])
+                )
+                extents = [each.extent for each in stretches]
+                boxes = self.array.box(extents), self.array.box([extents[mate] for mate in self.mates])
+                yield Group(first, second, tuple(grid), *boxes)
+
+
+class _Stretch(NamedTuple):
+    """Boxes of one extent along a loop."""
+
+    start: tuple[int, int]  # on both sides
+    extent: int
+    grid: list[Loop]
+
+
+def _stretches(loop: Loop, extent: int, sweep_bytes: int) -> list[_Stretch]:
+    """Whole sweeps, the whole boxes that are left, and a short last one."""
+    length, src, dst = loop
+    boxes, tail = divmod(length, extent)
+    sweep, stretches, start = max(1, sweep_bytes // (extent * min(src, dst))), [], 0
+    for n, inner, outer in (extent, sweep, boxes // sweep), (extent, boxes % sweep, 1), (tail, 1, 1):
+        if n * inner * outer:
+            grid = Loop(inner, n * src, n * dst), Loop(outer, inner * n * src, inner * n * dst)
+            stretches.append(
+                _Stretch((start * src, start * dst), n, [each for each in grid if each.length > 1])
+            )
+            start += n * inner * outer
+    return stretches
 
 
 class Copied:
@@ -113,7 +129,7 @@ class Buffered:
 
     def schedule(self, memory: int, threads: int) -> Schedule:
         team, steps = self._team(memory, threads), []
-        for first, second, grid, one, other in self.pairing.groups():
+        for first, second, grid, one, other in self.pairing.groups(self.tuning.sweep_bytes):
             runs, moves = (
                 (buffer_for(one).runs, buffer_for(other).runs),
                 (between_buffers(one), between_buffers(other)),

@@ -24,6 +24,8 @@ class InplaceTuning(NamedTuple):
     group_shift: int
     # The host notes which runs it has moved.
     note_bytes: int
+    # A box uses part of each page that it touches. Its neighbours go next, while the TLB still knows those.
+    sweep_bytes: int = 8 * KIB
     # Bounds a schedule's length, and so the time to make it and the launches that it takes.
     most_chunks: int = 1 << 14
 
@@ -38,7 +40,7 @@ HOST = InplaceTuning(
     word_bytes=1,
     copy_start_bytes=32 * KIB,
     ample_chunk_bytes=8 * MIB,
-    best_buffer_bytes=48 * KIB,
+    best_buffer_bytes=64 * KIB,
     most_buffer_bytes=4 * MIB,
     group_shift=8,
     note_bytes=1,
