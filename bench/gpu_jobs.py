@@ -6,6 +6,7 @@ calls by name. Each of those named "cuttpy" and "cupy" returns its result, and t
 """
 
 import itertools
+import random
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,26 +99,32 @@ def sum_of_six(cupy, size):
     return _sum(cupy, (o, o, o, v, v, v), list(zip([1, -1, -1, 1, 1, -1], orders, strict=True)))
 
 
-def _in_place(cupy, shape, axes):
-    x = numbers(cupy, shape)
-    own, out = x.copy(), x.transpose(axes).copy()
+def _in_place(cupy, shape, axes, dtype="float32"):
+    x = numbers(cupy, shape, dtype)
+    unchanged, out = x.copy(), cupy.empty([shape[axis] for axis in axes], dtype)
     return {
-        "cuttpy": lambda: cuttpy.transpose_inplace(own, axes),
-        "cupy": lambda: x.transpose(axes).copy(),
-        "into `out`": lambda: cuttpy.transpose(x, axes, out=out),
+        "cuttpy": lambda: cuttpy.transpose_inplace(x, axes),
+        "cupy": lambda: unchanged.transpose(axes).copy(),
+        "out of place": lambda: cuttpy.transpose(unchanged, axes, out=out),
+        "copy": unchanged.copy,
     }
 
 
 def square_in_place(cupy, size):
-    return _in_place(cupy, (size(8192, 128),) * 2, (1, 0))
+    return _in_place(cupy, (size(11003, 101),) * 2, (1, 0))
 
 
-def volume_in_place(cupy, size):
-    return _in_place(cupy, (size(300, 12), size(400, 20), size(500, 64)), (2, 0, 1))
+def primes_in_place(cupy, size):
+    return _in_place(cupy, (size(10007, 131), size(12007, 149)), (1, 0))
+
+
+def qubits_in_place(cupy, size):
+    count = size(26, 12)
+    return _in_place(cupy, (2,) * count, random.Random(0).sample(range(count), count), "complex64")
 
 
 JOBS = normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six
-JOBS += square_in_place, volume_in_place
+JOBS += square_in_place, primes_in_place, qubits_in_place
 
 
 def measure(tiny, rounds):

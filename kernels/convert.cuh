@@ -5,6 +5,9 @@
 
 #include "epilogue.cuh"
 
+// The most that a caller knows an epilogue to need. Code for anything more is left out.
+enum class Needs { alpha, beta, tables };
+
 template <class From, class To, bool Conjugate>
 struct Convert {
   using In = Number<From>;
@@ -17,18 +20,18 @@ struct Convert {
     Wide part[parts];
   };
 
-  // The factors that a thread last looked up, and the offsets at which a word has no others.
-  template <class Index>
+  // The factors that a thread last looked up, and the offsets at which a word has the same.
+  template <class Index, int Count>
   struct Recent {
     Index first = 0, count = 0;
-    Value alpha = {}, bias = {};
+    Value alpha[Count] = {}, bias[Count] = {};
   };
 
   // For neighbours that will be stored at `address`. `out` is read only if beta_kind is not kZero. An Index
-  // holds any offset in the destination. Simple promises that there are no tables and no beta.
-  template <bool Simple, class Index, int Count>
+  // holds any offset in the destination.
+  template <Needs Most, class Index, int Count>
   static CUTTPY_INLINE void apply(const void* address, const In (&in)[Count], Out (&out)[Count],
-                                  const Scaling& scaling, Recent<Index>& recent) {
+                                  const Scaling& scaling, Recent<Index, Count>& recent) {
     if constexpr (kSameType<From, format::Swapped<To>> || kSameType<format::Swapped<From>, To>) {
       if (!To::encodes || (!Conjugate && scaling.changes_nothing())) {
 #pragma unroll
@@ -44,14 +47,14 @@ struct Convert {
         values[i] = decode(in[i], scaling);
         if constexpr (Conjugate) values[i].part[1] = negate(values[i].part[1]);
       }
-      if (!Simple && scaling.has_tables()) {
+      if (Most == Needs::tables && scaling.has_tables()) {
         scale_by_channel(Index(u64(address) - scaling.channels.origin), values, scaling, recent);
       } else if (scaling.alpha_kind != kOne) {
 #pragma unroll
         for (int i = 0; i < Count; i++)
           scale(values[i], scaling.alpha_kind, choose(scaling.alpha, scaling.alpha32));
       }
-      if (!Simple && scaling.beta_kind != kZero) {
+      if (Most != Needs::alpha && scaling.beta_kind != kZero) {
 #pragma unroll
         for (int i = 0; i < Count; i++) {
           Value old = decode(out[i], scaling);
@@ -118,6 +121,16 @@ struct Convert {
     for (int p = 0; p < parts; p++) value.part[p] = multiply(by[0], value.part[p]);
   }
 
+  // Leaves the remainder in `offset`.
+  template <class Index>
+  static CUTTPY_INLINE Index divide(Index& offset, const Channels::Level& level) {
+    const Index stride = Index(level.stride), magic = Index(level.magic >> (64 - 8 * sizeof(Index)));
+    Index quotient = high_product(offset, magic);
+    offset -= quotient * stride;
+    if (offset >= stride) offset -= stride, quotient++;
+    return quotient;
+  }
+
   // `room` is how many bytes from `offset` on are sure to have the same channel.
   template <class Index>
   static CUTTPY_INLINE Index find_channel(const Channels& channels, Index offset, Index& room) {
@@ -126,12 +139,9 @@ struct Convert {
 #pragma unroll 1
     for (u32 k = 0; k < channels.count; k++) {
       const Channels::Level& level = channels.levels[k];
-      const Index stride = Index(level.stride), magic = Index(level.magic >> (64 - 8 * sizeof(Index)));
-      Index quotient = high_product(offset, magic);
-      offset -= quotient * stride;
-      if (offset >= stride) offset -= stride, quotient++;
-      channel += quotient * Index(level.weight);
-      room = room < stride - offset ? room : stride - offset;
+      channel += divide(offset, level) * Index(level.weight);
+      const Index left = Index(level.stride) - offset;
+      room = room < left ? room : left;
     }
     return channel;
   }
@@ -152,47 +162,54 @@ struct Convert {
     return value;
   }
 
+  // Whether the channels are the destination's fastest axis, and simply take turns.
+  static CUTTPY_INLINE bool take_turns(const Channels& channels) {
+    return channels.count == 2 && channels.cycle && channels.levels[1].stride == sizeof(Out) &&
+           channels.levels[1].weight == 1;
+  }
+
   template <class Index, int Count>
-  static CUTTPY_INLINE void scale_by_channel(Index offset, Value (&values)[Count], const Scaling& scaling,
-                                             Recent<Index>& recent) {
+  static CUTTPY_INLINE void look_up_word(Index offset, const Scaling& scaling, Recent<Index, Count>& recent) {
     constexpr Index kLast = (Count - 1) * sizeof(Out);
     const Channels& channels = scaling.channels;
-    Index room = 0, channel = 0;
-    Value &alpha = recent.alpha, &bias = recent.bias;
-    auto look = [&] {
-      alpha = look_up(scaling.alphas, scaling.alpha_kind, channel);
-      bias = look_up(scaling.biases, scaling.bias_kind, channel);
+    Index room, channel = find_channel(channels, offset, room);
+    auto look = [&](int i) {
+      recent.alpha[i] = look_up(scaling.alphas, scaling.alpha_kind, channel);
+      recent.bias[i] = look_up(scaling.biases, scaling.bias_kind, channel);
     };
-    auto use = [&](Value& value) {
-      scale(value, scaling.alpha_kind, alpha.part);
-      for (int p = 0; p < parts; p++) value.part[p] = add(value.part[p], bias.part[p]);
-    };
-    if (offset - recent.first >= recent.count) {
-      channel = find_channel(channels, offset, room);
-      look();
-      recent.first = offset;
-      recent.count = room > kLast ? room - kLast : 0;
-    }
-    use(values[0]);
-    if (recent.count) {
+    recent.first = offset;
+    recent.count = room > kLast ? room - kLast : 1;
+    look(0);
+    if (room > kLast) {
 #pragma unroll
-      for (int i = 1; i < Count; i++) use(values[i]);
-    } else if (channels.count == 2 && channels.cycle && channels.levels[1].stride == sizeof(Out) &&
-               channels.levels[1].weight == 1) {
-      // The channels are the destination's fastest axis, and simply take turns.
+      for (int i = 1; i < Count; i++) recent.alpha[i] = recent.alpha[0], recent.bias[i] = recent.bias[0];
+    } else if (take_turns(channels)) {
 #pragma unroll
       for (int i = 1; i < Count; i++) {
         channel = channel + 1 == channels.cycle ? 0 : channel + 1;
-        look();
-        use(values[i]);
+        look(i);
       }
     } else {
 #pragma unroll
       for (int i = 1; i < Count; i++) {
         channel = find_channel(channels, offset += sizeof(Out), room);
-        look();
-        use(values[i]);
+        look(i);
       }
+    }
+  }
+
+  template <class Index, int Count>
+  static CUTTPY_INLINE void scale_by_channel(Index offset, Value (&values)[Count], const Scaling& scaling,
+                                             Recent<Index, Count>& recent) {
+    if (offset - recent.first >= recent.count) {
+      // Every turn has the factors of the first.
+      if (take_turns(scaling.channels)) divide(offset, scaling.channels.levels[0]);
+      if (offset - recent.first >= recent.count) look_up_word(offset, scaling, recent);
+    }
+#pragma unroll
+    for (int i = 0; i < Count; i++) {
+      scale(values[i], scaling.alpha_kind, recent.alpha[i].part);
+      for (int p = 0; p < parts; p++) values[i].part[p] = add(values[i].part[p], recent.bias[i].part[p]);
     }
   }
 };

@@ -18,7 +18,7 @@ struct Bits {
   using Narrow = typename Choose<Bytes == 1, u8, u16>::Type;
   using In = typename Choose<(Bytes < 4), Narrow, Pack<u32, (Bytes + 3) / 4>>::Type;
   using Out = In;
-  template <class Index>
+  template <class Index, int Count>
   struct Recent {};
 };
 
@@ -27,14 +27,13 @@ constexpr bool kOnlyMoves = false;
 template <int Bytes>
 constexpr bool kOnlyMoves<Bits<Bytes>> = true;
 
-template <class Op>
-using Recent = typename Op::template Recent<CUTTPY_INDEX>;
+template <class Op, int Count>
+using Recent = typename Op::template Recent<CUTTPY_INDEX, Count>;
 
 // Writes Count elements with one aligned store. A thread that makes many keeps one `recent` for them all.
-// Simple promises that there are no tables and no beta.
-template <class Op, bool Simple = false, int Count>
+template <class Op, Needs Most, int Count>
 CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const Scaling& scaling,
-                       Recent<Op>& recent) {
+                       Recent<Op, Count>& recent) {
   auto& target = *reinterpret_cast<Pack<typename Op::Out, Count>*>(to);
   if constexpr (kOnlyMoves<Op>) {
     target = in;
@@ -45,14 +44,14 @@ CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const S
       Word word;
       Pack<typename Op::Out, Count> pack;
     } out = {};
-    if (!Simple && scaling.beta_kind != kZero) out.word = *reinterpret_cast<const Word*>(to);
-    Op::template apply<Simple, CUTTPY_INDEX>(to, in.item, out.pack.item, scaling, recent);
+    if (Most != Needs::alpha && scaling.beta_kind != kZero) out.word = *reinterpret_cast<const Word*>(to);
+    Op::template apply<Most, CUTTPY_INDEX>(to, in.item, out.pack.item, scaling, recent);
     *reinterpret_cast<Word*>(to) = out.word;
   }
 }
 
-template <class Op, int Count>
+template <class Op, Needs Most = Needs::tables, int Count>
 CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const Scaling& scaling) {
-  Recent<Op> none;
-  put<Op>(to, in, scaling, none);
+  Recent<Op, Count> none;
+  put<Op, Most>(to, in, scaling, none);
 }

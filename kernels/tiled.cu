@@ -40,11 +40,11 @@ CUTTPY_INLINE void take_steps(const Plan& plan, char* dst, Place<Index> mine, St
   }
 }
 
-template <bool Simple, int Width>
+template <Needs Most, int Width>
 CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine,
                                   const u32 (&columns)[Width]) {
-  Recent<Op> recent;
-  take_steps<Simple ? kUnroll : 2>(plan, dst, mine, [&](char* to, u32 step) {
+  Recent<Op, Width> recent;
+  take_steps<Most == Needs::alpha ? kUnroll : 2>(plan, dst, mine, [&](char* to, u32 step) {
     if constexpr (kOnlyMoves<Op> && kBytes < 4 && Width * kBytes >= 4) {
       Pack<u32, Width * kBytes / 4> words;
 #pragma unroll
@@ -55,7 +55,7 @@ CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine
       Pack<Element, Width> elements;
 #pragma unroll
       for (int j = 0; j < Width; j++) elements.item[j] = shared_at<Element>(columns[j] + step);
-      put<Op, Simple>(to, elements, plan.scaling, recent);
+      put<Op, Most>(to, elements, plan.scaling, recent);
     }
   });
 }
@@ -104,9 +104,9 @@ CUTTPY_INLINE void store_words(const Plan& plan, char* dst, Place<Index> mine, c
   } else if constexpr (kPicks) {
     store_picked(plan, dst, mine, WordPicker(columns, rotation(plan), first_address & ~3));
   } else if (kOnlyMoves<Op> || (plan.scaling.beta_kind == kZero && !plan.scaling.has_tables())) {
-    store_elements<true>(plan, dst, mine, columns);
+    store_elements<Needs::alpha>(plan, dst, mine, columns);
   } else {
-    store_elements<false>(plan, dst, mine, columns);
+    store_elements<Needs::tables>(plan, dst, mine, columns);
   }
 }
 

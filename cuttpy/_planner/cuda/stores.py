@@ -19,6 +19,8 @@ MOST_THREADS, MOST_STEPS, WARP = native.MOST_BLOCK_THREADS, native.MOST_STEPS, n
 COLUMNS = native.COLUMNS
 # What every store but an aligned one writes at a time, and the size of a bank of shared memory.
 SMALL_WORD_BYTES = 4
+# An epilogue has registers for this many elements, with their factors.
+MOST_CONVERTED = 4
 
 
 class Piece(NamedTuple):
@@ -85,8 +87,9 @@ def deals(staging: Staging) -> Iterator[list[Deal]]:
     shifted = []
     if shifts and (shares_words or not moves):
         yield (shifted := sized("shifted", width, *counts, 2 * usual))
+    widest = word_bytes if moves else min(word_bytes, MOST_CONVERTED * size)
     for each in 16, 8, 4:
-        if max(size, word_bytes // 4) <= each <= word_bytes:
+        if max(size, widest // 4) <= each <= widest:
             yield sized("aligned", each // size, usual, usual * 5 // 4) or sized(
                 "aligned", each // size, 2 * usual
             )

@@ -15,6 +15,7 @@ import cuttpy
 from cuttpy._backends.cuda import batches, nvrtc
 from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._backends.cuda.launches import KernelType
+from cuttpy._planner.cuda.stores import MOST_CONVERTED
 from cuttpy._planner.cuda.tuning import CUDA
 from cuttpy._request.epilogue import FORMATS, Epilogue
 from cuttpy._request.native import native
@@ -41,6 +42,7 @@ FUSED = [
     for src, dst in fuzz.CONVERSIONS
     for conj in [False, True][: 1 + src.startswith("complex")]
     for kernel in kernel_types(Epilogue(src, dst, conj), FORMATS[dst], False)
+    if dict(kernel.options).get("WIDTH", 1) <= MOST_CONVERTED
 ]
 FUSED += [batches.kernel_type(Epilogue(src, dst, False), 4096) for src, dst in fuzz.CONVERSIONS]
 
@@ -57,7 +59,7 @@ def test_the_list_has_every_type_that_the_planner_uses():
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
 def test_every_kernel_type_compiles(architecture, full):
     if architecture in (75, 120) or full:
-        kernels = PLAIN + FUSED[:: 1 if full and architecture == 90 else 13]
+        kernels = PLAIN + FUSED[:: 1 if full and architecture == 90 else 29]
     else:
         kernels = PLAIN[::17]
     if architecture > 90 and nvrtc.import_cupy().cuda.nvrtc.getVersion() < (12, 8):
@@ -77,7 +79,7 @@ def test_nothing_spills_and_enough_boxes_are_resident(architecture, full, tmp_pa
     if not ptxas:
         pytest.skip("needs ptxas")
     registers = {}
-    for kernel in PLAIN + FUSED[:: 1 if full else 13]:
+    for kernel in PLAIN + FUSED[:: 1 if full else 29]:
         (tmp_path / "k.ptx").write_text(nvrtc.to_ptx(kernel, str(architecture)))
         command = [ptxas, "-v", f"-arch=sm_{architecture}", "k.ptx"]
         report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr

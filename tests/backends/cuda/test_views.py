@@ -45,6 +45,21 @@ def test_a_view_is_staged_and_stored_in_whole_words(emulated, monkeypatch, name,
         assert dict(kernel.options)["WIDTH"] * out.itemsize >= 4
 
 
+@pytest.mark.parametrize("result_dtype", ["f2", "f4"])
+@pytest.mark.parametrize("axes", [(0, 3, 1, 2), (0, 1, 2, 3), (3, 2, 1, 0), (1, 2, 3, 0)])
+def test_factors_follow_their_channel_from_step_to_step(emulated, monkeypatch, axes, result_dtype):
+    tunings.use_large_boxes(monkeypatch)
+    for shape in (5, 16, 132, 3), (7, 13, 131, 3):
+        x = reference.random_bytes(shape, "u1")[..., ::-1]
+        for axis in 0, 1, 3:
+            alpha = np.arange(1, shape[axis] + 1, dtype="f4").reshape(-1, *[1] * (3 - axis))
+            result = cuttpy.transpose(emulated.put(x), axes, alpha=alpha, bias=-alpha / 3, dtype=result_dtype)
+            reference.assert_same(
+                emulated.get(result), (x * alpha - alpha / 3).astype(result_dtype).transpose(axes)
+            )
+            assert driver.launches[-1].entry == "tiled"
+
+
 def test_the_members_of_a_family_get_the_right_bytes(emulated, monkeypatch, full):
     tunings.retune(monkeypatch, "CUDA", least_tiled_bytes=0, least_blocks=1)
     stores = Counter()
