@@ -1,5 +1,6 @@
 """The cases that OpenCV has a function for. It takes the image that the view was made from."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -26,20 +27,20 @@ def contender(case, x):
         return as_strided(rows, (*rows.shape, count), (*rows.strides, x.itemsize))
 
     def convert(image, code):
-        return lambda: cv2.cvtColor(image, code, tall(out))
+        return partial(cv2.cvtColor, image, code, tall(out))
 
     def split(images, planes):
         return lambda: [cv2.split(image, list(each)) for image, each in zip(images, planes, strict=True)]
 
     match case.name:
         case "mirror-u8" | "mirror-i16":
-            run = lambda: cv2.flip(x[:, ::-1], 1, out)
+            run = partial(cv2.flip, x[:, ::-1], 1, out)
         case "reverse-f32":
-            run = lambda: cv2.flip(x[::-1, ::-1], -1, out)
+            run = partial(cv2.flip, x[::-1, ::-1], -1, out)
         case "mirror-rgb":
-            run = lambda: cv2.flip(tall(x[:, :, ::-1]), 1, tall(out))
+            run = partial(cv2.flip, tall(x[:, :, ::-1]), 1, tall(out))
         case "rot90-u8" | "rot90-rgb" | "rot90-f32":
-            run = lambda: cv2.rotate(x[:, ::-1], cv2.ROTATE_90_COUNTERCLOCKWISE, out)
+            run = partial(cv2.rotate, x[:, ::-1], cv2.ROTATE_90_COUNTERCLOCKWISE, out)
         case "bgr-to-rgb":
             run = convert(tall(x[..., ::-1]), cv2.COLOR_BGR2RGB)
         case "drop-alpha":
@@ -55,7 +56,7 @@ def contender(case, x):
             run = split([with_channels(4, image[..., 0]) for image in x], [[*each, alpha] for each in out])
         case "one-channel" | "real-part":
             image = with_channels(x.strides[-1] // x.itemsize, x)
-            run = lambda: cv2.extractChannel(image, 0, out.reshape(image.shape[:2]))
+            run = partial(cv2.extractChannel, image, 0, out.reshape(image.shape[:2]))
         case _:
             return None
     return Contender(run, lambda: out)

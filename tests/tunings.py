@@ -45,6 +45,9 @@ def shrink_the_machine(monkeypatch):
         least_sweeps=2,
         long_run_bytes=64,
         bytes_per_thread=1024,
+        least_shuffle_instructions=0,
+        least_pack_instructions=0,
+        turn_bytes=64,
         **boxes,
     )
     use_host(monkeypatch, l2_bytes=8 << 10, l3_bytes=32 << 10)

@@ -23,8 +23,7 @@ Offset filling_extent(Offset bytes, Offset length) {
 
 Offset group_instructions(u64 windows, Offset lanes) {
   const Offset count = __builtin_popcountll(windows), lookups = count * lanes;
-  const bool masks_in_registers = count <= 4 && lanes <= 4;
-  return 2 + 2 * lanes + (masks_in_registers ? 2 * count + 2 * lookups - lanes : 5 * count + 3 * lookups);
+  return 5 + lanes + 2 * lookups + (count <= kMostUnrolledWindows ? 3 : 6) * count;
 }
 
 }  // namespace
@@ -119,31 +118,37 @@ bool Cell::group_lanes() {
     }
   }
 
-  // A lane joins the group that it adds least to. A group costs a pass over the cells, too.
-  constexpr Offset kPassInstructions = 6;
   groups_.truncate(0);
   for (int lane = 0; lane < filled; lane++) {
     Windows windows = 0;
     for (int byte = 0; byte < kLaneBytes; byte++)
       windows |= Windows(1) << window_of_[first_byte_[lane] + byte];
-    Group* best = nullptr;
-    Offset least = group_instructions(windows, 1) + kPassInstructions;
-    for (Group& group : groups_) {
-      const Offset lanes = group.lanes.size();
-      if (lanes == kMaxGroupLanes || __builtin_popcountll(group.windows | windows) > kMaxGroupWindows)
-        continue;
-      const Offset added =
-          group_instructions(group.windows | windows, lanes + 1) - group_instructions(group.windows, lanes);
-      if (added <= least) least = added, best = &group;
-    }
-    if (!best) {
-      groups_.push({0, {}});
-      best = &groups_.back();
-    }
-    best->windows |= windows;
-    best->lanes.push(u8(lane));
+    auto alike = [&](const Group& group) {
+      return group.windows == windows && group.lanes.size() < kMaxGroupLanes;
+    };
+    Group* const group = std::find_if(groups_.begin(), groups_.end(), alike);
+    if (group == groups_.end()) groups_.push({windows, {}});
+    group->lanes.push(u8(lane));
   }
+  merge_groups();
   return true;
+}
+
+// Some lookups may then find nothing, but one pass loads each window once.
+void Cell::merge_groups() {
+  auto cost = [](const Group& group) { return group_instructions(group.windows, group.lanes.size()); };
+  for (int i = 0; i < groups_.size(); i++) {
+    for (int k = i + 1; k < groups_.size(); k++) {
+      Group &kept = groups_[i], &other = groups_[k];
+      const Windows windows = kept.windows | other.windows;
+      const int lanes = kept.lanes.size() + other.lanes.size();
+      if (lanes > kMaxGroupLanes || __builtin_popcountll(windows) > kMaxGroupWindows) continue;
+      if (group_instructions(windows, lanes) > cost(kept) + cost(other)) continue;
+      kept.windows = windows;
+      for (u8 lane : other.lanes) kept.lanes.push(lane);
+      groups_.erase(k--);
+    }
+  }
 }
 
 Offset Cell::instructions() const {
@@ -152,13 +157,13 @@ Offset Cell::instructions() const {
   return total;
 }
 
-Offset Cell::mask_bytes() const {
+Offset Cell::mask_count() const {
   Offset total = 0;
   for (const Group& group : groups_) total += __builtin_popcountll(group.windows) * group.lanes.size();
-  return total * kLaneBytes;
+  return total;
 }
 
-void Cell::write(LaneGroup* written, char* masks) const {
+void Cell::write(LaneGroup* written, LookupMask* masks) const {
   for (const Group& group : groups_) {
     LaneGroup& out = *written++;
     out.masks = masks;
@@ -170,8 +175,9 @@ void Cell::write(LaneGroup* written, char* masks) const {
       for (int lane : group.lanes) {
         typedef u8 Bytes __attribute__((vector_size(kLaneBytes)));
         auto of_lane = [&](const u8* all) { return load<Bytes>((const char*)all + first_byte_[lane]); };
-        store(masks, of_lane(window_of_) == window ? of_lane(place_of_) : Bytes{} + u8(0x80));
-        masks += kLaneBytes;
+        const Bytes mask = of_lane(window_of_) == window ? of_lane(place_of_) : Bytes{} + u8(0x80);
+        store(masks->bytes, mask);
+        store(masks++->bytes + kLaneBytes, mask);
       }
     }
   }

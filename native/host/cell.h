@@ -35,8 +35,8 @@ class Cell {
   int lanes() const { return int(bytes_ / run_bytes_) * run_lanes(); }
   int group_count() const { return groups_.size(); }
   Offset instructions() const;  // for two cells
-  Offset mask_bytes() const;
-  void write(LaneGroup* groups, char* masks) const;
+  Offset mask_count() const;
+  void write(LaneGroup* groups, LookupMask* masks) const;
 
  private:
   static constexpr int kMaxCellWindows = 64;
@@ -48,6 +48,7 @@ class Cell {
   };
 
   bool cover_source();
+  void merge_groups();
   int run_lanes() const { return int(ceil_div(run_bytes_, kLaneBytes)); }
 
   BoxLoops loops_;  // the cell's own, in the result's order

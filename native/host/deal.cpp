@@ -81,8 +81,10 @@ bool as_tiles(Deal& deal, const BoxLoops& loops, const Numbers& by_source, const
   repeat_the_rest(deal, loops, by_source, leading);
 
   const Offset zips = std::max<Offset>(lane_rows, __builtin_ctz(lane_rows) * lane_rows * tile_i / full);
-  const Offset each_tile = 3 * deal.tile_j / 2 + (zips + 2 * tile_i) * ceil_div(deal.tile_j, lanes * full);
-  const Offset each_band = kStartInstructions + 2 * deal.tile_j + ceil_div(columns, tile_i) * each_tile;
+  const Offset stores = (lane_rows < full ? 3 : 2) * tile_i;
+  const Offset each_tile =
+      kStartInstructions + 2 * deal.tile_j + (zips + stores) * ceil_div(deal.tile_j, lanes * full);
+  const Offset each_band = kStartInstructions + ceil_div(columns, tile_i) * each_tile;
   deal.instructions = count(deal.repeats) * ceil_div(rows, deal.tile_j) * each_band;
   return true;
 }
@@ -140,18 +142,17 @@ void try_shuffle(Deal& deal, const BoxLoops& loops, bool slack, const Machine& m
 }
 
 // The inner loop is the first that is long enough to pay for starting it, or else the longest.
-void as_units(Deal& deal, const BoxLoops& loops, const Numbers& by_source) {
+void as_units(Deal& deal, const BoxLoops& loops, const Numbers& order) {
   const Offset unit = deal.unit_bytes;
   deal.kernel = MicroKernel::units;
   if (loops.empty()) return;
   auto pays = [&](int i) { return loops[i].length * std::max<Offset>(unit, 8) >= kLineBytes; };
   auto rank = [&](int i) { return std::tuple(loops[i].length, loops[i].from, loops[i].to); };
-  const int* inner = std::find_if(by_source.begin(), by_source.end(), pays);
-  if (inner == by_source.end())
-    inner =
-        std::max_element(by_source.begin(), by_source.end(), [&](int a, int b) { return rank(a) < rank(b); });
+  const int* inner = std::find_if(order.begin(), order.end(), pays);
+  if (inner == order.end())
+    inner = std::max_element(order.begin(), order.end(), [&](int a, int b) { return rank(a) < rank(b); });
   deal.inner = loops[*inner];
-  repeat_the_rest(deal, loops, by_source, {{*inner}, {}});
+  repeat_the_rest(deal, loops, order, {{*inner}, {}});
   const Offset each_unit = 2 + 2 * (unit & (unit - 1) ? 1 + ceil_div(unit, 32) : ceil_div(unit, 32));
   deal.instructions = count(deal.repeats) * (kStartInstructions + deal.inner.length * each_unit);
 }
@@ -167,13 +168,17 @@ void deal_box(Deal& deal, BoxLoops loops, Offset unit, Ends ends, const Machine&
   deal.unit_bytes = unit;
   const Numbers by_source = source_order(loops);
   const Leading leading = leading_loops(loops, by_source, unit);
-  const bool crowded =
-      ends.into_result && !leading.src.empty() && loops[leading.src[0]].to % machine.crowded_bytes == 0;
-  if ((crowded || unit == kLaneBytes) && as_strips(deal, loops, leading, machine)) return;
+  auto crowds = [&](const Numbers& other_side, Side side) {
+    return !other_side.empty() && loops[other_side[0]].*side % machine.crowded_bytes == 0;
+  };
+  const bool strips_pay = (ends.into_result && crowds(leading.src, kDst)) ||
+                          (unit == kLaneBytes && (!ends.into_result || crowds(leading.dst, kSrc)));
+  if (strips_pay && as_strips(deal, loops, leading, machine)) return;
 
-  if (!as_tiles(deal, loops, by_source, leading, machine.lanes)) as_units(deal, loops, by_source);
+  if (!as_tiles(deal, loops, by_source, leading, machine.lanes))
+    as_units(deal, loops, ends.into_result ? result_order(loops) : by_source);
   // No shuffle beats whole tiles.
-  if (machine.has_lookup && 3 * deal.instructions > count(loops) * unit)
+  if (machine.has_lookup && 5 * deal.instructions > 2 * count(loops) * unit)
     try_shuffle(deal, loops, ends.from_scratch, machine);
 }
 

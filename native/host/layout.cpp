@@ -169,8 +169,8 @@ void Program::lay_out_moves(Box& box, const BoxLoops& loops, Offset unit, Offset
   Deal alone;
   deal_box(alone, loops, unit, {!stage_bytes, false}, machine);
   recipe_.stage_bytes = std::max(recipe_.stage_bytes, stage_bytes);
-  // Two moves take over half an instruction a byte, unless the first has little to move.
-  if (alone.instructions > machine.least_pack_instructions && 3 * alone.instructions > box.bytes) {
+  // Two moves never beat whole tiles.
+  if (alone.instructions > machine.least_pack_instructions && 5 * alone.instructions > 2 * box.bytes) {
     const Packing packing = pack_loops(loops, unit);
     if (packing.helps) {
       Deal pack, after;
@@ -199,7 +199,7 @@ void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
   move.repeats = table(deal.repeats, deal.pieces);
   if (move.kernel != MicroKernel::shuffle) return;
   LaneGroup* const groups = groups_.take(deal.cell.group_count());
-  deal.cell.write(groups, masks_.take(deal.cell.mask_bytes()));
+  deal.cell.write(groups, masks_.take(deal.cell.mask_count()));
   move.twin = deal.twin;
   move.groups = groups;
   move.group_count = deal.cell.group_count();

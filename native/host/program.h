@@ -67,7 +67,7 @@ class Program {
   std::vector<Outer> outer_;
   Store<Step> tables_;
   Store<LaneGroup> groups_;
-  Store<char> masks_;
+  Store<LookupMask> masks_;
 };
 
 // Lays out a good choice, though seldom the best, in about a microsecond.

@@ -16,7 +16,7 @@ namespace cuttpy {
 
 constexpr Offset kLineBytes = 64;
 constexpr int kLeastTileSide = 4;
-constexpr int kMaxCellLanes = 64, kMaxGroupLanes = 8, kMaxGroupWindows = 16;
+constexpr int kMaxCellLanes = 64, kMaxGroupLanes = 8, kMaxGroupWindows = 16, kMostUnrolledWindows = 8;
 // Tiles of 8-byte units are stacked, until they write a whole line.
 constexpr int kStackedRows = 8;
 
@@ -43,11 +43,16 @@ struct Sides {
 
 enum class MicroKernel { none, units, tiles, strips, shuffle };
 
+// The same for both halves of a wide vector.
+struct alignas(32) LookupMask {
+  char bytes[32];
+};
+
 // Lanes of a cell that draw on the same windows; see cell.h.
 struct LaneGroup {
   int windows, lanes;
   Offset from[kMaxGroupWindows], to[kMaxGroupLanes];
-  const char* masks;  // [window][lane][16]
+  const LookupMask* masks;  // [window][lane]
 };
 
 // One micro-kernel's pass over a box.

@@ -8,56 +8,74 @@ namespace {
 using Wide = Vector<kLanes>;
 using GroupMover = void(const LaneGroup&, const Move&, Table repeats, const char* from, char* to);
 
-// With few windows their number is a constant, so that the masks stay in registers.
-constexpr int kMostFixed = 4, kAnyWindows = 0;
+constexpr int kAnyWindows = 0, kMostHeldMasks = 10;
 
+// Sums are taken in the order written. The compiler would rather look everything up first, and spill it.
+CUTTPY_INLINE void keep_in_register(Wide& value) {
+#ifdef __x86_64__
+  asm("" : "+x"(value));
+#else
+  asm("" : "+w"(value));
+#endif
+}
+
+// `Joined` says that the second cell's lanes follow the first's.
 template <int Windows, int Lanes, bool Joined>
 void move_group(const LaneGroup& group, const Move& move, Table repeats, const char* from, char* to) {
+  constexpr bool kHeld = Windows && Windows * Lanes <= kMostHeldMasks;
   const Loop inner = move.inner;
   const Step twin = move.twin;
   const int windows = Windows ? Windows : group.windows;
-  const char* const table = group.masks;
-  Wide masks[Windows * Lanes + 1];
-  Offset starts[Windows + 1], targets[Lanes];
-  for (int i = 0; i < Windows * Lanes; i++) masks[i] = load_twice(table + 16 * i);
-  for (int w = 0; w < Windows; w++) starts[w] = group.from[w] - group.from[0];
-  for (int lane = 0; lane < Lanes; lane++) targets[lane] = group.to[lane] - group.to[0];
-  if (Windows) from += group.from[0];
-  to += group.to[0];
+  const LookupMask* const table = group.masks;
+  Wide held[kHeld ? Windows * Lanes : 1];
+  Offset starts[kHeld ? Windows : 1], targets[Lanes];
+  if constexpr (kHeld) {
+    for (int i = 0; i < Windows * Lanes; i++) held[i] = load<Wide>(table[i].bytes);
+    for (int w = 0; w < Windows; w++) starts[w] = group.from[w];
+  }
+  for (int lane = 0; lane < Lanes; lane++) targets[lane] = group.to[lane];
 
   auto move_cells = [&](const char* src, char* dst) CUTTPY_LAMBDA {
     Wide out[Lanes] = {};
-    auto gather = [&](Offset start, auto mask) CUTTPY_LAMBDA {
-      const Wide window = load_lanes<16, kLanes>(src + start, src + twin.from + start);
-#pragma GCC unroll 32
-      for (int lane = 0; lane < Lanes; lane++) out[lane] |= lookup(window, mask(lane));
+    const char* twin_src = src + twin.from;
+    char* twin_dst = dst + twin.to;
+    // Or the compiler would add each table's offset to the twin's, and spill the sums.
+    asm("" : "+r"(twin_src), "+r"(twin_dst));
+    auto gather = [&](int w) CUTTPY_LAMBDA {
+      const Offset start = kHeld ? starts[w] : group.from[w];
+      const Wide window = load_lanes<16, kLanes>(src + start, twin_src + start);
+#pragma GCC unroll 8
+      for (int lane = 0; lane < Lanes; lane++) {
+        out[lane] |=
+            lookup(window, kHeld ? held[w * Lanes + lane] : load<Wide>(table[w * Lanes + lane].bytes));
+        keep_in_register(out[lane]);
+      }
     };
     if constexpr (Windows) {
-#pragma GCC unroll 32
-      for (int w = 0; w < Windows; w++)
-        gather(w ? starts[w] : 0, [&](int lane) CUTTPY_LAMBDA { return masks[w * Lanes + lane]; });
+#pragma GCC unroll 8
+      for (int w = 0; w < Windows; w++) gather(w);
     } else {
-      const char* next = table;
-      for (int w = 0; w < windows; w++, next += 16 * Lanes)
-        gather(group.from[w], [&](int lane) CUTTPY_LAMBDA { return load_twice(next + 16 * lane); });
+#pragma GCC unroll 1
+      for (int w = 0; w < windows; w++) gather(w);
     }
-#pragma GCC unroll 32
+#pragma GCC unroll 8
     for (int lane = 0; lane < Lanes; lane++) {
-      char* const at = lane ? dst + targets[lane] : dst;
-      if constexpr (Joined) {
-        store(at, out[lane]);
+      if constexpr (Joined || kLanes == 1) {
+        store(dst + targets[lane], out[lane]);
       } else {
-        for (int half = 0; half < kLanes; half++) store(at + half * twin.to, lane_of(out[lane], half));
+        store(dst + targets[lane], lane_of(out[lane], 0));
+        store(twin_dst + targets[lane], lane_of(out[lane], 1));
       }
     }
   };
 
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
-    Step at = *repeat;
 #pragma GCC unroll 1
-    for (Offset left = inner.length; left; left--, at.from += inner.from, at.to += inner.to) {
-      move_cells(from + at.from, to + at.to);
-      if (kLanes == 1) move_cells(from + at.from + twin.from, to + at.to + twin.to);
+    for (int half = 0; half < 2; half += kLanes) {
+      const char* src = from + repeat->from + half * twin.from;
+      char* dst = to + repeat->to + half * twin.to;
+#pragma GCC unroll 1
+      for (Offset left = inner.length; left; left--, src += inner.from, dst += inner.to) move_cells(src, dst);
     }
   }
 }
@@ -65,18 +83,16 @@ void move_group(const LaneGroup& group, const Move& move, Table repeats, const c
 template <int Windows, int... Lanes>
 GroupMover* group_mover(int lanes, bool joined, std::integer_sequence<int, Lanes...>) {
   static constexpr GroupMover* movers[2][sizeof...(Lanes)] = {
-      {move_group<Windows, Lanes + 1, false>...}, {move_group<Windows, Lanes + 1, kLanes == 2>...}};
+      {move_group<Windows, Lanes + 1, false>...},
+      {move_group<Windows, Lanes + 1, (kLanes == 2 && Windows > 0 && Windows <= 4 && Lanes < 4)>...}};
   return movers[joined][lanes - 1];
 }
 
-template <int Windows = kMostFixed>
+template <int Windows = kMostUnrolledWindows>
 GroupMover* group_mover(const LaneGroup& group, bool joined) {
-  if constexpr (Windows == kAnyWindows) {
-    return group_mover<Windows>(group.lanes, joined, std::make_integer_sequence<int, kMaxGroupLanes>{});
-  } else {
-    if (group.windows != Windows || group.lanes > kMostFixed) return group_mover<Windows - 1>(group, joined);
-    return group_mover<Windows>(group.lanes, joined, std::make_integer_sequence<int, kMostFixed>{});
-  }
+  if constexpr (Windows != kAnyWindows)
+    if (group.windows != Windows) return group_mover<Windows - 1>(group, joined);
+  return group_mover<Windows>(group.lanes, joined, std::make_integer_sequence<int, kMaxGroupLanes>{});
 }
 
 }  // namespace

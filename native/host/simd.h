@@ -71,15 +71,6 @@ CUTTPY_INLINE Vector<Lanes> load_lanes(const char* first, [[maybe_unused]] const
 
 CUTTPY_INLINE Lane lane_of(Lane lane, int) { return lane; }
 
-// The same 16 bytes in every lane.
-CUTTPY_INLINE Vector<kLanes> load_twice(const char* from) {
-#ifdef __AVX2__
-  return (Vector<2>)_mm256_broadcastsi128_si256(load<__m128i>(from));
-#else
-  return load<Lane>(from);
-#endif
-}
-
 // In each lane, byte i of the result is byte mask[i] of the table, or 0 where mask[i] is 0x80.
 #if defined(__SSSE3__)
 #define CUTTPY_HAS_LOOKUP

@@ -14,6 +14,7 @@ void copy_units(const Move& move, const char* from, char* to, Prefetcher& prefet
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
     Step at = *repeat;
     if (Piece < 32) ahead.worked(inner.length * unit);
+#pragma GCC unroll 4
     for (Offset i = 0; i < inner.length; i++, at.from += inner.from, at.to += inner.to) {
       auto copy = [&](Offset piece) CUTTPY_LAMBDA {
         using Bytes = typename Choose<(Piece > 8), Vector<(Piece > 16 ? kLanes : 1)>, Unsigned<Piece>>::Type;

@@ -1,0 +1,104 @@
+"""Flips, steps, broadcasts and short runs: the right micro-kernel, the right bytes, and none beyond the span."""
+
+import ctypes
+import mmap
+import random
+
+import fuzz
+import numpy as np
+import pytest
+import tunings
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import sliding_window_view
+
+import cuttpy
+from cuttpy._backends.cpu import machine
+from cuttpy._request.native import native
+
+SHUFFLED, PACKED = "units shuffled", "packed, then"
+VIEWS = {
+    "mirror": ((67, 301), "u1", lambda x: x[:, ::-1], SHUFFLED),
+    "reverse": ((67, 301), "f4", lambda x: x[::-1, ::-1], SHUFFLED),
+    "mirror-rgb": ((67, 301, 3), "u1", lambda x: x[:, ::-1], SHUFFLED),
+    "bgr-to-rgb": ((67, 301, 3), "u1", lambda x: x[..., ::-1], SHUFFLED),
+    "bgr-to-planes": ((67, 301, 3), "u1", lambda x: x[..., ::-1].transpose(2, 0, 1), SHUFFLED),
+    "planes-to-pixels": ((5, 67, 301), "u2", lambda x: x.transpose(1, 2, 0), SHUFFLED),
+    "drop-alpha": ((67, 301, 4), "u1", lambda x: x[..., :3], SHUFFLED),
+    "one-channel": ((67, 301, 3), "u1", lambda x: x[..., 1], SHUFFLED),
+    "rot90-rgb": ((67, 301, 3), "u1", np.rot90, SHUFFLED),
+    "bayer": ((134, 602), "u2", lambda x: x[::2, 1::2], SHUFFLED),
+    "stepped-and-transposed": ((128, 602), "u1", lambda x: x[:, ::2].T, PACKED),
+    "grey-to-rgb": ((67, 301, 1), "u1", lambda x: np.broadcast_to(x, (67, 301, 3)), SHUFFLED),
+    "fill": ((1,), "u2", lambda x: np.broadcast_to(x, (67, 301)), PACKED),
+    "windows": ((9001,), "u1", lambda x: sliding_window_view(x, 5), SHUFFLED),
+    "tiny-matrices": ((401, 9, 11), "u1", lambda x: x.transpose(0, 2, 1), SHUFFLED),
+    "runs-of-5": ((67, 101, 5), "u1", lambda x: x.transpose(1, 0, 2), SHUFFLED),
+    "runs-of-7": ((67, 101, 7), "u1", lambda x: x.transpose(1, 0, 2), SHUFFLED),
+}
+
+
+def fenced(view, at_end):
+    """A copy with the same strides, whose span ends at a page that cannot be touched, or starts after one."""
+    low, high = byte_bounds(view)
+    page, inside = mmap.PAGESIZE, -(-(high - low) // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
+    start = page + (inside - (high - low)) * at_end
+    ctypes.memmove(memory.ctypes.data + start, low, high - low)
+    for guard in 0, page + inside:
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0)
+            == 0
+        )
+    return np.ndarray(view.shape, view.dtype, memory, start + view.ctypes.data - low, view.strides)
+
+
+def check_between_guards(view, **keywords):
+    expected = view * np.float32(keywords["alpha"]) if keywords else view
+    for at_end in False, True:
+        out = fenced(np.zeros(view.shape, expected.dtype), at_end)
+        cuttpy.transpose(fenced(view, at_end), range(view.ndim), out=out, **keywords)
+        assert out.tobytes() == expected.tobytes(), (view.dtype, view.shape, view.strides)
+
+
+def made(name):
+    shape, dtype, take, _ = VIEWS[name]
+    return take(np.random.default_rng(0).integers(0, 251, shape).astype(dtype))
+
+
+@pytest.fixture(params=["by rule", "planned", "streamed"])
+def tuning(request, monkeypatch):
+    if request.param != "by rule":
+        tunings.plan_at_first_sight(monkeypatch)
+    if request.param == "streamed":
+        tunings.shrink_the_machine(monkeypatch)
+
+
+@pytest.mark.skipif(machine.INSTRUCTION_SET in ("sse2", "portable"), reason="needs a byte lookup")
+@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_view_is_shuffled_from_its_first_call(name, scaled):
+    view = made(name)
+    plan = cuttpy.plan(view, range(view.ndim), **({"dtype": "f8"} if scaled else {}))
+    assert VIEWS[name][3] in plan.explain()
+    by_rule = native.Program()
+    by_rule.lay_out_by_rule(native.Problem(plan.key), machine.MACHINE)
+    assert "shuffle" in (by_rule.first_box.move.kernel.name, by_rule.first_box.pack.kernel.name)
+
+
+@pytest.mark.parametrize("instruction_set", native.instruction_sets())
+def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
+    tunings.use_host(monkeypatch, instruction_set)
+    for name in VIEWS:
+        check_between_guards(made(name))
+        check_between_guards(made(name), alpha=0.25, dtype="float32")
+
+
+def test_random_views_between_guard_pages(tuning):
+    for seed in range(400):
+        rng = random.Random(seed)
+        dtype = np.dtype(f"V{rng.choice([1, 1, 1, 2, 2, 3, 4, 5, 7, 8, 12])}")
+        shape = fuzz.draw_shape(rng, dtype.itemsize, 30_000, 1)
+        view, _ = fuzz.draw_view(rng, shape, dtype, aligned=False, writable=False)
+        view = view[tuple(slice(None, None, rng.choice([1, 1, -1, 2, -2, 3])) for _ in shape)]
+        if view.size:
+            check_between_guards(view.transpose(rng.sample(range(view.ndim), view.ndim)))
