@@ -50,8 +50,9 @@ def transpose(
 ) -> None:
     """Transpose a .npy file, an HDF5 dataset or a zarr array, which may be larger than memory."""
     console = Console(stderr=True)
+    console.quiet = not console.is_terminal
     columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeRemainingColumn()
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with progress.Progress(*columns, console=console, transient=True, disable=console.quiet) as bar:
         task = bar.add_task("", total=None)
         transpose_file(
             source,

@@ -101,6 +101,7 @@ def test_groups_do_not_make_a_huge_block():
 
 def test_array_expressions():
     """Dask reads this setting once, so it takes a process of its own."""
+    pytest.importorskip("dask", "2026.1")
     chosen = "lazy or diagonals or big_endian or groups or (rechunking and auto)"
     command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
     subprocess.run(command, env=os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}, check=True)

@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import arrays_for_tests as reference
@@ -249,6 +250,29 @@ def test_too_little_memory_for_a_chunk_names_the_least():
         cuttpy.transpose(x, memory=f"{least - 1}MiB")
     assert cuttpy.transpose(x, memory=f"{least}MiB").all()
     assert x.reads.max() == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("options", [{}, {"userblock_size": 512}, {"libver": "latest"}], ids=str)
+def test_plain_hdf5_frames_are_read_in_parts(tmp_path, options):
+    h5py, expected = pytest.importorskip("h5py"), FRAMES.astype(">u4")
+    expected[5] = 7
+
+    def transposed(x):
+        """The bytes that it read."""
+        counters, out = Path("/proc/self/io"), Counted(np.zeros(SERIES.shape, ">u4"), (32, 160, 96))
+        before = int(counters.read_text().split()[1])
+        cuttpy.transpose(x, (1, 2, 0), out=out, memory="6MiB")
+        assert_same(out.values, expected.transpose(1, 2, 0))
+        return int(counters.read_text().split()[1]) - before
+
+    with h5py.File(tmp_path / "file", "w", **options) as file:
+        x = file.create_dataset("x", FRAMES.shape, ">u4", chunks=(1, 128, 160), fillvalue=7)
+        x[:5], x[6:] = FRAMES[:5], FRAMES[6:]
+        transposed(x)  # some frames are still only in HDF5's cache
+    with h5py.File(tmp_path / "file", rdcc_nbytes=1 << 20) as file:
+        assert transposed(file["x"]) < FRAMES.nbytes * 1.1
+        assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 1
 
 
 def test_text_and_records_in_hdf5(tmp_path):

@@ -156,8 +156,8 @@ def _open_source(x: Any) -> Any:
     if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
         return np.asarray(x)  # its library refuses what is on a GPU or has a gradient, and says what to do
     store = open_store(x)
-    if type(store) is Sliced:
-        store.learn_dtype()
+    if isinstance(store, Sliced):
+        store.prepare_to_read()
     return store
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ class Sliced(Store):
     def overlaps(self, other: Store) -> bool:
         return isinstance(other, Sliced) and self.array is other.array
 
-    def learn_dtype(self) -> None:
+    def prepare_to_read(self) -> None:
         """A dataset that unpacks its values as they are sliced, as netCDF4's do, states their stored dtype.
         An empty slice tells the other, and reads nothing."""
         if self.shape and hasattr(self.array, "__array__"):
@@ -81,14 +82,36 @@ class Hdf5(Sliced):
         self.serial_group, self.path = "hdf5", Path(array.file.filename)
         if not self.path.is_file():
             self.path = None
-        if not array.id.get_create_plist().get_nfilters():
+        self._reader = array
+        self._is_plain = not array.id.get_create_plist().get_nfilters()
+        if self._is_plain:
             self.copies = 0
             if self.chunks and np.prod(self.chunks, initial=self.dtype.itemsize) > _HDF5_CACHED_CHUNK_BYTES:
                 self.chunks = None
 
+    def prepare_to_read(self) -> None:
+        """Plain frames are as good as a contiguous array, but HDF5 reads a whole chunk into its cache for any
+        part of it. An open dataset's cache cannot be changed, and only another driver gets its own."""
+        chunks, file = self.chunks, self.array.file
+        if not (
+            self._is_plain and chunks and self.path and file.driver == "sec2" and self.dtype.kind in "biufc"
+        ):
+            return
+        first = next((axis for axis, length in enumerate(chunks) if length > 1), 0)
+        if (
+            chunks[first + 1 :] != self.shape[first + 1 :]
+            or prod(chunks) * self.dtype.itemsize < self.run_cost
+        ):
+            return
+        with suppress(OSError):  # some files admit no second reader while they are open for writing
+            if os.path.samestat(os.fstat(file.id.get_vfd_handle()), self.path.stat()):
+                file.flush()
+                again = sys.modules["h5py"].File(self.path, "r", "stdio", rdcc_nbytes=0, locking=False)
+                self._reader, self.chunks = again[self.array.ref], None
+
     def read(self, region: Region, into: Any) -> None:
         if region and self.dtype.kind in "biufc":
-            self.array.read_direct(into, region)
+            self._reader.read_direct(into, region)
         else:
             super().read(region, into)
 
@@ -109,6 +132,9 @@ class Zarr(Sliced):
             self.path = (root / array.path).resolve()
         # Stores compare by content, or by how they were opened. Their text says where they are.
         self._place = self.path or str(getattr(array, "store_path", (id(store), array.path)))
+
+    def prepare_to_read(self) -> None:
+        """Its dtype is that of its slices."""
 
     def write(self, region: Region, values: Any) -> None:
         """zarr leaves out a chunk that holds only the fill value. For floats, its test of that takes as long
