@@ -105,12 +105,18 @@ def test_panels(device, monkeypatch, shape, turn, undone):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((67, 131), (1, 0)), ((3, 999), (1, 0)), ((37, 2, 37, 3), (2, 1, 0, 3)), ((5, 7, 11, 13), (2, 0, 3, 1))],
+    [
+        ((67, 131), (1, 0)),
+        ((3, 999), (1, 0)),
+        ((4, 2, 8, 4, 6, 4), (3, 5, 1, 4, 0, 2)),
+        ((37, 2, 37, 3), (2, 1, 0, 3)),
+        ((5, 7, 11, 13), (2, 0, 3, 1)),
+    ],
     ids=str,
 )
 def test_every_method_that_is_offered_is_right(monkeypatch, shape, axes):
     x = random_bytes(shape, "u2")
-    for method in planner._methods(dense(make_key(shape, axes, 2, "cpu")), tuning.HOST, 1, x.nbytes):
+    for method in planner.every_method(dense(make_key(shape, axes, 2, "cpu")), tuning.HOST):
         force(monkeypatch, lambda *_, method=method: method)
         check(devices.Host(), x.copy(), axes)
 

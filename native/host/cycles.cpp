@@ -12,38 +12,39 @@ constexpr Offset kMostPieceBytes = 16 << 10;
 // Copies in the order given, but late: each source is fetched while an earlier one is copied.
 class Pipeline {
  public:
-  explicit Pipeline(Offset bytes) : depth_(std::clamp<Offset>(ceil_div(kAheadBytes, bytes), 1, kRoom - 1)) {}
+  explicit Pipeline(Offset bytes) : ahead_(std::min<Offset>(ceil_div(kAheadBytes, bytes), kDepth)) {}
   ~Pipeline() {
-    while (done_ < given_) finish(nullptr, 0);
+    while (done_ < given_) finish();
   }
 
   void copy(char* to, const char* from, Offset bytes) {
     moves_[given_++ % kRoom] = {to, from, bytes};
-    if (given_ - done_ > depth_) finish(from, bytes);
+    // A run far from the last is in a page that the TLB does not know, and that takes longest to find.
+    fetch(from);
+    fetch(from + bytes - 1);
+    if (given_ - done_ > kDepth) finish();
   }
 
  private:
-  void finish(const char* next, Offset next_bytes) {
+  void finish() {
+    const auto [unused, next, next_bytes] = moves_[std::min(done_ + ahead_, given_ - 1) % kRoom];
     const auto [to, from, bytes] = moves_[done_++ % kRoom];
     Offset at = 0;
     for (const Offset both = std::min(bytes, next_bytes); at + kLineBytes <= both; at += kLineBytes) {
       fetch(next + at);
       std::memcpy(to + at, from + at, kLineBytes);
     }
-    if (next_bytes) {
-      fetch(next + std::min(at, next_bytes - 1));
-      fetch(next + next_bytes - 1);
-    }
+    fetch(next + std::min(at, next_bytes - 1));
     if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
   }
 
-  static constexpr u64 kRoom = 32;
+  static constexpr u64 kDepth = 15, kRoom = kDepth + 1;
   struct {
     char* to;
     const char* from;
     Offset bytes;
   } moves_[kRoom];
-  u64 depth_, given_ = 0, done_ = 0;
+  u64 ahead_, given_ = 0, done_ = 0;
 };
 
 }  // namespace

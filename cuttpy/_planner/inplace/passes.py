@@ -142,16 +142,23 @@ class Passes:
 
 
 def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int) -> Iterator[Passes]:
-    result_order, most_box_bytes = array.result_order, min(memory, array.nbytes // 2)
+    result_order = array.result_order
+    for box in boxes(array, least_run_bytes, memory):
+        yield Passes(array, tuning, result_order, box)
+
+
+def boxes(array: Dense, least_run_bytes: int, most_bytes: int) -> Iterator[Box]:
+    """Those that join a run of each side, and have something to transpose."""
+    result_order, most_bytes = array.result_order, min(most_bytes, array.nbytes // 2)
     source_runs, result_runs = (
-        list(_runs(array, order, least_run_bytes, most_box_bytes))
+        list(_runs(array, order, least_run_bytes, most_bytes))
         for order in (range(len(array.loops)), result_order)
     )
     for box in sorted({tuple(map(max, one, other)) for one in source_runs for other in result_runs}):
-        if array.item_bytes * prod(box) <= most_box_bytes:
+        if array.item_bytes * prod(box) <= most_bytes:
             held = [i for i in result_order if box[i] > 1]
             if held != sorted(held):
-                yield Passes(array, tuning, result_order, box)
+                yield box
 
 
 def _runs(array: Dense, order: Iterable[int], least_bytes: int, most_bytes: int) -> Iterator[Box]:
