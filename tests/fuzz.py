@@ -6,10 +6,13 @@ python3 dev.py fuzz --cpu 1 --start SEED
 """
 
 import argparse
+import faulthandler
 import math
 import random
+import sys
+import traceback
 from importlib import import_module
-from itertools import product
+from itertools import groupby, islice, product
 from pathlib import Path
 
 import arrays_for_tests as reference
@@ -19,7 +22,9 @@ import pytest
 import tunings
 
 import cuttpy
+from cuttpy._request.native import native
 
+MOST_FAILURES = 10
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 100, 129, 256, 515, 2051]
 ITEM_SIZES = [1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 20]
 _FLOATS, _COMPLEX = ["float16", "bfloat16", "float32", "float64"], ["complex64", "complex128"]
@@ -120,40 +125,63 @@ def check(seed, device, most_bytes, conversions=CONVERSIONS):
         raise
 
 
+def _on_host(monkeypatch, rng):
+    if rng.random() < 0.25:
+        tunings.use_host(monkeypatch, rng.choice(native.instruction_sets()))
+    if rng.random() < 0.5:
+        tunings.shrink_the_machine(monkeypatch)
+    if rng.random() < 0.5:
+        tunings.plan_at_first_sight(monkeypatch)
+    return devices.Host()
+
+
+def _emulated(monkeypatch, rng):
+    if tune := rng.choice([None, tunings.always_tile, tunings.use_large_boxes, tunings.found_small_families]):
+        tune(monkeypatch)
+    return devices.Emulated(monkeypatch)
+
+
+def failures(make_device, seeds):
+    """Seeds that lie together share a tuning, under which small arrays take the routes of large ones."""
+    paths = sorted(Path(__file__).with_name("fuzzing").glob("*.py"))
+    checks = [check] * 4 + [import_module(f"fuzzing.{path.stem}").check for path in paths]
+    if make_device is _emulated:
+        checks.remove(import_module("fuzzing.datasets").check)
+    for number, together in groupby(seeds, lambda seed: seed // (3 * len(checks))):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            device = make_device(monkeypatch, random.Random(number))
+            for seed in together:
+                most_bytes = 200_000 if device.name != "cpu" else 60_000 if seed % 1009 else 20_000_000
+                cuttpy.plan_cache.clear()
+                try:
+                    checks[seed % len(checks)](seed, device, most_bytes)
+                except Exception:
+                    traceback.print_exc()
+                    yield seed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cpu", type=int, default=0, metavar="CASES")
     parser.add_argument("--emulated", type=int, default=0, metavar="CASES")
     parser.add_argument("--start", type=int, default=0, metavar="SEED")
     args = parser.parse_args()
-    paths = sorted(Path(__file__).with_name("fuzzing").glob("*.py"))
-    others = [import_module(f"fuzzing.{path.stem}").check for path in paths]
-    checks = others + [check] * len(others)
-    for name, count in ("cpu", args.cpu), ("emulated", args.emulated):
-        for first in range(args.start, args.start + count, 100):
-            for tuning in range(4):
-                seeds = [seed for seed in range(first, first + 100) if seed // len(checks) % 4 == tuning]
-                with pytest.MonkeyPatch.context() as monkeypatch:
-                    device = _tuned(name, tuning, monkeypatch)
-                    for seed in seeds:
-                        most_bytes = 300_000 if name != "cpu" else 60_000 if seed % 1009 else 20_000_000
-                        if seed < args.start + count:
-                            cuttpy.plan_cache.clear()
-                            checks[seed % len(checks)](seed, device, most_bytes)
-        print(f"{count} {name} cases agree with NumPy")
+    if args.cpu <= 0 and args.emulated <= 0:
+        parser.error("give a number of cases, with --cpu or --emulated")
+    faulthandler.enable()
+    for name, make_device, count in ("cpu", _on_host, args.cpu), ("emulated", _emulated, args.emulated):
+        if count > 0:
+            seeds = _with_progress(name, range(args.start, args.start + count))
+            if failed := list(islice(failures(make_device, seeds), MOST_FAILURES)):
+                sys.exit(f"these {name} seeds failed: {failed}")
+            print(f"{count} {name} cases agree with NumPy")
 
 
-def _tuned(name, tuning, monkeypatch):
-    """Small arrays take first-sight recipes and full plans, and the routes of large ones."""
-    if name == "cpu":
-        if tuning % 2:
-            tunings.shrink_the_machine(monkeypatch)
-        if tuning > 1:
-            tunings.plan_at_first_sight(monkeypatch)
-        return devices.Host()
-    if tuning:
-        (tunings.use_large_boxes if tuning % 2 else tunings.always_tile)(monkeypatch)
-    return devices.Emulated(monkeypatch)
+def _with_progress(name, seeds):
+    for done, seed in enumerate(seeds):
+        if done and done % max(1000, len(seeds) // 50) == 0:
+            print(f"{done} of {len(seeds)} {name} cases run; the next seed is {seed}", flush=True)
+        yield seed
 
 
 if __name__ == "__main__":

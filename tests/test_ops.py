@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tunings
 from arrays_for_tests import assert_same, random_bytes
+from fuzzing import calls
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
@@ -98,6 +99,11 @@ def test_random_problems(device, full, monkeypatch):
             tunings.shrink_the_machine(monkeypatch)
             tunings.use_large_boxes(monkeypatch)
         fuzz.check(seed, device, 100_000, conversions)
+
+
+def test_no_call_is_taken_for_a_similar_one(device, full):
+    for seed in range({"cpu": 300, "emulated": 6, "gpu": 10}[device.name] * (5 if full else 1)):
+        calls.check(seed, device, 20_000)
 
 
 shapes = st.lists(st.integers(0, 9), max_size=5).map(tuple)

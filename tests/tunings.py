@@ -61,6 +61,11 @@ def always_tile(monkeypatch):
     retune(monkeypatch, "CUDA", least_tiled_bytes=0, least_planned_bytes=0)
 
 
+def found_small_families(monkeypatch):
+    """A first sight gets its family's box, or else the gather."""
+    retune(monkeypatch, "CUDA", least_tiled_bytes=0, least_blocks=1)
+
+
 def use_large_boxes(monkeypatch):
     always_tile(monkeypatch)
     retune(monkeypatch, "CUDA", least_blocks=1)

@@ -41,7 +41,9 @@ def passes(lengths: Ints, result: Ints, terms: tuple[Ints, ...], itemsize: int, 
     own = _fastest_first(result)
     for end in range(1, len(terms) + 1):
         # A first pass does not read the result.
-        options = [(best[-1][0] + cache.alone_cost - (end == 1), [*best[-1][1], Pass(range(end - 1, end), None)])]
+        options = [
+            (best[-1][0] + cache.alone_cost - (end == 1), [*best[-1][1], Pass(range(end - 1, end), None)])
+        ]
         for start in range(end - 1):
             group = frozenset([own, *orders[start:end]])
             if group not in slabs:

@@ -42,7 +42,9 @@ def check_terms(terms: Sequence[Term], arrays: Sequence[Any]) -> list[Term]:
         checked.append(Term(alpha, x, order))
         shapes.append(tuple([array.shape[axis] for axis in order]))
         if shapes[k] != shapes[0]:
-            raise ValueError(f"terms[{k}] has shape {shapes[k]} once transposed, but terms[0] has {shapes[0]}")
+            raise ValueError(
+                f"terms[{k}] has shape {shapes[k]} once transposed, but terms[0] has {shapes[0]}"
+            )
         if not dtypes.same(array.dtype, arrays[0].dtype):
             raise TypeError(
                 f"terms[{k}] has dtype {array.dtype}, but terms[0] has {arrays[0].dtype}; convert one of them"

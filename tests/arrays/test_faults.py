@@ -7,10 +7,10 @@ import arrays_for_tests as reference
 import numpy as np
 import pytest
 from arrays_for_tests import assert_same, random_bytes
-from cuttpy._cli import main
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import cuttpy
+from cuttpy._cli import main
 
 
 class Buffer:

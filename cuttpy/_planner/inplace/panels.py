@@ -50,7 +50,9 @@ class Panels:
 
     def cost(self, memory: int, threads: int) -> float:
         slide = 1 + self.tuning.chunk_cost(self.panel_bytes) + self.turn / self.count
-        return slide + run_cost(self.matrix, self.run_bytes, self.tuning, self.gap_bytes) + self.remainders.cost
+        return (
+            slide + run_cost(self.matrix, self.run_bytes, self.tuning, self.gap_bytes) + self.remainders.cost
+        )
 
     def schedule(self, memory: int, threads: int) -> Schedule:
         item, (across, down) = self.matrix

@@ -61,7 +61,7 @@ def test_factors_follow_their_channel_from_step_to_step(emulated, monkeypatch, a
 
 
 def test_the_members_of_a_family_get_the_right_bytes(emulated, monkeypatch, full):
-    tunings.retune(monkeypatch, "CUDA", least_tiled_bytes=0, least_blocks=1)
+    tunings.found_small_families(monkeypatch)
     stores = Counter()
     for seed in range(1000 if full else 60):
         cuttpy.plan_cache.clear()
