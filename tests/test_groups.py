@@ -126,6 +126,8 @@ def test_arguments_of_the_wrong_kind():
     for error, message, call in [
         (TypeError, "pattern must be a string", lambda: cuttpy.rearrange(x, (1, 0))),
         (ValueError, "spaces between names", lambda: cuttpy.rearrange(x, "ij->ji")),
+        (ValueError, "pass it to transpose", lambda: cuttpy.rearrange(x, "a b -> b a", dtype="f4")),
+        (ValueError, "must be from 0 to", lambda: cuttpy.rearrange(x[:0], "(a p) b -> p b a", p=2**63)),
         (ValueError, "empty list", lambda: cuttpy.rearrange([], "a -> a")),
         (TypeError, "lengths must be a mapping", lambda: cuttpy.transpose(x, "ij->ji", lengths=(6, 4))),
         (ValueError, "axes is not one", lambda: cuttpy.transpose(x, (1, 0), lengths={"p": 2})),

@@ -14,6 +14,7 @@ Lengths may be symbols, under torch.compile or jax.export.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
+from numbers import Integral
 from typing import Any
 
 from .axes import MAX_RANK, check_rank, extent, invert, permutation
@@ -126,7 +127,8 @@ def _known(lengths: Mapping[Any, Any], names: tuple[str, ...]) -> dict[str, int]
     known = {}
     for name, given in lengths.items():
         if name not in names or name.startswith("."):
-            raise _MisfitError(f"has no axis named {name!r}, but a length is given for it")
+            hint = "" if isinstance(given, Integral) else f"; if {name}= is a keyword, pass it to transpose"
+            raise _MisfitError(f"has no axis named {name!r}, but a length is given for it{hint}")
         known[name] = extent(given, f"the length of {name!r}")
     return known
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.exceptions import AxisError
 
-from .layout import Ints
+from .layout import MOST_BYTES, Ints
 from .native import native
 from .patterns import from_pattern
 
@@ -31,8 +31,8 @@ def extent(value: Any, name: str) -> int:
     """The length of an axis. A tracer's symbol for one stays a symbol."""
     if type(value) is not int and _is_symbol(value):
         return value  # type: ignore[no-any-return]
-    if (length := integer(value, name)) < 0:
-        raise ValueError(f"{name} is {length}, which is negative")
+    if not 0 <= (length := integer(value, name)) <= MOST_BYTES:
+        raise ValueError(f"{name} is {length}, but must be from 0 to 2**63 - 1")
     return length
 
 
