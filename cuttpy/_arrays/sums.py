@@ -1,5 +1,6 @@
 """A sum of transposes, by whichever route suits its arrays."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,23 +16,23 @@ from .direct import Direct
 from .operations import Call, Operations
 from .operators import add_by_operators
 
+_Triples = Sequence[tuple[complex, Any, Any]]
+_knows, _call, _FEW_BYTES = memo.knows, memo.call, sums.least_bytes(HOST)
 # These can be added to NumPy's arrays.
 _TAKE_NUMPY = "Dask", "JAX", "masked"
 
 
 def add_terms(given: Any, out: Any, beta: Any, stream: Any, threads: Any) -> Any:
-    terms, beta = read_terms(given), number(beta, "beta")
-    if len(terms) == 1:
-        return _in_order(terms, out, beta, stream, threads)
-    compiling = dispatch.entrance(terms[0].x) is dispatch.past_the_memo
-    if not compiling and (result := _if_known(terms, out, beta, stream, threads)) is not None:
+    triples, beta = read_terms(given), number(beta, "beta")
+    if len(triples) == 1:
+        return _in_order(triples, out, beta, stream, threads)
+    compiling = dispatch.entrance(triples[0][1]) is dispatch.past_the_memo
+    if not compiling and (result := _if_known(triples, out, beta, stream, threads)) is not None:
         return result
 
     make_scaling(1, beta, out is not None)
-    terms, target = (
-        [Term(alpha, dispatch.adopt(x), axes) for alpha, x, axes in terms],
-        dispatch.adopt_out(out),
-    )
+    terms = [Term(alpha, dispatch.adopt(x), axes) for alpha, x, axes in triples]
+    target = dispatch.adopt_out(out)
     writer = None if out is None else dispatch.operations_for(target)
     call = Call(dispatch.perform, target, writer, stream, check_threads(threads))
     directs = [] if compiling else [direct for _, x, _ in terms if (direct := _direct(x, call))]
@@ -95,28 +96,28 @@ def _on_chunks(constants: list[tuple[complex, Any]], threads: int, *chunks: Any)
     return add_terms(terms, None, 0, None, threads)
 
 
-def _in_order(terms: list[Term], out: Any, beta: complex, stream: Any, threads: Any) -> Any:
+def _in_order(terms: _Triples, out: Any, beta: complex, stream: Any, threads: Any) -> Any:
     for alpha, x, axes in terms:
         keywords = {"out": out, "stream": stream, "alpha": alpha, "beta": beta, "threads": threads}
         out, beta = dispatch.perform("transpose", x, axes, True, False, None, **keywords), 1
     return out
 
 
-def _if_known(terms: list[Term], out: Any, beta: complex, stream: Any, threads: Any) -> Any:
+def _if_known(terms: _Triples, out: Any, beta: complex, stream: Any, threads: Any) -> Any:
     """The sum, if it is small and the memo has checked each of its calls before. A fresh result is nobody's
     yet, so it may be begun and then dropped."""
-    calls, most_bytes = [], sums.least_bytes(HOST)
+    calls, first_call = [], dispatch.first_call
     for alpha, x, axes in terms:
-        call = x, out, stream, alpha, beta, 0, threads, "transpose", axes, True, False, None
-        if not memo.knows(None, *call) or getattr(x, "nbytes", 0) >= most_bytes:
+        call = first_call, x, out, stream, alpha, beta, 0, threads, "transpose", axes, True, False, None
+        if not _knows(*call) or getattr(x, "nbytes", 0) >= _FEW_BYTES:
             return None
         if out is None:
-            out = memo.call(dispatch.first_call, *call)
+            out = _call(*call)
         else:
             calls.append(call)
         beta = 1
     for call in calls:
-        memo.call(dispatch.first_call, *call)
+        _call(*call)
     return out
 
 

@@ -16,15 +16,18 @@ class Term(NamedTuple):
     axes: Any
 
 
-def read_terms(terms: Any) -> list[Term]:
-    if not isinstance(terms, Iterable) or hasattr(terms, "shape"):
+def read_terms(terms: Any) -> list[tuple[complex, Any, Any]]:
+    """Plain tuples, because making a Term takes as long as adding a small array."""
+    if type(terms) is not list and (not isinstance(terms, Iterable) or hasattr(terms, "shape")):
         raise TypeError(f"terms must be a sequence of (alpha, x, axes), not {type(terms).__name__}")
     read = []
     for k, term in enumerate(terms):
         if not isinstance(term, (tuple, list)) or len(term) != 3:
             found = f"{len(term)} items" if isinstance(term, (tuple, list)) else type(term).__name__
             raise TypeError(f"terms[{k}] must be (alpha, x, axes), not {found}; pass a list of such triples")
-        read.append(Term(number(term[0], f"the alpha of terms[{k}]"), term[1], term[2]))
+        alpha, x, axes = term
+        is_plain = type(alpha) is int or type(alpha) is float
+        read.append((alpha if is_plain else number(alpha, f"the alpha of terms[{k}]"), x, axes))
     if not read:
         raise ValueError("terms is empty, so the sum has no shape; give at least one (alpha, x, axes)")
     return read
