@@ -82,8 +82,8 @@ bool as_tiles(Deal& deal, const BoxLoops& loops, const Numbers& by_source, const
 
   const Offset zips = std::max<Offset>(lane_rows, __builtin_ctz(lane_rows) * lane_rows * tile_i / full);
   const Offset stores = (lane_rows < full ? 3 : 2) * tile_i;
-  const Offset each_tile =
-      kStartInstructions + 2 * deal.tile_j + (zips + stores) * ceil_div(deal.tile_j, lanes * full);
+  const Offset each_tile = kStartInstructions + (tile_i < full ? 4 : 2) * deal.tile_j +
+                           (zips + stores) * ceil_div(deal.tile_j, lanes * full);
   const Offset each_band = kStartInstructions + ceil_div(columns, tile_i) * each_tile;
   deal.instructions = count(deal.repeats) * ceil_div(rows, deal.tile_j) * each_band;
   return true;

@@ -61,6 +61,18 @@ Packing pack_loops(const BoxLoops& loops, Offset unit) {
 
 bool Program::lay_out(const Problem& problem, const Choice& choice, const Machine& machine) {
   if (!suits(problem, choice)) return false;
+  // Walking a reversed source forwards suits tiles, but not where it breaks the result into short runs.
+  const Offset short_bytes = choice.route == Route::direct ? kLineBytes : machine.long_run_bytes;
+  for (int i = 0; i < problem.loops.size(); i++) {
+    const auto [length, from, to] = problem.loops[i];
+    if (to >= 0 || -to >= short_bytes) continue;
+    Problem turned = problem;
+    turned.src_start += (length - 1) * from;
+    turned.dst_start += (length - 1) * to;
+    turned.loops[i] = {length, -from, -to};
+    return lay_out(turned, choice, machine);
+  }
+
   run_boxes_ = machine.run_boxes;
   src_start_ = problem.src_start;
   dst_start_ = problem.dst_start;

@@ -41,7 +41,11 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
   const Offset moved_bytes = elements * (size + problem.dst_size);
   const bool in_cache = moved_bytes <= machine.cached_bytes;
   Offset dst_run = 1;
-  for (int i : chain(loops, result_order(loops), kDst, problem.dst_size)) dst_run *= loops[i].length;
+  for (const Loop& loop : loops) {
+    if ((-loop.to < machine.long_run_bytes ? std::abs(loop.to) : loop.to) != dst_run * problem.dst_size)
+      break;
+    dst_run *= loop.length;
+  }
 
   Choice choice;
   choice.prefetch = !in_cache;

@@ -115,7 +115,8 @@ def run_loops(problem: Problem, box: Box | None, side: Side) -> list[int]:
     loops = problem.loops
     lengths = box or [loop.length for loop in loops]
     if side is DST:
-        strides = [loop.dst_stride for loop in loops]
+        # The layout turns a loop round if it would cut the run short.
+        strides = [abs(to) if -to < CPU.long_run_bytes else to for _, _, to in loops]
         return chain([i for i in range(len(loops)) if lengths[i] > 1], lengths, strides, problem.dst_size)
     run: list[int] = []
     reach = problem.src_size

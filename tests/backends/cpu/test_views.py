@@ -1,4 +1,4 @@
-"""Flips, steps, broadcasts and short runs: the right micro-kernel, the right bytes, and none beyond the span."""
+"""Flips, steps, broadcasts and short runs: the right micro-kernel, and no byte beyond the span."""
 
 import ctypes
 import mmap
@@ -23,6 +23,7 @@ VIEWS = {
     "bgr-to-rgb": ((67, 301, 3), "u1", lambda x: x[..., ::-1], SHUFFLED),
     "bgr-to-planes": ((67, 301, 3), "u1", lambda x: x[..., ::-1].transpose(2, 0, 1), SHUFFLED),
     "planes-to-pixels": ((5, 67, 301), "u2", lambda x: x.transpose(1, 2, 0), SHUFFLED),
+    "mirrored-planes": ((3, 67, 301), "u1", lambda x: x[..., ::-1].transpose(1, 2, 0), SHUFFLED),
     "drop-alpha": ((67, 301, 4), "u1", lambda x: x[..., :3], SHUFFLED),
     "one-channel": ((67, 301, 3), "u1", lambda x: x[..., 1], SHUFFLED),
     "rot90-rgb": ((67, 301, 3), "u1", np.rot90, SHUFFLED),
