@@ -71,7 +71,7 @@ def every_method(array: Dense, tuning: InplaceTuning) -> Iterator[Method]:
 def _kinds(
     array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int
 ) -> Iterator[tuple[float, Iterator[Method]]]:
-    """Each with the cost that it is not expected to beat. `memory` only spares the search of boxes that cannot fit."""
+    """Each with the cost that it is not expected to beat. `memory` spares a search of boxes too large."""
     yield 1, pairs.methods(array, tuning, least_run_bytes)
     least_run_bytes = max(least_run_bytes, ceil_div(array.nbytes, runs.MOST_RUNS))
     yield 1, runs.methods(array, tuning, least_run_bytes)
