@@ -95,7 +95,7 @@ class Launch:
     threads: int
     shared_bytes: int
     def arguments(
-        self, src: int, dst: int, alpha: Any, beta: complex, bias: Any, tables: Tables | None, /
+        self, src: int, dst: int, alpha: Any, beta: complex, bias: Any = 0, tables: Tables | None = None, /
     ) -> tuple[bytes, ...]: ...
 
 class SampledReads:
