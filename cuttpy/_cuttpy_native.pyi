@@ -141,7 +141,7 @@ class Executable:
 class Bound:
     zeroed_bytes: int
     producers: Callable[[Any, Any], Iterable[int]]
-    through: Callable[[Any, Bound, int, Any, Any], Any]
+    through: Callable[[Any, tuple[Bound, int, Any, Any]], Any]
     context: Any
     counted: bool
     def __init__(

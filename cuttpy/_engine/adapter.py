@@ -10,7 +10,8 @@ from .._request.native import native
 
 # An array's address, its GPU's number or -1, a mode, its dtype, its shape and its strides, each as its
 # library has it. Two arrays of one type that agree on all but the address must pass the same checks.
-Glance = tuple[int, int, int, Any, Ints, Ints]
+# An adapter with an `exchange_api` leaves the device, shape and strides to that.
+Glance = tuple[int, int, int, Any, Ints, Ints] | tuple[int, int, Any]
 # From the input and the `stream` keyword to the result and its address.
 Allocator = Callable[[Any, Any], tuple[Any, int]]
 
@@ -23,6 +24,7 @@ class Adapter(ABC):
     stream: Callable[[Any, int], int]  # from the `stream` keyword and a GPU's number to a handle
     written: Callable[[Any], object] | None = None  # tells the library that `out` has changed
     threads: Callable[[], int] | None = None  # the library's own limit
+    exchange_api: object = None  # the types' __dlpack_c_exchange_api__
 
     # From an array to the stream on which its producer may still be working, where that is not a current one.
     producer: Callable[[Any], int | None] | None = None

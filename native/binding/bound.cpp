@@ -41,10 +41,10 @@ nb::object Bound::run(const Arguments& call) const {
   std::vector<nb::object> spreading;
   for (const Copy& spread : spreads)
     spreading.push_back(Executable::ready(spread.executable, site, dst, dst + spread.dst_offset));
-  std::optional<Scaling> with_tables;
+  Scaling with_tables;
   Tables::Owners owners;
   if (tables && ready)
-    owners = tables->fill(with_tables.emplace(call.scaling), call.alpha, call.bias, call.x, call.stream, dst);
+    owners = tables->fill(with_tables = call.scaling, call.alpha, call.bias, call.x, call.stream, dst);
   std::vector<Stream> others;
   if (producers)
     for (nb::handle stream : invoke(producers, call.x, call.out)) others.push_back(to_offset(stream));
@@ -53,10 +53,22 @@ nb::object Bound::run(const Arguments& call) const {
   if (zeroed_bytes && !(fresh && library->is_numpy())) zero(site, dst);
   for (std::size_t i = 0; i < spreads.size(); i++)
     Executable::run(spreading[i], site, dst, dst + spreads[i].dst_offset, call.scaling);
-  Executable::run(ready, site, from, to, with_tables ? *with_tables : call.scaling);
+  Executable::run(ready, site, from, to, tables && ready ? with_tables : call.scaling);
   for (Stream other : others) on_gpu(gpu, [&](Device& device) { device.order(site.stream, other); });
   if (!fresh) out_library->written(result);
   return result;
+}
+
+void Bound::trace(Trail& trail) const {
+  trail.add(this, shape.end());
+  if (!copy.executable) return;
+  const Executable& executable = executable_of(copy.executable);
+  trail.add(copy.executable.ptr(), &executable + 1);
+  if (executable.variants.empty() || !executable.variants[0].ready) return;
+  trail.add(executable.variants.data(), executable.variants.data() + 1);
+  const nb::handle ready = executable.variants[0].ready;
+  trail.add(ready.ptr(), ready.ptr() + 1);
+  if (gpu.is_none()) nb::inst_ptr<Program>(ready)->trace(trail);
 }
 
 void bind_bound(nb::module_& m) {
@@ -93,7 +105,8 @@ void bind_bound(nb::module_& m) {
            })
       .def("spread", [](Bound& self, nb::handle_t<Executable> executable,
                         Offset offset) { self.spreads.push_back({nb::borrow(executable), 0, offset}); })
-      .def("use_tables", [](Bound& self, const Tables& tables) { self.tables = tables; })
+      .def("use_tables",
+           [](Bound& self, const Tables& tables) { self.tables = std::make_unique<Tables>(tables); })
       .def_rw("zeroed_bytes", &Bound::zeroed_bytes)
       .def_rw("producers", &Bound::producers)
       .def_rw("through", &Bound::through)
@@ -103,8 +116,8 @@ void bind_bound(nb::module_& m) {
           "run",
           [](const Bound& self, nb::handle x, Offset src, nb::handle out, Offset dst, nb::handle stream,
              nb::handle alpha, Complex beta, nb::handle bias) {
-            const Tables* const tables = self.tables ? &*self.tables : nullptr;
-            return self.run({x, out, stream, src, dst, scaling_for(tables, alpha, beta), alpha, bias});
+            return self.run(
+                {x, out, stream, src, dst, scaling_for(self.tables.get(), alpha, beta), alpha, bias});
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
           nb::arg().none() = 0);

@@ -2,7 +2,7 @@
 // the result and launches. cuttpy/_engine/binding.py makes it.
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "executable.h"
 #include "tables.h"
@@ -13,7 +13,7 @@ namespace cuttpy {
 struct Arguments {
   nb::handle x, out, stream;  // the last two may be None
   Offset src, dst;
-  Scaling scaling;
+  const Scaling& scaling;
   nb::handle alpha = {}, bias = {};  // as they were given, for a Bound with tables
 };
 
@@ -30,7 +30,6 @@ struct Bound {
 
   // For a fresh result: (x, stream) -> (the result, its address); or NumPy's dtype; or None for the input's.
   nb::object allocator;
-  Extents shape;
   Offset result_bytes = 0;
 
   // For an `out`.
@@ -42,12 +41,13 @@ struct Bound {
   Offset zeroed_bytes = 0;
   std::vector<Copy> spreads;
 
-  std::optional<Tables> tables;  // for a bias, or a factor that is an array
-
   nb::object producers;  // (x, out) -> the other streams to order this call with
-  nb::object through;    // (x, bound, address, alpha, bias) -> the result, in place of run(), for autograd
+  nb::object through;    // (x, (bound, address, alpha, bias)) -> the result, in place of run()
   nb::object context;    // for `through`
   bool counted = true;   // each use is a hit in the plan cache
+
+  std::unique_ptr<Tables> tables;  // for a bias, or a factor that is an array
+  Extents shape;                   // of a fresh result. It is last, because it is mostly spare room.
 
   template <class Visit>
   void for_each_executable(Visit visit) const {
@@ -56,6 +56,9 @@ struct Bound {
   }
 
   nb::object run(const Arguments&) const;
+
+  // Adds what run() reads.
+  void trace(Trail&) const;
 
  private:
   nb::object allocate(const Arguments&, Offset& address) const;

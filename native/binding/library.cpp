@@ -21,8 +21,22 @@ const Library* claim(nb::handle adapter) {
   };
   auto* library =
       new Library{hook("glance"), hook("glance_out"), hook("stream"), hook("written"), hook("threads")};
+  library->describe = describer_in(adapter.attr("exchange_api"));
   for (nb::handle type : adapter.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
   return library;
+}
+
+bool read_layout(Describe* describe, nb::handle array, Glance& seen) {
+  nb::dlpack::dltensor tensor;
+  if (describe(array.ptr(), &tensor)) return PyErr_Clear(), false;
+  const bool on_host = tensor.device.device_type == nb::device::cpu::value;
+  if (!on_host && tensor.device.device_type != nb::device::cuda::value) return false;
+  if (tensor.ndim > kMaxRank || (tensor.ndim && !tensor.strides)) return false;
+  seen.device = on_host ? -1 : tensor.device.device_id;
+  seen.shape.truncate(tensor.ndim);
+  seen.strides.truncate(tensor.ndim);
+  for (int i = 0; i < tensor.ndim; i++) seen.shape[i] = tensor.shape[i], seen.strides[i] = tensor.strides[i];
+  return true;
 }
 
 }  // namespace
@@ -54,12 +68,15 @@ bool Library::glance(nb::handle object, bool for_writing, Glance& seen) const {
     return !for_writing || PyArray_ISWRITEABLE(array);
   }
   const nb::object found = invoke(for_writing ? glance_out_hook : glance_hook, object);
-  if (!PyTuple_Check(found.ptr()) || PyTuple_GET_SIZE(found.ptr()) != 6) return false;
+  const Py_ssize_t size = PyTuple_Check(found.ptr()) ? PyTuple_GET_SIZE(found.ptr()) : 0;
+  const bool brief = size == 3 && describe;
+  if (size != 6 && !brief) return false;
   auto item = [&](int i) { return PyTuple_GET_ITEM(found.ptr(), i); };
   seen.address = to_offset(item(0));
+  seen.mode = to_offset(item(brief ? 1 : 2));
+  seen.dtype = nb::borrow(item(brief ? 2 : 3));
+  if (brief) return read_layout(describe, object, seen);
   seen.device = to_offset(item(1));
-  seen.mode = to_offset(item(2));
-  seen.dtype = nb::borrow(item(3));
   return read_integers(item(4), seen.shape) && read_integers(item(5), seen.strides);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../cuda/device.h"
-#include "python.h"
+#include "dlpack.h"
 
 namespace cuttpy {
 
@@ -16,6 +16,7 @@ struct Glance {
 
 struct Library {
   nb::object glance_hook, glance_out_hook, stream_hook, written_hook, threads_hook;
+  Describe* describe = nullptr;  // for a brief glance
 
   bool is_numpy() const { return !glance_hook; }
 

@@ -7,6 +7,7 @@
 // plainly right, goes to first_call(ticket, x, out, ...), which checks it, words any error, and may enter a
 // Bound under the ticket. So nothing here decides anything.
 #include <unordered_map>
+#include <utility>
 
 #include "bound.h"
 
@@ -18,6 +19,8 @@ constexpr std::size_t kMostAliases = 64;
 
 enum Position { kFirstCall, kX, kOut, kStream, kAlpha, kBeta, kBias, kOthers };
 constexpr int kMostOthers = 10, kMostNames = 16;
+
+const Scaling kUnscaled = make_scaling(1, 0);
 
 bool is_plain_sequence(PyObject* object, int depth) {
   if (!depth || !(PyList_CheckExact(object) || PyTuple_CheckExact(object))) return false;
@@ -42,8 +45,18 @@ class Reading {
     if (!read_factors(arguments[kBias] == Py_None ? nb::int_(0) : nb::borrow(arguments[kBias]), 0, bias,
                       biases, of_biases))
       return false;
-    return std::all_of(arguments + kOthers, arguments + count,
-                       [&](PyObject* each) { return read_other(each); });
+    // Most are None, True or False, and those share a word.
+    Offset singletons = 1;
+    for (Py_ssize_t i = kOthers; i < count; i++) {
+      const int which = arguments[i] == Py_None    ? 1
+                        : arguments[i] == Py_True  ? 2
+                        : arguments[i] == Py_False ? 3
+                                                   : 0;
+      singletons = singletons << 2 | which;
+      if (!which && !read_other(arguments[i])) return false;
+    }
+    add(singletons);
+    return true;
   }
 
   u64 hash = 0;
@@ -55,7 +68,7 @@ class Reading {
   nb::object alphas, biases;  // as they were given, but for a list or a tuple, which is now an array
 
  private:
-  enum Tag : Offset { kNone, kTrue, kFalse, kInteger, kIntegers, kNamedIntegers, kObject, kArray };
+  enum Tag : Offset { kInteger, kIntegers, kNamedIntegers, kObject, kArray };
 
   void mix(u64 word) { hash = ((hash << 23 | hash >> 41) ^ word) * 0x9E3779B97F4A7C15; }
 
@@ -80,6 +93,7 @@ class Reading {
   bool read_array(PyObject* array, bool for_writing, Glance& seen) {
     const Library* library = library_of(array);
     if (!library || !library->glance(array, for_writing, seen)) return false;
+    if (seen.device < 0) __builtin_prefetch(reinterpret_cast<const void*>(seen.address));
     add(seen.device);
     add(seen.mode);
     add(seen.shape);
@@ -121,9 +135,7 @@ class Reading {
   bool read_other(PyObject* value) {
     Offset number;
     Extents numbers;
-    if (value == Py_None || PyBool_Check(value)) {
-      add(value == Py_None ? kNone : value == Py_True ? kTrue : kFalse);
-    } else if (PyUnicode_CheckExact(value)) {
+    if (PyUnicode_CheckExact(value)) {
       add(kObject);
       return add_object(value);
     } else if (PyDict_CheckExact(value)) {
@@ -177,9 +189,16 @@ bool is_current(const Bound& bound) {
 // Python, so entries leave the tables before they are destroyed.
 class Memo {
  public:
-  nb::object find(const Reading& reading) const {
-    const auto found = entries_.find(reading.hash);
-    return found != entries_.end() && found->second.key.matches(reading) ? found->second.bound : nb::object();
+  nb::object find(const Reading& reading) {
+    Entry*& recent = recent_for(reading.hash);
+    if (!recent || recent->key.hash != reading.hash) {
+      const auto found = entries_.find(reading.hash);
+      if (found == entries_.end()) return {};
+      recent = &found->second;
+    }
+    Entry& entry = *recent;
+    if (std::exchange(last_hash_, reading.hash) != reading.hash) entry.prefetch();
+    return entry.key.matches(reading) ? entry.bound : nb::object();
   }
 
   void remember(Key key, nb::object bound) {
@@ -195,7 +214,7 @@ class Memo {
     const auto aliases = aliases_.extract(executable.ptr());
     std::vector<Entries::node_type> dropped;
     if (aliases)
-      for (u64 hash : aliases.mapped()) dropped.push_back(entries_.extract(hash));
+      for (u64 hash : aliases.mapped()) dropped.push_back(extract(hash));
   }
 
   std::size_t size() const { return entries_.size(); }
@@ -204,11 +223,31 @@ class Memo {
   struct Entry {
     Key key;
     nb::object bound;
+    u64 uses = 0;
+    Trail trail = {};
+
+    // The trail is traced again now and then, because a shape's program changes once it has earned a plan.
+    void prefetch() {
+      uses++;
+      if (uses & (uses - 1)) return trail.prefetch();
+      trail = {};
+      trail.add(key.words.data(), key.words.data() + key.words.size());
+      trail.add(key.objects.data(), key.objects.data() + key.objects.size());
+      trail.add(bound.ptr(), bound.ptr() + 1);
+      bound_of(bound).trace(trail);
+    }
   };
   using Entries = std::unordered_map<u64, Entry>;
 
+  Entry*& recent_for(u64 hash) { return recent_[hash >> (64 - kRecentBits)]; }
+
+  Entries::node_type extract(u64 hash) {
+    recent_for(hash) = nullptr;
+    return entries_.extract(hash);
+  }
+
   Entries::node_type take(u64 hash) {
-    auto node = entries_.extract(hash);
+    auto node = extract(hash);
     if (!node) return node;
     const auto owner = aliases_.find(bound_of(node.mapped().bound).copy.executable.ptr());
     owner->second.erase(std::find(owner->second.begin(), owner->second.end(), hash));
@@ -217,6 +256,10 @@ class Memo {
   }
 
   Entries entries_;
+  // The map reaches an entry in three dependent loads, and this in one.
+  static constexpr int kRecentBits = 15;
+  std::vector<Entry*> recent_ = std::vector<Entry*>(1 << kRecentBits);
+  u64 last_hash_ = 0;
   std::unordered_map<PyObject*, std::vector<u64>> aliases_;
 };
 
@@ -249,10 +292,15 @@ nb::object call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
       if (bound.counted) bound.for_each_executable(note_use);
       const nb::handle x = arguments[kX];
       if (bound.through)
-        return invoke(bound.through, x, found, nb::int_(reading.x.address), reading.alphas, reading.biases);
-      return bound.run({x, arguments[kOut], arguments[kStream], reading.x.address,
-                        reading.has_out ? reading.out.address : 0, make_scaling(reading.alpha, reading.beta),
-                        reading.alphas, reading.biases});
+        return invoke(bound.through, x,
+                      nb::make_tuple(found, reading.x.address, reading.alphas, reading.biases));
+      auto run = [&](const Scaling& scaling) {
+        return bound.run({x, arguments[kOut], arguments[kStream], reading.x.address,
+                          reading.has_out ? reading.out.address : 0, scaling, reading.alphas,
+                          reading.biases});
+      };
+      return reading.alpha == 1.0 && reading.beta == 0.0 ? run(kUnscaled)
+                                                         : run(make_scaling(reading.alpha, reading.beta));
     }
     ticket = nb::cast(Ticket{nb::borrow(self), Key(reading), arguments[kX], arguments[kOut]});
   }

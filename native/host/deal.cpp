@@ -85,7 +85,17 @@ bool as_tiles(Deal& deal, const BoxLoops& loops, const Numbers& by_source, const
   const Offset each_tile = kStartInstructions + (tile_i < full ? 4 : 2) * deal.tile_j +
                            (zips + stores) * ceil_div(deal.tile_j, lanes * full);
   const Offset each_band = kStartInstructions + ceil_div(columns, tile_i) * each_tile;
-  deal.instructions = count(deal.repeats) * ceil_div(rows, deal.tile_j) * each_band;
+  const Offset bands = count(deal.repeats) * ceil_div(rows, deal.tile_j);
+  deal.instructions = bands * each_band;
+
+  // Evenly spaced rows need no entry each, but only one for each band.
+  if (dst.size() == 1 && bands + deal.tile_j < rows) {
+    deal.along_dst[0].length = deal.tile_j;
+    const BoxLoops rest = deal.repeats;
+    deal.repeats = dst;
+    deal.pieces = {deal.tile_j};
+    for (const Loop& loop : rest) deal.repeats.push(loop), deal.pieces.push(1);
+  }
   return true;
 }
 

@@ -19,8 +19,8 @@ struct Deal {
   int tile_i = 0, tile_j = 0;
   Loop inner = {1, 0, 0};
   BoxLoops along_src, along_dst, repeats;
+  BoxExtents pieces;  // how much of each of `repeats` is moved at once; empty for one index
   // The rest is for `shuffle`.
-  BoxExtents pieces;  // how much of each of `repeats` is moved at once
   Step twin = {0, 0};
   Cell cell;
 };

@@ -80,7 +80,8 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
   bytes_per_thread_ = machine.bytes_per_thread;
   most_entries_ = machine.table_entries;
   fits_ = true;
-  tables_.used = groups_.used = masks_.used = 0;
+  memory_.release();
+  taken_bytes_ = 0;
   recipe_.stage_bytes = recipe_.chains = 0;
   recipe_.prefetch = choice.prefetch;
   recipe_.stream = choice.stream;
@@ -210,8 +211,8 @@ void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
   move.along_dst = table(deal.along_dst);
   move.repeats = table(deal.repeats, deal.pieces);
   if (move.kernel != MicroKernel::shuffle) return;
-  LaneGroup* const groups = groups_.take(deal.cell.group_count());
-  deal.cell.write(groups, masks_.take(deal.cell.mask_count()));
+  LaneGroup* const groups = take<LaneGroup>(deal.cell.group_count());
+  deal.cell.write(groups, take<LookupMask>(deal.cell.mask_count()));
   move.twin = deal.twin;
   move.groups = groups;
   move.group_count = deal.cell.group_count();
@@ -260,7 +261,7 @@ Table Program::table(const BoxLoops& loops, const BoxExtents& pieces) {
     entries *= pieces.empty() ? loops[k].length : ceil_div(loops[k].length, pieces[k]);
   fits_ &= entries <= most_entries_;
   if (entries == 1 || !fits_) return {&kOnce, 1};
-  Step* const steps = tables_.take(entries);
+  Step* const steps = take<Step>(entries);
   steps[0] = kOnce;
   Offset filled = 1;
   for (int k = 0; k < loops.size(); k++) {

@@ -14,6 +14,7 @@ namespace {
 
 // A thread takes at least this much at a time: it cannot prefetch the first box of a share.
 constexpr Offset kLeastShareBytes = 128 << 10;
+constexpr Offset kMostBurstBytes = 32 << 10;
 
 Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
 Offset stage_room(const Recipe& recipe) { return kLineBytes + whole_lines(recipe.stage_bytes); }
@@ -41,6 +42,11 @@ bool find_scratch(const Recipe& recipe, Scratch& scratch) {
 
 Offset Program::scratch_bytes() const { return stage_room(recipe_) + carry_room(recipe_); }
 
+void Program::trace(Trail& trail) const {
+  trail.add(this, recipe_.boxes + 1);
+  trail.add(room_, room_ + std::min<Offset>(taken_bytes_, sizeof room_));
+}
+
 void Program::reserve() const {
   Scratch scratch;
   if (!find_scratch(recipe_, scratch)) throw std::bad_alloc();
@@ -49,6 +55,10 @@ void Program::reserve() const {
 void Program::run(Call call, int threads) const {
   call.src += src_start_;
   call.dst += dst_start_;
+  // A small box is over before the processor's own prefetcher has found its rows.
+  if (const Box& box = recipe_.boxes[0]; box.src_runs.bytes <= kMostBurstBytes)
+    for (Offset at = 0; at < box.src_runs.bytes; at += kLineBytes)
+      __builtin_prefetch(call.src + box.src_low + at);
   Scratch own{};
   if ((recipe_.stage_bytes || recipe_.stream) && !find_scratch(recipe_, own)) throw std::bad_alloc();
   if (!shares() || threads == 1) return run_boxes_(recipe_, call, own, 0, sweeps_);

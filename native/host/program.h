@@ -1,8 +1,10 @@
 // A problem and a choice of box, laid out as the tables that the kernels read.
 #pragma once
 
+#include <memory_resource>
 #include <vector>
 
+#include "../trail.h"
 #include "deal.h"
 
 namespace cuttpy {
@@ -24,7 +26,6 @@ class Program {
   Program(const Program&) = delete;
 
   // False if the choice does not suit the problem, or needs too much memory. Any choice is safe to try.
-  // The memory of an earlier layout is used again.
   bool lay_out(const Problem&, const Choice&, const Machine&);
 
   // Takes the addresses of each side's first item. Throws std::bad_alloc before it writes anything.
@@ -38,6 +39,9 @@ class Program {
   Offset scratch_bytes() const;  // for each thread
   const Recipe& recipe() const { return recipe_; }
 
+  // Adds what run() reads of a small program.
+  void trace(Trail&) const;
+
  private:
   void lay_out_box(Box&, const Problem&, const Choice&, const Extents&, const Machine&);
   void lay_out_stage(Box&, const Problem&, const BoxLoops&, const Machine&);
@@ -46,28 +50,22 @@ class Program {
   void plan_sweeps(const Machine&);
   Table table(const BoxLoops&, const BoxExtents& pieces = {});
 
-  // Buffers that keep their addresses, and their room from one layout to the next.
+  // Memory that lasts until the next layout.
   template <class T>
-  struct Store {
-    std::vector<std::vector<T>> buffers;
-    std::size_t used = 0;
-
-    T* take(Offset size) {
-      if (used == buffers.size()) buffers.emplace_back();
-      std::vector<T>& buffer = buffers[used++];
-      if (Offset(buffer.size()) < size) buffer.resize(size);
-      return buffer.data();
-    }
-  };
+  T* take(Offset count) {
+    taken_bytes_ += count * sizeof(T);
+    return static_cast<T*>(memory_.allocate(count * sizeof(T), alignof(T)));
+  }
 
   RunBoxes* run_boxes_;
   Offset src_start_, dst_start_, bytes_, bytes_per_thread_, sweeps_, most_entries_;
   bool fits_;
   Recipe recipe_;
   std::vector<Outer> outer_;
-  Store<Step> tables_;
-  Store<LaneGroup> groups_;
-  Store<LookupMask> masks_;
+  // A small program's tables are a part of it, and so cost no allocation.
+  char room_[2048];
+  Offset taken_bytes_;
+  std::pmr::monotonic_buffer_resource memory_{room_, sizeof room_};
 };
 
 // Lays out a good choice, though seldom the best, in about a microsecond.

@@ -94,7 +94,6 @@ struct Outer {
 };
 
 struct Recipe {
-  Box boxes[4];
   const Outer* outer;
   int outer_count;
   Offset sweep_boxes;  // the product of the outer loops' sweeps
@@ -103,6 +102,7 @@ struct Recipe {
   Offset carries;      // of a whole sweep
   bool prefetch, stream;
   Epilogue epilogue;
+  Box boxes[4];
 };
 
 // The end of a streamed run, held back until the run that continues it completes the cache line.

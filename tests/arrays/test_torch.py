@@ -442,3 +442,16 @@ def test_torchs_stream_and_graph_capture(where):
     x += 1
     graph.replay()
     assert torch.equal(captured, x.T)
+
+
+@pytest.mark.parametrize("name", ["bool", "uint16", "bfloat16", "float8_e4m3fn", "complex128", "bits8"])
+def test_a_warm_call_tells_layouts_of_one_memory_apart(name):
+    memory = torch.arange(24 * getattr(torch, name).itemsize, dtype=torch.uint8)
+    items = memory.view(getattr(torch, name))
+    for _ in range(2):
+        for shape, strides in ((4, 6), (6, 1)), ((4, 6), (1, 4)), ((6, 4), (4, 1)), ((4, 6), (0, 2)):
+            expected = memory.view(24, -1).as_strided(
+                (*shape[::-1], items.itemsize), (*[items.itemsize * step for step in strides[::-1]], 1)
+            )
+            result = cuttpy.transpose(items.as_strided(shape, strides))
+            assert torch.equal(result.view(torch.uint8), expected.flatten(1))

@@ -26,6 +26,7 @@ _dispatch_modes, _jit_tracing, _grad_enabled = (
     torch.is_grad_enabled,
 )
 _WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, 1 << 44
+_EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 
 dtype_of = cache(dtypes.canonical)
 
@@ -77,8 +78,11 @@ def _glance(x: Any, for_writing: bool = False) -> Glance | None:
             return None
         if x.is_neg() or (dtype.is_complex and x.is_conj()):
             return None
+        mode = x.requires_grad and _grad_enabled()
+        if _EXCHANGE_API:
+            return address, mode, dtype
         device = x.get_device() if x.is_cuda else -1 if x.is_cpu else -2
-        return address, device, x.requires_grad and _grad_enabled(), dtype, x.shape, x.stride()
+        return address, device, mode, dtype, x.shape, x.stride()
     except RuntimeError:
         return None
 
@@ -92,6 +96,7 @@ class TorchAdapter(Adapter):
     types = PLAIN_TYPES
     threads = staticmethod(torch.get_num_threads)
     glance = staticmethod(_glance)
+    exchange_api = _EXCHANGE_API
 
     @staticmethod
     def glance_out(out: Any) -> Glance | None:

@@ -19,7 +19,9 @@ class CuttpyCopy(torch.autograd.Function):
     """This older form of a Function, which torch.func cannot use, costs a sixth of the newer."""
 
     @staticmethod
-    def forward(ctx: Any, x: Any, bound: native.Bound, address: int, alpha: Any, bias: Any) -> Any:
+    def forward(ctx: Any, x: Any, call: tuple[native.Bound, int, Any, Any]) -> Any:
+        """Autograd inspects each argument, so all but `x` come as one."""
+        bound, address, alpha, bias = call
         if type(alpha) is int or type(alpha) is float:
             ctx.call = bound.context, alpha
         elif isinstance(alpha, torch.Tensor):
@@ -30,14 +32,14 @@ class CuttpyCopy(torch.autograd.Function):
         return bound.run(x, address, None, 0, None, alpha, 0, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None, None, None]:
+    def backward(ctx: Any, grad: Any) -> tuple[Any, None]:
         (perform, request, shape, threads), alpha = ctx.call
         alpha = ctx.saved_tensors[0].detach() if alpha is None else alpha
         if request.arranged:
             grad = _through_groups(request, alpha, perform, grad, threads)
         else:
             grad = _adjoint(request, shape, alpha)(perform, grad, threads)
-        return grad, None, None, None, None
+        return grad, None
 
 
 # Function.apply only looks for torch.func before it calls this.
@@ -82,4 +84,4 @@ class Recorded(DirectTensors):
         if call.ticket:
             call.ticket.redeem(bound, x, None)
         alpha, _, bias = call.scaling or (1, 0, 0)
-        return _apply(x, bound, address, alpha, bias)
+        return _apply(x, (bound, address, alpha, bias))
