@@ -90,8 +90,8 @@ class BatchPlan:
     It holds no array, stream or device memory, and pickles as its request.
     """
 
-    def __init__(self, bound: BoundMany | None, dtype: Any) -> None:
-        self._bound, self._dtype = bound, dtype
+    def __init__(self, bound: BoundMany | None) -> None:
+        self._bound, self._dtype = bound, bound.named_dtype if bound else None
         self._axes = [bound.batch.axes(i) for i in range(len(bound.batch.sources))] if bound else []
 
     def __len__(self) -> int:
@@ -178,10 +178,10 @@ def plan_many(
     arrays, conj = listed(xs, "xs"), check_flag(conj, "conj")
     outs, axes = None if out is None else listed(out, "out", len(arrays)), axes_for(axes, len(arrays))
     if not arrays:
-        return BatchPlan(None, None)
+        return BatchPlan(None)
     bound = BoundMany(_read("xs", arrays), axes, conj, dtype, _read("out", outs) if outs else None, True)
     bound.executables(dict.fromkeys(bound.alone, bound.conversion))
-    return BatchPlan(bound, bound.dtype if bound.conversion else None)
+    return BatchPlan(bound)
 
 
 def _read(name: str, arrays: list[Any]) -> listing.Listing:

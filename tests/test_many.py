@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tunings
 from arrays_for_tests import assert_same, random_bytes, random_numbers
+from datasets_for_tests import Counted
 from emulator import driver
 from fuzzing import many
 from numpy.lib.stride_tricks import as_strided
@@ -332,3 +333,30 @@ def test_other_libraries_get_a_loop(library):
     got = transpose_many([module.asarray(x) for x in xs], alpha=[1, 2, 4])
     assert all(type(y) is type(module.asarray(xs[0])) for y in got)
     assert_all_same(got, [x.T * math.pow(2, i) for i, x in enumerate(xs)])
+
+
+def test_integers_are_scaled_if_their_dtype_is_named(device):
+    x = np.uint8([[1, 200], [3, 4]])
+    xs, expected = [device.put(x)] * 2, [x.T, np.uint8([[2, 6], [255, 8]])]
+    planned = plan_many(xs, dtype="uint8")
+    for got in transpose_many(xs, alpha=[1, 2], dtype="uint8"), planned.execute(xs, alpha=[1, 2]):
+        assert_all_same([device.get(y) for y in got], expected)
+    with pytest.raises(TypeError, match="no dtype for the result"):
+        transpose_many(xs, alpha=2)
+
+
+def test_a_pickle_remembers_a_named_dtype():
+    xs = [np.uint8([[3]])]
+    assert pickle.loads(pickle.dumps(plan_many(xs, dtype="uint8"))).execute(xs, alpha=2)[0] == 6
+
+
+def test_a_missing_gpu_is_still_a_backend_error():
+    with pytest.raises(cuttpy.BackendError, match=r"xs\[0\]: "):
+        plan_many([ArraySpec((2, 3), "float32", device="cuda:9999")])
+
+
+def test_out_is_refused_where_its_overlap_cannot_be_judged():
+    x, out = Counted(np.ones((2, 2))), np.zeros((2, 2))
+    with pytest.raises(TypeError, match="call transpose for each"):
+        transpose_many([x, x], out=[out, out])
+    assert not out.any()

@@ -9,7 +9,6 @@ from typing import Any
 from .._backends import gpu_for, make_executable
 from .._backends.cpu import machine
 from .._backends.executable import Executable
-from .._request import dtypes
 from .._request.devices import HOST
 from .._request.epilogue import Epilogue, find_epilogue
 from .._request.key import PlanKey, make_key
@@ -37,6 +36,8 @@ class BoundMany:
         first = sources.first
         self.conj, self.held, self.device = conj, held, first.device
         self.dtype, self.conversion = find_epilogue(first.dtype, None, conj, dtype)
+        # Integers are scaled only where the result's dtype is named, even if it is their own.
+        self.named_dtype = None if dtype is None else self.dtype
         itemsize = self.conversion.dst_size if self.conversion else first.itemsize
         self.batch = batch = native.Batch(sources.table, itemsize, axes, permutation_at)
         self.sources = Listing(first, batch.sources)
@@ -67,8 +68,7 @@ class BoundMany:
 
     def epilogue_for(self, call: ManyCall) -> Epilogue | None:
         """That of the arrays that are scaled or converted."""
-        wanted = None if dtypes.same(self.dtype, self.sources.first.dtype) else self.dtype
-        return find_epilogue(self.sources.first.dtype, call.scaling, self.conj, wanted)[1]
+        return find_epilogue(self.sources.first.dtype, call.scaling, self.conj, self.named_dtype)[1]
 
     def run(self, adapter: Adapter, src: native.Addresses, dst: native.Addresses, call: ManyCall) -> None:
         epilogue, gpu = self.epilogue_for(call), None if self.device == HOST else gpu_for(self.device)

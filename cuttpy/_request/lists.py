@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from numpy.exceptions import AxisError
 
 from .axes import permutation
+from .errors import BackendError
 from .factors import Scaling, make_scaling, number
 from .keywords import check_flag, check_threads
 from .layout import Ints
@@ -98,7 +99,7 @@ def many_call(
 
 def blame(name: str, index: int, error: Exception) -> Exception:
     """The same refusal, with the array that it is about."""
-    kind = next(kind for kind in (AxisError, *REFUSALS) if isinstance(error, kind))
+    kind = next(kind for kind in (AxisError, BackendError, *REFUSALS) if isinstance(error, kind))
     return kind(f"{name}[{index}]: {error}")
 
 

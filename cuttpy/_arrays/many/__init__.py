@@ -24,9 +24,8 @@ def run_many(xs: list[Any], outs: list[Any] | None, call: ManyCall, held: BoundM
         from ..torch.many import run_tensors
 
         results = run_tensors(xs, targets, call, held, writer is operations)
-    elif operations.name == "Paddle" and any(operations_for(x) is not operations for x in xs):
-        results = in_a_loop(xs, targets, call, held)  # some are being recorded, or are elsewhere
-    elif isinstance(operations, Direct):
+    elif _are_plain(xs, operations):
+        assert isinstance(operations, Direct)
         together = Together(operations.adapter)
         checked = together.check(xs, targets, call, held, writer is operations)
         # A single call orders the streams of other libraries, and counts references.
@@ -34,9 +33,21 @@ def run_many(xs: list[Any], outs: list[Any] | None, call: ManyCall, held: BoundM
             results = in_a_loop(xs, targets, call)
         else:
             results = together.run(xs, targets, call, checked)
+    elif outs:
+        raise TypeError(
+            f"a batch takes out= only for plain memory that nothing records, and these {operations.name} "
+            "arrays are not that; leave it out, or call transpose for each"
+        )
     else:
-        results = in_a_loop(xs, targets, call, held)
+        results = in_a_loop(xs, None, call, held)
     return outs or results
+
+
+def _are_plain(xs: list[Any], first: Operations) -> bool:
+    """Paddle's tensors have one type, though some may be recorded, or on another device."""
+    if first.name == "Paddle" and any(operations_for(x) is not first for x in xs):
+        return False
+    return isinstance(first, Direct)
 
 
 def _adopted(name: str, arrays: list[Any], adopting: Callable[[Any], Any]) -> tuple[list[Any], Operations]:
