@@ -83,6 +83,31 @@ def test_sources_as_people_name_them(command, source):
     assert_same(load("out.npy"), X.T)
 
 
+@pytest.mark.needs("xarray")
+def test_xarray_reads_what_came_from_netcdf(command):
+    import xarray as xr
+
+    with h5py.File("a.nc", "w") as file:
+        for name, dtype in ("floats", "f4"), ("packed", "i2"):
+            dataset = file.create_dataset(name, data=np.array([[-9, 2], [4, 6]], dtype))
+            dataset.attrs.update(_FillValue=np.array([-9], dtype), scale_factor=[0.5], units="mm")
+            dataset.dims[0].label, dataset.dims[1].label = "yx"
+    for source, target, *options in [
+        ("floats", "floats"),
+        ("packed", "packed"),
+        ("packed", "widened", "--dtype", "float32"),
+        ("packed", "unpacked", "--dtype", "float32", "--alpha", "0.5"),
+    ]:
+        assert command("transpose", f"a.nc:/{source}", f"a.zarr:/{target}", *options)[0] == 0
+    for name, values in xr.open_zarr("a.zarr", chunks=None, consolidated=False).items():
+        first = np.nan if name in ("floats", "packed") else -4.5
+        np.testing.assert_array_equal(values, [[first, 2], [1, 3]])
+        assert values.attrs == {"units": "mm"}
+    assert command("transpose", "a.zarr:/floats", "back.h5")[0] == 0
+    with h5py.File("back.h5") as file:
+        assert file["floats"].attrs["_FillValue"] == -9
+
+
 def test_a_dataset_joins_a_file_that_is_there(command):
     assert command("transpose", "in.h5:/run/frames", "in.h5:/run/series")[0] == 0
     assert command("transpose", "in.npy", "in.h5:/run/series", "--axes", "1,0,2", "--force")[0] == 0

@@ -15,12 +15,16 @@ from ..._request.factors import Scaling, make_scaling
 from ..._request.layout import Ints
 from ..._request.memory import memory_text
 from . import hdf5, npy, places, zarr
-from .header import Header
+from .header import Header, note
 from .places import Place
 
 _FORMATS = {"npy": npy, "hdf5": hdf5, "zarr": zarr}
 # What Python takes of --memory, with NumPy alone and with h5py or zarr.
 _INTERPRETER_BYTES, _LIBRARY_BYTES = 64 << 20, 48 << 20
+
+# Attributes of the CF conventions that hold for one dtype, and those that hold until values are scaled.
+_OF_ITEMS = "_FillValue", "missing_value", "_Unsigned"
+_OF_SCALE = "scale_factor", "add_offset", "valid_min", "valid_max", "valid_range", "actual_range"
 
 
 def transpose_file(
@@ -47,7 +51,7 @@ def transpose_file(
         scaling = make_scaling(factors["alpha"], 0, False, factors["bias"])
         result = _result_dtype(header.dtype, scaling, dtype)
         if scaling or result.newbyteorder("=") != header.dtype.newbyteorder("="):
-            header = header._replace(fill=None)
+            header = _for_other_values(header, bool(scaling))
         wanted = _target_header(header, arrangement, result, chunks, there)
         token = transfer.progress.set(report)
         try:
@@ -89,6 +93,15 @@ def _result_dtype(source: Any, scaling: Scaling | None, wanted: str | None) -> n
     if result != source and result.isbuiltin == 2:
         raise TypeError(f"--dtype {wanted} is not one of NumPy's own, so a file could not say what it holds")
     return result
+
+
+def _for_other_values(header: Header, are_scaled: bool) -> Header:
+    """Without what describes the stored values, which a reader would apply to the new ones."""
+    stale = [name for name in header.attributes if name in _OF_ITEMS + _OF_SCALE * are_scaled]
+    if stale:
+        note(f"the values change, so these attributes are left out: {', '.join(stale)}")
+    kept = {name: value for name, value in header.attributes.items() if name not in stale}
+    return header._replace(fill=None, attributes=kept)
 
 
 def _target_header(

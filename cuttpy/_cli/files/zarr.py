@@ -4,9 +4,11 @@ import atexit
 import os
 import secrets
 import shutil
+import struct
 import warnings
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,10 @@ from .places import Place
 
 # Where xarray keeps the names of dimensions in format 2, which has no field for them.
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
+# netCDF's mark of a missing value. In format 3, xarray spells a float one as its bytes, in base 64.
+_MISSING = "_FillValue"
+# netCDF keeps each as an array of one, and readers of zarr need a number.
+_SCALARS = _MISSING, "missing_value", "scale_factor", "add_offset", "valid_min", "valid_max"
 
 
 @contextmanager
@@ -35,6 +41,9 @@ def opened(place: Place) -> Iterator[tuple[Any, Header]]:
         array = _node(zarr, place.path.joinpath(*place.inner))
     attributes = dict(array.attrs)
     names = getattr(array.metadata, "dimension_names", None) or attributes.pop(_DIMENSIONS, None)
+    if array.dtype.kind == "f" and isinstance(attributes.get(_MISSING), str):
+        with suppress(ValueError, struct.error):
+            attributes[_MISSING] = struct.unpack("<d", b64decode(attributes[_MISSING], validate=True))[0]
     header = Header(
         array.shape,
         array.dtype,
@@ -168,8 +177,13 @@ def _compression(array: Any) -> Compression | None:
 
 def _create(zarr: Any, folder: Path, name: str, version: int, header: Header) -> Any:
     attributes = {key: _to_json(value) for key, value in header.attributes.items()}
+    for key in _SCALARS:
+        if isinstance(value := attributes.get(key), list) and len(value) == 1:
+            attributes[key] = value[0]
     options: dict[str, Any] = {"chunks": header.chunks or "auto", "fill_value": header.fill}
     if version == 3:
+        if header.dtype.kind == "f" and isinstance(missing := attributes.get(_MISSING), int | float):
+            attributes[_MISSING] = b64encode(struct.pack("<d", missing)).decode()
         options |= {"shards": header.shards, "dimension_names": header.dimensions}
     elif header.dimensions and all(header.dimensions):
         attributes[_DIMENSIONS] = header.dimensions
