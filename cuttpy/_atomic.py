@@ -15,7 +15,7 @@ from typing import BinaryIO
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Write beside `path`, and take its place if the block ends without an exception."""
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe's link resolves to nothing
         raise ValueError(f"{path} is not a regular file, so it cannot be replaced")
     # Renaming asks only the folder's leave, and root may write to anything.
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
@@ -43,6 +43,8 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     so it is on one beside it, which each holder removes."""
     target = Path(path).resolve()
     lock = target.with_name(f".{target.name}.lock")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
     while True:
         with lock.open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

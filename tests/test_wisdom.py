@@ -237,6 +237,12 @@ def test_merging_takes_an_empty_file_and_spares_a_damaged_one(tmp_path):
 
 
 @pytest.mark.parametrize("merge", [False, True])
+def test_a_missing_folder_names_the_file(tmp_path, merge):
+    with pytest.raises(FileNotFoundError, match=r"nowhere/wisdom\.json"):
+        wisdom.save(tmp_path / "nowhere/wisdom.json", merge=merge)
+
+
+@pytest.mark.parametrize("merge", [False, True])
 def test_a_read_only_file_is_not_replaced(saved, merge):
     before = saved.read_text()
     saved.chmod(0o444)

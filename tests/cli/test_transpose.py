@@ -143,9 +143,17 @@ def test_what_cannot_seek_is_named(refused, source):
     assert "standard input" in refused("-", "out.npy")
     assert "standard output" in refused("in.npy", "-")
     assert "not a regular file" in refused("in.npy", "fifo.npy", "--force")
+    assert "not a regular file" in refused("in.npy", f"/dev/fd/{writing}")
     assert "is a URL" in refused("in.npy", "file:///out.zarr")
     os.close(reading)
     os.close(writing)
+
+
+def test_another_formats_suffix_gets_a_note(command, source, monkeypatch):
+    notes = []
+    monkeypatch.setattr("cuttpy._cli.files.npy.note", notes.append)
+    assert command("transpose", source, "out.nc")[0] == command("transpose", source, "out.npy")[0] == 0
+    assert [note.partition(",")[0] for note in notes] == ["out.nc is a .npy file"]
 
 
 def test_odd_names_are_still_npy_files(command, source):

@@ -19,6 +19,7 @@ from .places import Place
 
 # NumPy's default of 10,000 is too little for a record of many fields.
 _MOST_HEADER_BYTES = 1 << 20
+_OTHER_SUFFIXES = ".nc", ".nc4", ".npz", ".mat", ".fits", ".tif", ".tiff", ".pt", ".safetensors", ".zip"
 
 
 @contextmanager
@@ -38,6 +39,8 @@ def created(place: Place, header: Header, force: bool) -> Iterator[Any]:
             os.posix_fallocate(file.fileno(), file.tell(), nbytes)  # a full disk shows now, not in an hour
         yield _items(file, header)
         _check_target(place, header, force)
+    if place.path.suffix.lower() in _OTHER_SUFFIXES:
+        note(f"{place} is a .npy file, despite its name; the other formats are .h5 and .zarr")
     if header.attributes:
         note(f"a .npy file has no attributes, so those of {header.place} are left out")
 
