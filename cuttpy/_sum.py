@@ -8,6 +8,7 @@ from typing import Any, overload
 
 from . import _typing as t
 from ._arrays.sums import add_terms
+from ._request.epilogue import NoSuchResultError
 
 
 @overload
@@ -70,4 +71,11 @@ def transpose_sum(
     array([[ 0., -3.],
            [ 3.,  0.]])
     """
-    return add_terms(terms, out, beta, stream, threads)
+    try:
+        return add_terms(terms, out, beta, stream, threads)
+    except NoSuchResultError as error:
+        cause = str(error).partition(";")[0].removesuffix(" with no dtype for the result")
+        raise TypeError(
+            f"{cause}; a sum has the dtype of its terms, so convert them to floats, or for a complex factor "
+            "to complex numbers"
+        ) from None

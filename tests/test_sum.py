@@ -150,6 +150,8 @@ def test_other_refusals():
         (lambda: transpose_sum(terms, stream=5), ValueError, "on the host"),
         (lambda: transpose_sum(terms, threads=0), ValueError, "threads=0"),
         (lambda: transpose_sum([(1, X.astype(object), None)] * 2), TypeError, "object"),
+        (lambda: transpose_sum([(1, X.astype("u1"), None)] * 2), TypeError, "scale uint8; a sum has the"),
+        (lambda: transpose_sum([(1j, X, None)]), TypeError, "must be real .*; a sum has the dtype"),
     ]:
         with pytest.raises(error, match=message):
             call()

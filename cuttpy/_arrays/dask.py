@@ -19,7 +19,7 @@ from .._request import dtypes
 from .._request.arrangement import Arrangement, find_arrangement, in_groups
 from .._request.axes import find_diagonal, find_diagonal_for_grad, integer, invert
 from .._request.epilogue import find_epilogue
-from .._request.factors import Scaling, channel_axis, is_number
+from .._request.factors import Scaling, channel_axis, is_number, on_host
 from .._request.layout import Ints
 from .._request.requests import refuse_copy
 from .operations import Call, Operations
@@ -219,7 +219,7 @@ def _blockwise(
             factors += [factor, None]
             continue
         if not isinstance(factor, da.Array):
-            factor = da.from_array(np.array(factor.tolist() if hasattr(factor, "tolist") else factor), -1)
+            factor = da.from_array(on_host(factor), -1)
         factor = factor[tuple(0 if length == 1 else slice(None) for length in factor.shape)]
         factors += (
             [factor.rechunk((x.chunks[axis],)), (index[axis],)]

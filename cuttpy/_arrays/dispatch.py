@@ -4,6 +4,7 @@ A library is recognised only if the user has imported it. The imports here are p
 torch.compile can follow.
 """
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -186,6 +187,11 @@ def adopt(x: Any, writable: bool = False) -> Any:
         from . import dlpack
 
         return dlpack.adopt_host(x, writable)
+    # NumPy would make an array of the name, or of the group's keys.
+    if isinstance(x, (str, os.PathLike)) and not isinstance(x, np.generic):
+        raise TypeError(f"expected an array, not the name {os.fspath(x)!r}; open it with NumPy, h5py or zarr")
+    if hasattr(x, "keys") and not hasattr(x, "__array__"):
+        raise TypeError(f"expected an array, not a whole {type(x).__name__}; index it by an array's name")
     array = np.asarray(memoryview(x) if isinstance(x, bytes) else x)
     if array.dtype == object and not array.ndim:
         raise TypeError(f"expected an array, a buffer or a list, not {type(x).__name__}")

@@ -21,7 +21,6 @@ from .direct import Direct
 
 _VERSION = 1, 1
 _READ_ONLY, _COPIED = 1, 2
-_FLOAT8 = "e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
 _DTYPES = {
     **{(0, bits): f"int{bits}" for bits in (8, 16, 32, 64)},
     **{(1, bits): f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -29,7 +28,7 @@ _DTYPES = {
     (4, 16): "bfloat16",
     **{(5, bits): f"complex{bits}" for bits in (64, 128)},
     (6, 8): "bool",
-    **{(code, 8): f"float8_{name}" for code, name in enumerate(_FLOAT8, 7)},
+    **{(code, 8): name for code, name in enumerate(dtypes.FLOAT8, 7)},
 }
 
 
@@ -115,10 +114,10 @@ def export(x: Any, writable: bool, **stream: int) -> Exported:
 def adopt_host(x: Any, writable: bool) -> Any:
     """A NumPy array, where NumPy has the dtype."""
     exported = export(x, writable)
-    return exported if isinstance(exported.dtype, str) and not find_spec("ml_dtypes") else _as_numpy(exported)
+    return exported if isinstance(exported.dtype, str) and not find_spec("ml_dtypes") else as_numpy(exported)
 
 
-def _as_numpy(x: Exported) -> Any:
+def as_numpy(x: Exported) -> Any:
     dtype = dtypes.for_numpy(x.dtype)
     if 0 in x.shape:
         return np.empty(x.shape, dtype)
@@ -145,7 +144,7 @@ class _ExportedAdapter(Adapter):
         return allocate
 
     def view(self, x: Any, axes: Ints | None) -> Any:
-        array = _as_numpy(x) if isinstance(x, Exported) else x
+        array = as_numpy(x) if isinstance(x, Exported) else x
         return array if axes is None else array.transpose(axes)
 
     def is_writable(self, out: Exported) -> bool:

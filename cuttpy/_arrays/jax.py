@@ -13,7 +13,7 @@ from .._request import dtypes
 from .._request.arrangement import Arrangement
 from .._request.axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
 from .._request.epilogue import Epilogue, find_epilogue
-from .._request.factors import Scaling, channel_axis, is_complex, is_number
+from .._request.factors import Scaling, channel_axis, is_complex, is_number, on_host
 from .._request.layout import Ints, c_strides
 from .._request.requests import gives_view
 from .operations import Call, Operations
@@ -85,7 +85,7 @@ def _computed(x: Any, epilogue: Epilogue, scaling: Scaling | None, dtype: np.dty
 def _factor(factor: Any, x: Any) -> Any:
     """In the precision of `x`. A real one stays real, and applies to each part alone."""
     dtype = x.dtype if is_complex(factor) else jnp.finfo(x.dtype).dtype
-    return factor.astype(dtype) if isinstance(factor, jax.Array) else np.array(factor, dtype)
+    return factor.astype(dtype) if isinstance(factor, jax.Array) else on_host(factor).astype(dtype)
 
 
 def _take(x: Any, found: Diagonal) -> Any:

@@ -11,6 +11,7 @@ from xarray.core.indexing import ExplicitlyIndexed
 from .._request.arrangement import Arrangement, find_arrangement, is_fortran
 from .._request.axes import find_diagonal, find_diagonal_for_grad
 from .._request.layout import Layout
+from .._request.patterns import parse
 from . import datasets
 from .dispatch import describe
 from .operations import Call, Operations
@@ -40,7 +41,14 @@ class ArrayOperations(Operations):
         return super().transpose(x, call, self.numbered(x, axes), copy, conj, dtype, lengths, order)
 
     def numbered(self, x: Any, axes: Any) -> Any:
-        return tuple(map(x.dims.index, _in_order(axes, x.dims))) if _are_names(axes) else axes
+        if _are_names(axes):
+            return tuple(map(x.dims.index, _in_order(axes, x.dims)))
+        _check_pattern(axes, x.dims, False)
+        return axes
+
+    def rearrange(self, x: Any, call: Call, pattern: Any, lengths: Any) -> Any:
+        _check_pattern(pattern, x.dims, True)
+        return super().rearrange(x, call, pattern, lengths)
 
     def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
         return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
@@ -194,6 +202,19 @@ def _are_names(axes: Any) -> bool:
     if isinstance(axes, tuple | list):
         return any(axis is ... or isinstance(axis, str) for axis in axes)
     return axes is ...
+
+
+def _check_pattern(pattern: Any, dims: tuple[Hashable, ...], as_einops: bool) -> None:
+    """A pattern goes by position, so one that puts a dimension's name elsewhere could mean either."""
+    if not isinstance(pattern, str):
+        return
+    names, splits, _, _ = parse(pattern, len(dims), as_einops)
+    for name, dim in zip(names, dims, strict=True) if set(splits) == {1} else ():
+        if name != dim and name in dims:
+            raise ValueError(
+                f"the pattern {pattern!r} has {name!r} where the dimensions {dims} have {dim!r}, so it is "
+                "ambiguous; give transpose the result's dimensions as a tuple of names"
+            )
 
 
 def _in_order(axes: Any, dims: tuple[Hashable, ...], complete: bool = True) -> list[Any]:

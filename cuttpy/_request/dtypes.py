@@ -7,8 +7,12 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any] | str
 
-_FLOAT8 = "e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
-_NAMED_SIZES = {"bfloat16": 2, "complex32": 4} | {f"float8_{name}": 1 for name in _FLOAT8}
+# In the order of DLPack's type codes.
+FLOAT8 = [
+    f"float8_{name}"
+    for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+]
+_NAMED_SIZES = {"bfloat16": 2, "complex32": 4} | dict.fromkeys(FLOAT8, 1)
 
 
 def canonical(dtype: Any) -> DType:

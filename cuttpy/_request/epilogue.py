@@ -66,6 +66,10 @@ class Epilogue(NamedTuple):
         return _unswapped(self.src) in LONG_DOUBLES
 
 
+class NoSuchResultError(TypeError):
+    """Its message is a cause and, after a semicolon, the values of `dtype=` that would do."""
+
+
 def make_epilogue(src: str, dst: str, conj: bool, scaling: Scaling | None = None) -> Epilogue:
     """Check a pair of formats' names."""
     source, result = _unswapped(src), _unswapped(dst)
@@ -89,7 +93,7 @@ def make_epilogue(src: str, dst: str, conj: bool, scaling: Scaling | None = None
             if source == result
             else f"convert {_spoken(src)} to {_spoken(dst)}"
         )
-        raise TypeError(f"cannot {action}; {_advice(source, scaling)}")
+        raise NoSuchResultError(f"cannot {action}; {_advice(source, scaling)}")
     return epilogue
 
 
@@ -106,7 +110,9 @@ def find_epilogue(
     src = _format(dtype)
     # Whoever scales an image by 1 / 255 and forgets the dtype does not want zeros and ones.
     if wanted is None and kind in "biu":
-        raise TypeError(f"cannot scale {_spoken(src)} with no dtype for the result; {_advice(src, scaling)}")
+        raise NoSuchResultError(
+            f"cannot scale {_spoken(src)} with no dtype for the result; {_advice(src, scaling)}"
+        )
     epilogue = make_epilogue(src, _format(result), conj, scaling)
     check_factors(scaling, result, "complex" in epilogue.dst)
     return result, epilogue
@@ -114,7 +120,7 @@ def find_epilogue(
 
 def check_factors(scaling: Scaling | None, dtype: Any, is_complex: bool) -> None:
     if (name := complex_factor(scaling)) and not is_complex:
-        raise TypeError(f"{name} must be real to give {dtype}; or {_advice('', scaling)}")
+        raise NoSuchResultError(f"{name} must be real to give {dtype}; or {_advice('', scaling)}")
 
 
 def _advice(source: str, scaling: Scaling | None) -> str:

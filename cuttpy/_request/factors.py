@@ -1,6 +1,6 @@
 """What `alpha` and `bias` may be: numbers, or arrays that vary along one axis of the input.
 
-torch.compile follows this file, so it looks at no array's values and converts no sequence.
+torch.compile follows these checks, so they look at no array's values and convert no sequence.
 """
 
 import sys
@@ -43,7 +43,8 @@ def number(value: Any, name: str, or_else: str = "") -> complex:
     if isinstance(value, Number):
         return number(complex(value), name)  # type: ignore[call-overload]
     # Reading another library's scalar would wait for its device, and drop its derivative.
-    fix = f"; pass {name}.item(), or multiply by it" if getattr(value, "ndim", None) == 0 else ""
+    owner = f"{name}." if name.isidentifier() else "its "
+    fix = f"; pass {owner}item(), or multiply by it" if getattr(value, "ndim", None) == 0 else ""
     raise TypeError(f"{name} must be a number{or_else}, not {type(value).__name__}{fix}")
 
 
@@ -105,6 +106,11 @@ def _describe_item(item: Any, name: str) -> tuple[Ints, bool]:
     if not (is_number(item) or _is_sequence(item) or (isinstance(item, np.ndarray) and item.ndim)):
         item = number(item, f"each item of {name}")
     return _describe(item, name)
+
+
+def on_host(factor: Any) -> Any:
+    """A checked factor, of any library and device, as a NumPy array."""
+    return np.array(factor.tolist() if hasattr(factor, "tolist") else factor)
 
 
 def factor_shape(factor: Any, name: str = "a factor") -> Ints:

@@ -271,7 +271,8 @@ def test_plain_hdf5_frames_are_read_in_parts(tmp_path, options):
         x[:5], x[6:] = FRAMES[:5], FRAMES[6:]
         transposed(x)  # some frames are still only in HDF5's cache
     with h5py.File(tmp_path / "file", rdcc_nbytes=1 << 20) as file:
-        assert transposed(file["x"]) < FRAMES.nbytes * 1.1
+        # C's buffer rounds each part up to whole blocks. Whole frames would be read twice or more.
+        assert transposed(file["x"]) < FRAMES.nbytes * 1.5
         assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 1
 
 
@@ -334,6 +335,8 @@ def test_tensors_and_dask_arrays_on_the_other_side():
     assert_same(tensor.numpy(), values.T)
     for x in tensor, da.from_array(values.T, 4):
         assert_same(cuttpy.transpose(x, out=Counted(np.zeros_like(values))).values, values)
+    narrow, wide = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3), Counted(np.zeros((3, 2), "f4"))
+    assert_same(cuttpy.transpose(narrow, out=wide, dtype="f4").values, narrow.T.float().numpy())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

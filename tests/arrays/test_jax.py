@@ -52,6 +52,12 @@ def test_factors_may_be_traced():
         cuttpy.transpose(jax.numpy.asarray(X), dtype=X.dtype.newbyteorder())
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_factor_may_be_another_librarys():
+    alpha = pytest.importorskip("torch").tensor([1, 2])
+    assert cuttpy.transpose(jax.numpy.ones((1, 2)), alpha=alpha).tolist() == [[1], [2]]
+
+
 def test_a_real_factor_scales_each_part_alone():
     assert cuttpy.transpose(jax.numpy.array([complex(np.inf, 1)]), alpha=2)[0] == complex(np.inf, 2)
 

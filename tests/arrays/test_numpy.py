@@ -90,6 +90,16 @@ def test_lists_scalars_and_buffers():
         cuttpy.transpose(None)
 
 
+def test_a_name_or_a_group_is_not_taken_for_an_array(tmp_path):
+    np.savez(path := tmp_path / "arrays.npz", x=np.ones(3))
+    for name in path, str(path):
+        with pytest.raises(TypeError, match=r"not the name .*arrays\.npz"):
+            cuttpy.transpose(name)
+    with np.load(path) as group, pytest.raises(TypeError, match="not a whole NpzFile"):
+        cuttpy.transpose(group)
+    assert cuttpy.transpose(np.str_("text")) == "text"
+
+
 @pytest.mark.filterwarnings("error")
 def test_broadcast_inputs_raise_no_warning():
     row, column = np.arange(3.0), np.arange(4.0)

@@ -132,3 +132,10 @@ def test_a_dataset_has_no_positions(x):
     for call in cuttpy.diagonal, lambda whole: cuttpy.transpose(whole, (2, 0, 1)):
         with pytest.raises(TypeError, match="names and no positions"):
             call(x.to_dataset())
+
+
+@pytest.mark.parametrize("function", [cuttpy.transpose, cuttpy.rearrange, cuttpy.plan])
+def test_a_pattern_that_misplaces_a_dimensions_name_is_ambiguous(x, function):
+    function(x, "time ... lon -> lon ... time")
+    with pytest.raises(ValueError, match=r"has 'lon' where the dimensions .* have 'lat'"):
+        function(x, "time lon lat -> lat lon time")

@@ -14,11 +14,12 @@ from ..._request import dtypes
 from ..._request.arrangement import Arrangement, find_arrangement, in_groups
 from ..._request.axes import find_diagonal, invert
 from ..._request.devices import HOST
-from ..._request.factors import channel_axis, is_number
+from ..._request.factors import channel_axis, is_number, on_host
 from ..._request.keywords import refuse_stream
 from ..._request.layout import Ints, Layout, c_strides
 from ..._request.memory import memory_bytes
 from ..._request.requests import Request, arranging, check_out, gives_view
+from .. import dlpack
 from ..operations import Call, Operations
 from .stores import Sliced, mapped, open_store
 
@@ -109,7 +110,7 @@ class _Conversion:
         self.factors: dict[str, Any] = {}
         for name, factor in ("alpha", alpha), ("bias", bias):
             if not is_number(factor):
-                factor = np.array(factor.tolist() if hasattr(factor, "tolist") else factor)
+                factor = on_host(factor)
                 factor = factor.reshape([1] * len(shape) if factor.size == 1 else shape)
             self.factors[name] = factor
         self.call, self.beta, self.arguments = call, beta, (every, True, conj, dtype)
@@ -154,11 +155,21 @@ def _open_source(x: Any) -> Any:
             raise TypeError("a dataset would lose the mask of a masked array; pass x.filled()")
         return mapped(x) or np.asarray(x)
     if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
-        return np.asarray(x)  # its library refuses what is on a GPU or has a gradient, and says what to do
+        return _as_numpy(x)
     store = open_store(x)
     if isinstance(store, Sliced):
         store.prepare_to_read()
     return store
+
+
+def _as_numpy(x: Any) -> Any:
+    """Its library refuses what is on a GPU or has a gradient, and says what to do."""
+    try:
+        return np.asarray(x)
+    except TypeError:
+        if not getattr(x, "is_cpu", False):
+            raise
+    return dlpack.as_numpy(dlpack.export(x, False))  # torch gives NumPy no bfloat16 or float8
 
 
 def _open_target(call: Call, request: Request, source: Any) -> Any:
