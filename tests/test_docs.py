@@ -1,6 +1,7 @@
 """Every example in the docs runs."""
 
 import doctest
+import importlib
 import inspect
 import itertools
 import os
@@ -71,10 +72,16 @@ def test_command_line_examples(tmp_path):
     assert np.load(tmp_path / "out.npy").shape == (3, 300, 200)
 
 
-@pytest.mark.parametrize(
-    "module", [cuttpy, cuttpy._ops, cuttpy._plan, cuttpy._request.spec], ids=lambda module: module.__name__
-)
-def test_docstrings(module):
+def modules_with_examples():
+    package = Path(cuttpy.__file__).parent
+    for path in sorted(package.rglob("*.py")):
+        if ">>> " in path.read_text("utf-8"):
+            yield ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("name", list(modules_with_examples()))
+def test_docstrings(name):
+    module = importlib.import_module(name)
     found = doctest.DocTestParser().get_doctest(
         Path(module.__file__).read_text().replace('"""', "\n"), dict(vars(module)), "", "", 0
     )
@@ -94,10 +101,17 @@ def test_the_listed_signatures_are_the_real_ones():
         assert f"{name}{bare}" in listed
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,11 @@ def results(x: NDArray[np.float32], out: NDArray[np.float64], plan: cuttpy.Plan)
     assert_type(cuttpy.diagonal_grad(x, (3, 3)), NDArray[np.float32])
     assert_type(cuttpy.ascontiguousarray(x), NDArray[np.float32])
     assert_type(cuttpy.asfortranarray(x, np.float64), NDArray[np.float64])
+    assert_type(cuttpy.transpose_inplace(x, (1, 0), memory="1MiB"), NDArray[np.float32])
+    assert_type(cuttpy.transpose_sum([(-0.5, x, axes) for axes in ("ij->ij", "ji->ij")]), NDArray[np.float32])
+    assert_type(cuttpy.transpose_sum([(1, out, None)], out=out, beta=1), NDArray[np.float64])
+    assert_type(cuttpy.transpose_many([x, x], [(1, 0), None], alpha=[1, 2]), list[NDArray[np.float32]])
+    assert_type(cuttpy.plan_many([x, x], "ij->ji").execute([x, x]), list[NDArray[Any]])
     assert_type(plan.execute(x), NDArray[Any])
     assert_type(plan.execute(x, out=out), NDArray[np.float64])
     assert_type(cuttpy.plan(cuttpy.ArraySpec((2, 3), "float32"), "ij->ji").out_shape, tuple[int, ...])
@@ -48,5 +53,8 @@ def mistakes(x: NDArray[np.float32], plan: cuttpy.Plan) -> None:
     cuttpy.diagonal(x, offset=0.5)  # type: ignore
     cuttpy.diagonal_grad(x)  # type: ignore
     cuttpy.asfortranarray(x, threads=1.5)  # type: ignore
+    cuttpy.transpose_inplace(x, memory=[1])  # type: ignore
+    cuttpy.transpose_sum([(x, None)])  # type: ignore
+    cuttpy.transpose_many([x], beta="1")  # type: ignore
     cuttpy.plan(x, mode="fast")  # type: ignore
     plan.execute(x, alpha=None)  # type: ignore

@@ -16,6 +16,9 @@ def tensors(x: torch.Tensor, weight: torch.nn.Parameter, plan: cuttpy.Plan, stre
     assert_type(cuttpy.rearrange([x, x], "n a -> a n"), torch.Tensor)
     assert_type(cuttpy.diagonal_grad(x, x.shape), torch.Tensor)
     assert_type(cuttpy.asfortranarray(x, torch.half), torch.Tensor)
+    assert_type(cuttpy.transpose_inplace(x), torch.Tensor)
+    assert_type(cuttpy.transpose_sum([(1, x, None), (2, weight, None)]), torch.Tensor)
+    assert_type(cuttpy.transpose_many([x, weight], dtype=torch.half), list[torch.Tensor])
     assert_type(plan.execute(x), torch.Tensor)
 
 
