@@ -141,3 +141,17 @@ def test_what_is_refused(device):
         cuttpy.transpose(x, alpha=[1, 2])
     with pytest.raises(TypeError, match="requires a gradient"):
         cuttpy.transpose(x, bias=torch.ones(3, requires_grad=True))
+
+
+@pytest.mark.parametrize("alpha", [np.array([1.0, 2, 4]), [np.float32(1), 2, 4]], ids=["array", "scalars"])
+def test_numpys_factors_are_exported(alpha):
+    class Normalise(torch.nn.Module):
+        def forward(self, x):
+            return cuttpy.transpose(x, alpha=alpha, dtype="float32")
+
+    x = torch.ones(2, 3, dtype=torch.uint8)
+    assert torch.export.export(Normalise(), (x,), strict=False).module()(x).tolist() == [
+        [1, 1],
+        [2, 2],
+        [4, 4],
+    ]

@@ -36,9 +36,8 @@ def varies(factor: Any) -> bool:
         return any([varies(each) for each in factor])  # noqa: C419 - torch.compile cannot follow a generator here
     shapes = torch.fx.experimental.symbolic_shapes
     can_tell = hasattr(shapes, "has_static_value")  # an older torch cannot
-    return (
-        can_tell and not isinstance(factor, (complex, torch.Tensor)) and not shapes.has_static_value(factor)
-    )
+    is_real = isinstance(factor, (int, float, torch.SymInt, torch.SymFloat))
+    return can_tell and is_real and not shapes.has_static_value(factor)
 
 
 def _times(one: Any, factor: Any) -> Any:
