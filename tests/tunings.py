@@ -45,6 +45,7 @@ def shrink_the_machine(monkeypatch):
         least_sweeps=2,
         long_run_bytes=64,
         bytes_per_thread=1024,
+        run_bytes_per_thread=1024,
         least_shuffle_instructions=0,
         least_pack_instructions=0,
         turn_bytes=64,

@@ -10,12 +10,6 @@
 namespace cuttpy {
 namespace {
 
-Loops to_loops(nb::handle triples) {
-  Loops loops;
-  for (nb::handle loop : triples) loops.push({to_offset(loop[0]), to_offset(loop[1]), to_offset(loop[2])});
-  return loops;
-}
-
 char* pointer(Offset address) { return reinterpret_cast<char*>(address); }
 
 class Steps {

@@ -16,6 +16,9 @@ void bind_programs(nb::module_& m) {
     return names;
   });
 
+  m.def("crowds_result",
+        [](nb::handle loops, Offset element_bytes) { return crowds_result(to_loops(loops), element_bytes); });
+
   nb::class_<Machine>(m, "Machine")
       .def("__init__", [](Machine* self, nb::dict fields, std::size_t instruction_set) {
 #define CUTTPY_READ(name) self->name = to_offset(fields[#name]);

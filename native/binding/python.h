@@ -73,6 +73,12 @@ Integers to_list(nb::handle sequence) {
   return list;
 }
 
+inline Loops to_loops(nb::handle triples) {
+  Loops loops;
+  for (nb::handle loop : triples) loops.push({to_offset(loop[0]), to_offset(loop[1]), to_offset(loop[2])});
+  return loops;
+}
+
 inline nb::object to_tuple(const Offset* numbers, int count) {
   nb::object tuple = checked(PyTuple_New(count));
   for (int i = 0; i < count; i++) PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(numbers[i]).release().ptr());

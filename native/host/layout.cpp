@@ -9,7 +9,7 @@ constexpr Offset kMostBoxElements = Offset(1) << kMaxBoxLoops;
 
 bool suits(const Problem& problem, const Choice& choice) {
   if (choice.box.size() != problem.loops.size()) return false;
-  if (choice.route == Route::direct && (problem.epilogue.present || choice.stream)) return false;
+  if (choice.route == Route::direct && problem.epilogue.present) return false;
   Offset elements = 1, tails = 0;
   for (int i = 0; i < choice.box.size(); i++) {
     const Offset extent = choice.box[i], length = problem.loops[i].length;
@@ -29,6 +29,18 @@ bool is_crowded(Offset stride, const Machine& machine) {
 // An odd number of lines apart, rows spread over all of the cache's sets.
 Offset spread(Offset row_bytes) {
   return row_bytes > kLineBytes ? (ceil_div(row_bytes, kLineBytes) | 1) * kLineBytes : row_bytes;
+}
+
+// Streaming stores must be aligned, and must finish each line soon after they begin it.
+bool can_stream(const Move& move, const Machine& machine) {
+  if (move.kernel != MicroKernel::shuffle || move.group_count > 1) return false;
+  const LaneGroup& group = move.groups[0];
+  if (group.lanes > kMostStreamedLanes || group.windows > kMostUnrolledWindows) return false;
+  if (move.inner.length * move.inner.to < machine.long_run_bytes) return false;
+  Offset bits = move.inner.to | move.twin.to;
+  for (int lane = 0; lane < group.lanes; lane++) bits |= group.to[lane];
+  const bool continues = move.twin.to == kLaneBytes || move.twin.to == group.lanes * kLaneBytes;
+  return bits % kLaneBytes == 0 && continues && move.inner.to == 2 * move.twin.to;
 }
 
 // A move as two, through a buffer that holds the source densely, forwards and in its own order.
@@ -77,7 +89,7 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
   src_start_ = problem.src_start;
   dst_start_ = problem.dst_start;
   bytes_ = problem.bytes();
-  bytes_per_thread_ = machine.bytes_per_thread;
+  bytes_per_thread_ = choice.route == Route::runs ? machine.run_bytes_per_thread : machine.bytes_per_thread;
   most_entries_ = machine.table_entries;
   fits_ = true;
   memory_.release();
@@ -105,6 +117,7 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
     lay_out_box(recipe_.boxes[edges], problem, choice, extents, machine);
     if (!fits_) return false;
   }
+  if (choice.route == Route::direct && choice.stream && !streams_throughout()) return false;
   plan_sweeps(machine);
   return recipe_.stage_bytes <= machine.most_stage_bytes;
 }
@@ -136,6 +149,7 @@ void Program::lay_out_box(Box& box, const Problem& problem, const Choice& choice
 
   if (choice.route == Route::direct) {
     lay_out_moves(box, loops, problem.src_size, 0, machine);
+    box.move.streams = choice.stream && can_stream(box.move, machine);
   } else if (choice.route == Route::staged) {
     lay_out_stage(box, problem, loops, machine);
   } else {
@@ -145,6 +159,14 @@ void Program::lay_out_box(Box& box, const Problem& problem, const Choice& choice
       if (i >= kept) box.runs_per_chain *= loops[i].length;
   }
   if (choice.stream) recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
+}
+
+bool Program::streams_throughout() const {
+  const Move& move = recipe_.boxes[0].move;
+  Offset bits = dst_start_;
+  for (const Outer& outer : outer_) bits |= outer.dst;
+  for (Offset i = 0; i < move.repeats.count; i++) bits |= move.repeats.steps[i].to;
+  return move.streams && bits % kLaneBytes == 0;
 }
 
 // The stage holds the destination's runs as rows. In the source's order, the rows that a tile writes are
@@ -206,6 +228,7 @@ void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
   move.tile_i = deal.tile_i;
   move.tile_j = deal.tile_j;
   move.inner = deal.inner;
+  move.streams = false;
   move.crowded = !deal.along_dst.empty() && is_crowded(deal.along_dst[0].from, machine);
   move.along_src = table(deal.along_src);
   move.along_dst = table(deal.along_dst);

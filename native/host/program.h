@@ -47,6 +47,7 @@ class Program {
   void lay_out_stage(Box&, const Problem&, const BoxLoops&, const Machine&);
   void lay_out_moves(Box&, const BoxLoops&, Offset unit_bytes, Offset stage_bytes, const Machine&);
   void set_move(Move&, const Deal&, const Machine&);
+  bool streams_throughout() const;
   void plan_sweeps(const Machine&);
   Table table(const BoxLoops&, const BoxExtents& pieces = {});
 
@@ -67,6 +68,10 @@ class Program {
   Offset taken_bytes_;
   std::pmr::monotonic_buffer_resource memory_{room_, sizeof room_};
 };
+
+// Whether the rows of the result that one line of the source goes to would evict one another from the L1
+// cache. Then a stage pays even for arrays that are in cache.
+bool crowds_result(const Loops&, Offset element_bytes);
 
 // Lays out a good choice, though seldom the best, in about a microsecond.
 void lay_out_by_rule(Program&, const Problem&, const Machine&);

@@ -17,6 +17,8 @@ namespace cuttpy {
 constexpr Offset kLineBytes = 64;
 constexpr int kLeastTileSide = 4;
 constexpr int kMaxCellLanes = 64, kMaxGroupLanes = 8, kMaxGroupWindows = 16, kMostUnrolledWindows = 8;
+// A core can hold this many half-written lines of streaming stores, and still load.
+constexpr int kMostStreamedLanes = 4;
 // Tiles of 8-byte units are stacked, until they write a whole line.
 constexpr int kStackedRows = 8;
 
@@ -70,6 +72,7 @@ struct Move {
   const LaneGroup* groups;
   int group_count;
   Offset repeat_bytes, repeats_in_turn;
+  bool streams;  // its stores, wherever a repeat starts on a whole lane
 };
 
 struct Box {

@@ -35,6 +35,23 @@ Extents grow(const Loops& loops, Offset src_run_elements, Offset elements) {
 
 }  // namespace
 
+bool crowds_result(const Loops& loops, Offset unit) {
+  constexpr Offset kSets = 64, kWays = 8;
+  // Tiles of 2-byte elements already suffer from a set that is just full.
+  const Offset most = unit == 2 ? kWays - 1 : kWays;
+  List<Offset, kLineBytes> rows = {0};
+  for (int i : source_order(loops)) {
+    const Offset below = rows.size(), length = std::min(loops[i].length, kLineBytes / unit);
+    if (length < 2) break;
+    unit *= length;
+    if (std::abs(loops[i].to) < kLineBytes) continue;
+    while (rows.size() < below * length) rows.push(rows[rows.size() - int(below)] + loops[i].to);
+  }
+  u8 lines[kSets] = {};
+  return std::any_of(rows.begin(), rows.end(),
+                     [&](u64 row) { return ++lines[row / kLineBytes % kSets] > most; });
+}
+
 void lay_out_by_rule(Program& program, const Problem& problem, const Machine& machine) {
   const Loops& loops = problem.loops;
   const Offset elements = problem.elements(), kept = problem.kept_run(), size = problem.src_size;
@@ -55,7 +72,9 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
   } else if (problem.epilogue.present) {
     choice.route = dst_run > kept ? Route::staged : Route::runs;
   } else {
-    choice.route = choice.stream ? Route::staged : Route::direct;
+    const bool crowded = elements * size > machine.rule_cached_box_bytes &&
+                         dst_run * size >= machine.long_run_bytes && crowds_result(loops, size);
+    choice.route = choice.stream || crowded ? Route::staged : Route::direct;
   }
 
   Offset most = (in_cache ? machine.rule_cached_box_bytes : machine.rule_box_bytes) / size;

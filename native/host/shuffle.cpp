@@ -30,12 +30,16 @@ void move_group(const LaneGroup& group, const Move& move, Table repeats, const c
   Wide held[kHeld ? Windows * Lanes : 1];
   Offset starts[kHeld ? Windows : 1], targets[Lanes];
   if constexpr (kHeld) {
-    for (int i = 0; i < Windows * Lanes; i++) held[i] = load<Wide>(table[i].bytes);
+    // As a loop, this would become a slow copy to the stack.
+#pragma GCC unroll 16
+    for (int i = 0; i < Windows * Lanes; i++) keep_in_register(held[i] = load<Wide>(table[i].bytes));
+#pragma GCC unroll 8
     for (int w = 0; w < Windows; w++) starts[w] = group.from[w];
   }
+#pragma GCC unroll 8
   for (int lane = 0; lane < Lanes; lane++) targets[lane] = group.to[lane];
 
-  auto move_cells = [&](const char* src, char* dst) CUTTPY_LAMBDA {
+  auto move_cells = [&](const char* src, char* dst, bool streams) CUTTPY_LAMBDA {
     Wide out[Lanes] = {};
     const char* twin_src = src + twin.from;
     char* twin_dst = dst + twin.to;
@@ -58,6 +62,15 @@ void move_group(const LaneGroup& group, const Move& move, Table repeats, const c
 #pragma GCC unroll 1
       for (int w = 0; w < windows; w++) gather(w);
     }
+    if (Windows && Lanes <= kMostStreamedLanes && streams) {
+#pragma GCC unroll 2
+      for (int half = 0; half < kLanes; half++) {
+#pragma GCC unroll 8
+        for (int lane = 0; lane < Lanes; lane++)
+          stream_vector((half ? twin_dst : dst) + targets[lane], lane_of(out[lane], half));
+      }
+      return;
+    }
 #pragma GCC unroll 8
     for (int lane = 0; lane < Lanes; lane++) {
       if constexpr (Joined || kLanes == 1) {
@@ -74,8 +87,14 @@ void move_group(const LaneGroup& group, const Move& move, Table repeats, const c
     for (int half = 0; half < 2; half += kLanes) {
       const char* src = from + repeat->from + half * twin.from;
       char* dst = to + repeat->to + half * twin.to;
+      const bool streams = move.streams && std::uintptr_t(dst) % 16 == 0;
 #pragma GCC unroll 1
-      for (Offset left = inner.length; left; left--, src += inner.from, dst += inner.to) move_cells(src, dst);
+      for (const char* const end = dst + inner.length * inner.to; dst != end;
+           src += inner.from, dst += inner.to) {
+        // Or the compiler would keep a pointer for each lane, some of them in memory.
+        asm("" : "+r"(dst));
+        move_cells(src, dst, streams);
+      }
     }
   }
 }

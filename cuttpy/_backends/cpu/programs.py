@@ -107,9 +107,10 @@ def _named(key: PlanKey, name: str) -> Planned | None:
 
 
 def _signature(problem: native.Problem) -> tuple[object, ...]:
-    """Relatives are on the same side of each size at which the planner changes its route."""
+    """Relatives are on the same side of each test by which the planner changes its route."""
     shares = CPU.cached_l3s, CPU.streak_cached_l3s
-    return problem.signature, *[2 * problem.bytes > machine.HOST.l3_share(share) for share in shares]
+    crowded = native.crowds_result(problem.loops, problem.src_size)
+    return problem.signature, crowded, *[2 * problem.bytes > machine.HOST.l3_share(share) for share in shares]
 
 
 def _found_family(key: PlanKey, planned: Planned) -> None:

@@ -1,9 +1,9 @@
 """Choose a route and a box for the host. native/host/layout.cpp lays the choice out.
 
 There are three routes. `direct` moves each box straight into the result, which is best while both
-arrays are in cache. `staged` moves it into a buffer and writes that out in long runs. `runs` needs no
-move, because long runs are kept. Boxes are ranked by how long their runs are and how much cache they
-take.
+arrays are in cache, unless the result's rows crowd a few of its sets. `staged` moves it into a buffer and
+writes that out in long runs. `runs` needs no move, because long runs are kept. Boxes are ranked by how long
+their runs are and how much cache they take.
 """
 
 import re
@@ -17,7 +17,7 @@ from ..problem import DST, SRC, Problem, Side
 from .tuning import CPU, Host
 
 REASONS = {
-    "direct": "the arrays are small or the result is scattered, so boxes go straight into it",
+    "direct": "a stage would cost more than it saves, so boxes go straight into the result",
     "staged": "boxes are reordered in cache, so that both arrays are walked in long runs",
     "runs": "nothing inside a run needs reordering",
 }
@@ -40,6 +40,9 @@ def candidates(problem: Problem, host: Host) -> Iterator[CpuRecipe]:
     in_cache = _in_cache(problem, boxes[0], host)
     routes = _routes(problem, host, in_cache)
     for box in boxes:
+        # A shuffle that fills a few long runs in order can stream them itself. The layout knows which can.
+        if routes[0] == ("staged", True) and not problem.epilogue and _streak(problem, box):
+            yield CpuRecipe("direct", True, True, box)
         for route, stream in routes:
             yield CpuRecipe(route, stream, stream or not in_cache, box)
 
@@ -75,7 +78,8 @@ def _routes(problem: Problem, host: Host, in_cache: bool) -> list[tuple[str, boo
     elif dst_run_bytes < CPU.long_run_bytes:
         routes = ["direct"]
     else:
-        routes = ["direct", "staged"] if in_cache else ["staged", "direct"]
+        suits_the_cache = in_cache and not native.crowds_result(problem.loops, problem.src_size)
+        routes = ["direct", "staged"] if suits_the_cache else ["staged", "direct"]
     choices = [(route, False) for route in routes]
     if (
         routes[0] != "direct"

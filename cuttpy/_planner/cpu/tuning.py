@@ -42,6 +42,8 @@ class CpuTuning(NamedTuple):
     most_l3_bytes: int = 32 * KIB * KIB
     # Waking another thread pays once it has this much to do.
     bytes_per_thread: int = 256 * KIB
+    # Whole runs are copied several times as fast, while they stay in the L2 cache.
+    run_bytes_per_thread: int = 768 * KIB
     # Bounds a plan's memory: an entry takes 16 bytes.
     table_entries: int = 4096
     # With the carries of its runs, a stage of this size keeps a thread's scratch memory under 2 MiB.

@@ -94,6 +94,21 @@ def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
         check_between_guards(made(name), alpha=0.25, dtype="float32")
 
 
+@pytest.mark.parametrize("skipped_bytes", [0, 16, 1])
+@pytest.mark.parametrize("name", ["bgr-to-rgb", "bgr-to-planes", "drop-alpha", "one-channel"])
+def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
+    if machine.INSTRUCTION_SET in ("sse2", "portable"):
+        pytest.skip("needs a byte lookup")
+    tunings.use_host(monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10)
+    (_, _, channels), dtype, take, _ = VIEWS[name]
+    view = take(np.random.default_rng(0).integers(0, 251, (211, 304, channels), dtype))
+    plan = cuttpy.plan(view, range(view.ndim))
+    assert plan._executable.planned().recipe.name.startswith("direct-streamed")
+    memory = np.zeros(view.nbytes + 32, np.uint8)
+    plan.execute(view, out=np.ndarray(view.shape, dtype, memory, skipped_bytes))
+    assert memory.tobytes() == bytes(skipped_bytes) + view.tobytes() + bytes(32 - skipped_bytes)
+
+
 def test_random_views_between_guard_pages(tuning):
     for seed in range(400):
         rng = random.Random(seed)

@@ -22,10 +22,13 @@ def recipe(monkeypatch):
         ((1300, 1400), "direct", False),
         ((1700, 1800), "staged", True),
         ((1_000_000, 3), "direct", False),
-        ((2_000_000, 3), "staged", True),
+        ((2_000_001, 3), "staged", True),
+        ((2_000_000, 3), "direct", True),
+        ((1024, 1000), "staged", False),
+        ((1000, 1024), "direct", False),
     ],
 )
-def test_what_fits_in_the_l3_cache_goes_straight_into_the_result(recipe, shape, route, stream):
+def test_the_route_follows_the_cache_and_the_results_rows(recipe, shape, route, stream):
     chosen = recipe(shape)
     assert (chosen.route, chosen.stream, chosen.prefetch) == (route, stream, stream)
 
