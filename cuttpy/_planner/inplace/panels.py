@@ -20,6 +20,7 @@ The same steps, undone in reverse, cut the columns into panels.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 from ..boxes import ceil_div
 from ..problem import Loop
@@ -81,16 +82,19 @@ def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterat
     """The best count of panels near each of two for every doubling."""
     if len(array.loops) != 2:
         return
+    least_items = ceil_div(least_run_bytes, array.item_bytes)
     for undone, matrix in (False, array), (True, Dense(array.item_bytes, array.undone().loops[::-1])):
         columns, rows = (loop.length for loop in matrix.loops)
-        most = min(tuning.most_chunks, rows // max(2, ceil_div(least_run_bytes, array.item_bytes)))
+        most = min(tuning.most_chunks, rows // max(2, least_items))
         near = _LEAST_PANELS
         while near <= most:
             unit = 1 if near <= columns else columns
             first = ceil_div(near, unit) * unit
-            counts = range(first, min(most if unit > 1 else min(most, columns), 2 * near) + 1, unit)[:_TRIALS]
-            if counts:
-                count = min(counts, key=lambda n: rows % n / rows + columns % min(n, columns) / columns)
+            counts = range(first, min(most if unit > 1 else min(most, columns), 2 * near) + 1, unit)
+            # Columns that remain cut every row short.
+            uncut = (n for n in counts if columns % min(n, columns) == 0 or columns - columns % n >= least_items)
+            if tried := list(islice(uncut, _TRIALS)):
+                count = min(tried, key=lambda n: rows % n / rows + columns % min(n, columns) / columns)
                 if (method := Panels(matrix, tuning, count, undone)).turn < count:
                     yield method
             near += near // 2
