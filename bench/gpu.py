@@ -9,6 +9,8 @@ import shutil
 import subprocess
 import sys
 import time
+import traceback
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -21,6 +23,7 @@ from gpu_cases import Bench, shrunk
 
 import cuttpy
 from cuttpy._backends import cuda
+from cuttpy._backends.cuda import devices
 from cuttpy._cli.peers import device
 from cuttpy._planner.cuda.recipes import CHOICES
 
@@ -36,28 +39,28 @@ def run_tests(tiny):
 
 
 def sanitize(tool):
-    """`cuttpy doctor` runs every kernel family on small arrays. With no memory pool, a stray access leaves
-    its allocation. None if the tool could not run."""
+    """None if the tool could not run."""
     if not shutil.which("compute-sanitizer"):
         return None
-    script = "import cupy, cuttpy._cli; cupy.cuda.set_allocator(None); cuttpy._cli.app(['doctor'])"
-    command = [
-        "compute-sanitizer",
-        "--tool",
-        tool,
-        "--error-exitcode",
-        "1",
-        sys.executable,
-        "-P",
-        "-c",
-        script,
-    ]
+    script = [sys.executable, ROOT / "bench/gpu_kernels.py"]
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *script]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=SANITIZER_SECONDS, check=False)
     except subprocess.TimeoutExpired:
         return None
-    print(done.stdout[-1500:])
-    return None if "not supported" in done.stdout or "cuda:0" not in done.stdout else done.returncode == 0
+    print(done.stdout[-1500:], done.stderr[-1500:])
+    return None if "not supported" in done.stdout else done.returncode == 0
+
+
+@contextmanager
+def attempt(name, checks):
+    """A failure does not cost the rest of the run. CuPy's spare memory goes back, for PyTorch to use."""
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+        checks[name] = False
+    devices.import_cupy().get_default_memory_pool().free_all_blocks()
 
 
 def write(folder, bench, jobs, calls, checks):
@@ -92,13 +95,22 @@ def main():
     checks = {"tests": run_tests(args.tiny)} | {tool: sanitize(tool) for tool in ("memcheck", "racecheck")}
     cases, rounds = catalogue.fixed_cases(quick=args.tiny) + catalogue.size_sweep(), 1 if args.tiny else 7
     bench = Bench([shrunk(case, 150_000) for case in cases[::4]] if args.tiny else cases, rounds)
-    jobs, calls = gpu_jobs.measure(args.tiny, rounds), gpu_calls.table(args.tiny)
-    for stage in bench.measure, lambda case: bench.add_peer(case, "torch.compile", device.torch_compiled):
-        for case in bench.cases:
-            if time.monotonic() < deadline or not bench.rows:
-                stage(case)
-        text = write(args.out, bench, jobs, calls, checks)
-    print(text)
+    jobs, calls = {}, ""
+    for job in gpu_jobs.JOBS:
+        with attempt(name := job.__name__.replace("_", " "), checks):
+            jobs[name] = gpu_jobs.measure(job, args.tiny, rounds)
+    with attempt("the host's share", checks):
+        calls = gpu_calls.table(args.tiny)
+    for case in bench.cases:
+        if time.monotonic() < deadline or not bench.rows:
+            with attempt(case.name, checks):
+                bench.measure(case)
+    write(args.out, bench, jobs, calls, checks)
+    for case in bench.cases:
+        if time.monotonic() < deadline and case.name in bench.rows:
+            with attempt(f"{case.name} beside torch.compile", checks):
+                bench.add_peer(case, "torch.compile", device.torch_compiled)
+    print(write(args.out, bench, jobs, calls, checks))
     compiled = sum("torch.compile" in row["seconds"] for row in bench.rows.values())
     print(f"{len(bench.rows)} of {len(bench.cases)} cases timed, {compiled} beside torch.compile")
     for name, passed in checks.items():

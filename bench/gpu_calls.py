@@ -75,16 +75,29 @@ def least(calls, wait, rounds, repeats=1):
     return [min(column) for column in zip(*times[1:], strict=True)]
 
 
-def first_sights(cupy, wait, count, longest):
+def new_shapes(cupy, tiny):
+    """Lists of an array and its axes, none of which comes twice."""
+    rng, longest, qubits = random.Random(0), 20 if tiny else 4096, 6 if tiny else 16
+    lengths = [longest, *rng.sample(range(16, longest), 2 if tiny else 1999)]
+    tokens, frames = cupy.empty((1, longest, 32, 128), "float16"), cupy.empty((longest, 80), "float32")
+    state = cupy.empty((2,) * qubits, "complex64")
+    return {
+        "keys of a new length": [(tokens[:, :length], AXES) for length in lengths],
+        "frames of a new length": [(frames[:length], (1, 0)) for length in lengths],
+        "qubits in a new order": [(state, rng.sample(range(qubits), qubits)) for _ in lengths[:200]],
+    }
+
+
+def first_sights(name, problems, wait):
     """Every kernel is compiled and the pool is filled beforehand, but no plan is kept."""
-    tokens = cupy.empty((1, longest, 32, 128), "float16")
-    xs = [tokens[:, :length] for length in random.Random(0).sample(range(16, longest + 1), count)]
-    for x in [tokens, *xs]:
-        cuttpy.transpose(x, AXES), x.transpose(AXES).copy()
-    cuttpy.plan_cache.clear()
-    ours = [microseconds(partial(cuttpy.transpose, x, AXES), wait) for x in xs]
-    theirs = [microseconds(lambda x=x: x.transpose(AXES).copy(), wait) for x in xs]
-    return {f"CuPy, a new length, {how.__name__}": [how(ours), how(theirs)] for how in (median, mean)}
+
+    def times(call):
+        cuttpy.plan_cache.clear()
+        return [microseconds(partial(call, x, axes), wait) for x, axes in problems]
+
+    for _ in range(2):
+        ours, theirs = times(cuttpy.transpose), times(lambda x, axes: x.transpose(axes).copy())
+    return {f"CuPy, {name}, {how.__name__}": [how(ours), how(theirs)] for how in (median, mean)}
 
 
 def batches(cupy, wait, count, rounds):
@@ -107,7 +120,8 @@ def table(tiny=False):
     # Few enough repeats that the launch queue never fills.
     rounds, repeats = (1, 1) if tiny else (50, 100)
     rows = {name: least(pair, wait, rounds, repeats) for name, pair in warm_calls(cupy).items()}
-    rows |= first_sights(cupy, wait, *((2, 20) if tiny else (2000, 4096)))
+    for name, problems in new_shapes(cupy, tiny).items():
+        rows |= first_sights(name, problems, wait)
     rows |= batches(cupy, wait, *((5, 1) if tiny else (3000, 5)))
     lines = [
         [name, f"{ours:,.1f}", f"{theirs:,.1f}", f"{ours / theirs:.2f}"]

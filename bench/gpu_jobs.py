@@ -118,24 +118,26 @@ def primes_in_place(cupy, size):
     return _in_place(cupy, (size(10007, 131), size(12007, 149)), (1, 0))
 
 
+def rotation_in_place(cupy, size):
+    return _in_place(cupy, (size(400, 20), size(500, 24), size(600, 30)), (1, 2, 0))
+
+
 def qubits_in_place(cupy, size):
     count = size(26, 12)
     return _in_place(cupy, (2,) * count, random.Random(0).sample(range(count), count), "complex64")
 
 
 JOBS = normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six
-JOBS += square_in_place, primes_in_place, qubits_in_place
+JOBS += square_in_place, primes_in_place, rotation_in_place, qubits_in_place
 
 
-def measure(tiny, rounds):
-    cupy, seconds = import_cupy(), {}
-    for job in JOBS:
-        calls = job(cupy, lambda real, rehearsed: rehearsed if tiny else real)
-        ours, theirs = (calls[name]().get() for name in ("cuttpy", "cupy"))
-        # CuPy may fuse a multiplication with an addition.
-        np.testing.assert_allclose(ours, theirs, atol=1e-6, err_msg=job.__name__, strict=True)
-        seconds[job.__name__.replace("_", " ")] = race(calls, rounds)
-    return seconds
+def measure(job, tiny, rounds):
+    calls = job(import_cupy(), lambda real, rehearsed: rehearsed if tiny else real)
+    ours, theirs = (calls[name]().get() for name in ("cuttpy", "cupy"))
+    # CuPy may fuse a multiplication with an addition.
+    if not np.array_equal(ours, theirs):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+    return race(calls, rounds)
 
 
 def table(seconds):
