@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -59,12 +60,18 @@ def test_torchs_default_stream_is_the_legacy_one_whatever_cupys_is(cupy, torch, 
     assert of_torch.ADAPTER.stream(None, 0) == of_cupy.CupyAdapter.stream(torch.cuda.default_stream(), 0) == 1
 
 
-def test_measuring_frees_its_buffers(cupy):
-    spec = cuttpy.ArraySpec((300, 400), "float32", device="cuda")
-    cuttpy.plan(spec, mode="measure")
-    free = cupy.cuda.runtime.memGetInfo()[0]
-    cuttpy.plan(cuttpy.ArraySpec((400, 300), "float32", device="cuda"), mode="measure")
-    assert cupy.cuda.runtime.memGetInfo()[0] == free
+def test_measuring_frees_its_buffers(cupy, monkeypatch):
+    """The card's free memory would not tell, because other processes change it."""
+    buffers = []
+
+    class Watched(cupy.cuda.Memory):
+        def __init__(self, size):
+            super().__init__(size)
+            buffers.append(weakref.ref(self))
+
+    monkeypatch.setattr(cupy.cuda, "Memory", Watched)
+    cuttpy.plan(cuttpy.ArraySpec((300, 400), "float32", device="cuda"), mode="measure")
+    assert [buffer() for buffer in buffers] == [None, None]
 
 
 def test_a_call_on_the_second_gpu_makes_no_context_current_on_the_first(cupy):

@@ -47,6 +47,10 @@ def load(kernel, device):
     return SimpleNamespace(ptr=_kernels.index(kernel) + 1)
 
 
+def loaded(function):
+    return _kernels[function - 1]
+
+
 def _on_host(address, size, writable):
     for span, low, _ in _call.arrays:
         if span.begin <= address and address + size <= span.end and span.writable >= writable:
@@ -55,7 +59,7 @@ def _on_host(address, size, writable):
 
 
 def _launch(function, blocks, threads, shared_bytes, arguments):
-    kernel = _kernels[function - 1]
+    kernel = loaded(function)
     launches.append(kernel)
     sizes = 8, 8, emulator.plan_bytes(kernel)
     args = [ctypes.string_at(arguments[i], size) for i, size in enumerate(sizes)]

@@ -92,7 +92,9 @@ def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterat
             first = ceil_div(near, unit) * unit
             counts = range(first, min(most if unit > 1 else min(most, columns), 2 * near) + 1, unit)
             # Columns that remain cut every row short.
-            uncut = (n for n in counts if columns % min(n, columns) == 0 or columns - columns % n >= least_items)
+            uncut = (
+                n for n in counts if columns % min(n, columns) == 0 or columns - columns % n >= least_items
+            )
             if tried := list(islice(uncut, _TRIALS)):
                 count = min(tried, key=lambda n: rows % n / rows + columns % min(n, columns) / columns)
                 if (method := Panels(matrix, tuning, count, undone)).turn < count:

@@ -7,7 +7,8 @@ import pytest
 
 from cuttpy._planner.inplace import default_memory, least_memory, schedule, tuning
 from cuttpy._planner.inplace.cuts import cuts
-from cuttpy._planner.inplace.steps import Copy, Cycles
+from cuttpy._planner.inplace.steps import Copy, Cycles, fused
+from cuttpy._planner.problem import Loop
 from cuttpy._request.key import make_key
 from cuttpy._request.layout import reach
 
@@ -50,6 +51,18 @@ def test_a_gpu_takes_few_passes_with_long_runs(adjust, most):
         # Each pass may move one chunk twice.
         assert nbytes <= sum(map(moved_bytes, steps)) <= most * (nbytes + scratch_bytes), key
         assert all(step.run_bytes >= 256 for step in steps if isinstance(step, Cycles)), key
+
+
+@pytest.mark.parametrize(("shape", "size"), [((207923, 17), 8), ((1095907, 23), 4), ((23, 1095907), 4)])
+def test_a_narrow_matrix_keeps_its_rows_whole(shape, size):
+    nbytes = math.prod(shape) * size
+    steps, _ = schedule(make_key(shape, (1, 0), size, "sm_90"), default_memory(nbytes), 1, tuning.GPU)
+    for step in steps:
+        if isinstance(step, Copy) and step.pattern.nbytes > nbytes // 100:
+            for side in step.pattern, step.pattern.undone():
+                loops = sorted(side.loops, key=lambda loop: loop.src_stride)
+                runs = fused([Loop(n, src, src) for n, src, _ in loops if n > 1])
+                assert not runs or runs[0].length * side.item_bytes >= 256
 
 
 @pytest.mark.parametrize("table", [tuning.HOST, tuning.GPU], ids=["host", "gpu"])
