@@ -172,7 +172,15 @@ bool Program::streams_throughout() const {
 // The stage holds the destination's runs as rows. In the source's order, the rows that a tile writes are
 // neighbours.
 void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& loops, const Machine& machine) {
-  const int run = chain(loops, result_order(loops), kDst, problem.dst_size).size();
+  int run = chain(loops, result_order(loops), kDst, problem.dst_size).size();
+  // Where rows that touch in the destination would crowd the stage, they stay apart there, as a chain.
+  const Numbers by_source = source_order(loops);
+  const int rows = run ? by_source[0] : 0;
+  if (rows && rows < run && loops[rows].length > kCacheWays &&
+      loops[rows].to / problem.dst_size * problem.src_size % machine.crowded_bytes == 0) {
+    run = rows;
+    box.runs_per_chain = loops[rows].length;
+  }
   BoxLoops staged, starts;
   Offset bytes = problem.src_size;
   for (int i = 0; i < run; i++) {
@@ -181,7 +189,7 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   }
   const Offset run_bytes = count(staged) * problem.dst_size;
   if (run < loops.size()) bytes = spread(bytes);
-  for (int i : source_order(loops)) {
+  for (int i : by_source) {
     if (i < run) continue;
     staged.push({loops[i].length, loops[i].from, bytes});
     starts.push({loops[i].length, bytes, loops[i].to});

@@ -15,6 +15,7 @@
 namespace cuttpy {
 
 constexpr Offset kLineBytes = 64;
+constexpr int kCacheWays = 8;  // of the L1 cache, at the least
 constexpr int kLeastTileSide = 4;
 constexpr int kMaxCellLanes = 64, kMaxGroupLanes = 8, kMaxGroupWindows = 16, kMostUnrolledWindows = 8;
 // A core can hold this many half-written lines of streaming stores, and still load.

@@ -36,9 +36,9 @@ Extents grow(const Loops& loops, Offset src_run_elements, Offset elements) {
 }  // namespace
 
 bool crowds_result(const Loops& loops, Offset unit) {
-  constexpr Offset kSets = 64, kWays = 8;
+  constexpr Offset kSets = 64;
   // Tiles of 2-byte elements already suffer from a set that is just full.
-  const Offset most = unit == 2 ? kWays - 1 : kWays;
+  const Offset most = unit == 2 ? kCacheWays - 1 : kCacheWays;
   List<Offset, kLineBytes> rows = {0};
   for (int i : source_order(loops)) {
     const Offset below = rows.size(), length = std::min(loops[i].length, kLineBytes / unit);

@@ -61,9 +61,11 @@ CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, 
   static constexpr u64 kHeld[2 * kLineBytes / 8] = {~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull};
   const Table runs = box.flushed.starts;
   const Offset bytes = box.flushed.bytes, pairs = (bytes - kLineBytes) / kPairBytes;
+  const Offset per_chain = box.runs_per_chain;
+  Offset in_chain = 0;
   Prefetcher ahead = prefetcher;
-  for (const Step *run = runs.steps, *last = run + runs.count; run != last; run++, carry++) {
-    fetch_seams(run, last, target, carry);
+  for (const Step *run = runs.steps, *last = run + runs.count; run != last; run++) {
+    if (per_chain == 1) fetch_seams(run, last, target, carry);
     const Offset held = std::uintptr_t(target + run->to) % kLineBytes;
     const char *from = stage + run->from - held, *const end = stage + run->from + bytes;
     char* to = target + run->to - held;
@@ -88,6 +90,7 @@ CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, 
     copy_line(carry->last_bytes, end - kLineBytes);
     carry->end = to + (end - from);
     carry->bytes = end - from;
+    if (++in_chain == per_chain) in_chain = 0, carry++;
   }
   prefetcher = ahead;
 }

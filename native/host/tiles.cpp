@@ -44,7 +44,7 @@ CUTTPY_INLINE void move_tile(Row row, char* to, const Step* columns) {
 // Stacked tiles, one above another, fill more of each line that they write to.
 template <int Unit, int TI, int TJ, int Lanes, int Stacked = 1>
 void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefetcher) {
-  constexpr int kRows = TJ * Lanes * Stacked, kCacheWays = 8, kGroup = 4;
+  constexpr int kRows = TJ * Lanes * Stacked, kGroup = 4;
   const Table is = move.along_src, js = move.along_dst, repeats = move.repeats;
   Prefetcher ahead = prefetcher;
   for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {

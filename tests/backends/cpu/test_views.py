@@ -109,6 +109,15 @@ def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, m
     assert memory.tobytes() == bytes(skipped_bytes) + view.tobytes() + bytes(32 - skipped_bytes)
 
 
+@pytest.mark.parametrize(("rows", "dtype"), [(512, "u1"), (256, "u2"), (256, "f4")])
+def test_rows_that_would_crowd_the_stage(rows, dtype, monkeypatch):
+    tunings.plan_at_first_sight(monkeypatch)
+    tunings.use_host(monkeypatch, l2_bytes=256 << 10, l3_bytes=256 << 10)
+    view = np.random.default_rng(0).integers(0, 251, (43, rows, 23)).astype(dtype).transpose(0, 2, 1)
+    check_between_guards(view[:, 1:])
+    check_between_guards(view, alpha=0.25, dtype="float32")
+
+
 def test_random_views_between_guard_pages(tuning):
     for seed in range(400):
         rng = random.Random(seed)
