@@ -56,7 +56,9 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
   const Loops& loops = problem.loops;
   const Offset elements = problem.elements(), kept = problem.kept_run(), size = problem.src_size;
   const Offset moved_bytes = elements * (size + problem.dst_size);
-  const bool in_cache = moved_bytes <= machine.cached_bytes;
+  // The processor fetches such runs ahead by itself.
+  const bool streak = kept * size >= machine.rule_box_bytes;
+  const bool in_cache = moved_bytes <= (streak ? machine.streak_cached_bytes : machine.cached_bytes);
   Offset dst_run = 1;
   for (const Loop& loop : loops) {
     if ((-loop.to < machine.long_run_bytes ? std::abs(loop.to) : loop.to) != dst_run * problem.dst_size)

@@ -58,8 +58,8 @@ class Shape {
     }
     // Whatever the size of a slab, it is meant to stay in the cache, and the result is not.
     Machine cached = machine, uncached = machine;
-    cached.cached_bytes = 2 * bytes_;
-    uncached.cached_bytes = 0;
+    cached.cached_bytes = cached.streak_cached_bytes = 2 * bytes_;
+    uncached.cached_bytes = uncached.streak_cached_bytes = 0;
     const Items plain = {size, size, {}};
     auto add = [&](const Term& term) {
       add_step(term, sum.terms[1].items.epilogue, extents, strides, cached);

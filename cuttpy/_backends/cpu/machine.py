@@ -64,7 +64,8 @@ class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
 
 def fields(host: Host, tuning: CpuTuning) -> dict[str, object]:
     """Native code picks those of native/host/machine.h."""
-    return host._asdict() | tuning._asdict() | {"cached_bytes": host.l3_share(tuning.cached_l3s)}
+    shares = {"cached_bytes": tuning.cached_l3s, "streak_cached_bytes": tuning.streak_cached_l3s}
+    return host._asdict() | tuning._asdict() | {name: host.l3_share(share) for name, share in shares.items()}
 
 
 def for_native(host: Host, tuning: CpuTuning, instruction_set: str) -> native.Machine:
