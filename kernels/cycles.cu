@@ -47,7 +47,8 @@ struct Column {
 // Fills `run` from its source, that from its own, and so on, until a source is the last. Gives the place that
 // is still to be filled, and leaves that last source in `run`.
 template <class IsLast>
-CUTTPY_INLINE char* follow(const Cycles& cycles, const Column& column, char* array, u32& run, IsLast is_last) {
+CUTTPY_INLINE char* follow(const Cycles& cycles, const Column& column, char* array, u32& run,
+                           IsLast is_last) {
   char* places[kAhead + 1];
   places[kAhead] = array + cycles.place_of(run);
   for (;;) {
