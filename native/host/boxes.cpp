@@ -3,6 +3,7 @@
 // named after the instruction set.
 #include "flush.h"
 #include "moves.h"
+#include "rows.h"
 #include "strips.h"
 
 namespace cuttpy {
@@ -12,6 +13,21 @@ struct Place {
   Offset src = 0, dst = 0, first_carry = 0;
   int edges = 0;
 };
+
+struct Adders {
+  Summer* strips;
+  RunAdder* runs;
+};
+
+// They serve floats that keep their format, with real factors. Any other sum goes through the epilogue.
+Adders adders_for(const Epilogue& epilogue, const Scaling& scaling) {
+  if (epilogue.from != epilogue.to || epilogue.conjugate || scaling.has_tables()) return {};
+  if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex) return {};
+  if (epilogue.to == Format::float32) return {sum_strips<float, 4>, add_runs<float>};
+  if (epilogue.to == Format::float64) return {sum_strips<double, 8>, add_runs<double>};
+  if (epilogue.to == Format::complex64) return {sum_strips<float, 8>, add_runs<float>};
+  return epilogue.to == Format::complex128 ? Adders{sum_strips<double, 16>, add_runs<double>} : Adders{};
+}
 
 // Counts through the boxes.
 class Odometer {
@@ -69,7 +85,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
   const Offset carries = flush.stream ? recipe.carries : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
-  Summer* const sum = accumulate ? summer_for(recipe.epilogue.to, *call.scaling) : nullptr;
+  const Adders add = accumulate ? adders_for(recipe.epilogue, *call.scaling) : Adders{};
 
   Odometer next(recipe, first_sweep);
   while (sweeps > 0) {
@@ -81,12 +97,8 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     char* const to = call.dst + place.dst;
     Prefetcher src_ahead, dst_ahead;
 
-    if (sum && box.summed.along_src.count > 1) {
-      if (fetch_next) {
-        src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Step::from, box.bytes};
-        dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Step::to, box.bytes};
-      }
-      sum(box.summed, from, to, *call.scaling, src_ahead, dst_ahead);
+    if (add.strips && box.summed.along_src.count > 1) {
+      add.strips(box.summed, from, to, *call.scaling);
       continue;
     }
 
@@ -112,6 +124,8 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     }
     if (moves && flush.stream && !recipe.epilogue.present && box.flushed.bytes >= kLineBytes) {
       stream_stage(box, from, to, scratch.carries + place.first_carry, src_ahead);
+    } else if (add.runs && box.flushed.bytes >= kVectorBytes) {
+      add.runs(box.flushed, from, to, *call.scaling, src_ahead, dst_ahead);
     } else if (flushed_bytes) {
       flush(box, from, to, scratch.carries + place.first_carry, src_ahead, dst_ahead);
     }

@@ -199,7 +199,9 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   lay_out_moves(box, staged, problem.src_size, bytes, machine);
 
   const Epilogue& epilogue = problem.epilogue;
-  if (epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 && !epilogue.conjugate) {
+  // Out of the cache, the stage is faster: each of its two steps has only one side to wait for.
+  if (!recipe_.prefetch && epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 &&
+      !epilogue.conjugate) {
     Deal strips;
     deal_strips(strips, loops, problem.src_size, machine);
     box.summed = {table(strips.along_src), table(strips.along_dst), table(strips.repeats)};

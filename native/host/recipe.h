@@ -5,7 +5,7 @@
 //   source --move--> stage (a per-thread buffer, in the destination's order) --flush--> destination
 //
 // Small arrays move straight into the destination, and long kept runs are flushed straight from the
-// source. Most sums need no stage either. A source that is too sparse for a good move is first packed:
+// source. Most small sums need no stage either. A source that is too sparse for a good move is first packed:
 // copied, in its own order, into a dense buffer. The planner chooses the box and the route, and layout.cpp
 // the rest.
 #pragma once

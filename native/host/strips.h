@@ -69,32 +69,18 @@ CUTTPY_INLINE void walk_strips(const Sides& sides, const char* origin, char* tar
   }
 }
 
-using Summer = void(const Sides&, const char* from, char* to, const Scaling&, Prefetcher& src_ahead,
-                    Prefetcher& dst_ahead);
+using Summer = void(const Sides&, const char* from, char* to, const Scaling&);
 
 // Multiplying a part by 1 changes nothing that the addition would not.
 template <class Real, int Unit>
-void sum_strips(const Sides& sides, const char* from, char* to, const Scaling& scaling, Prefetcher& src_ahead,
-                Prefetcher& dst_ahead) {
+void sum_strips(const Sides& sides, const char* from, char* to, const Scaling& scaling) {
   const Real alpha = sizeof(Real) == 8 ? scaling.alpha[0] : scaling.alpha32[0];
   const Real beta = sizeof(Real) == 8 ? scaling.beta[0] : scaling.beta32[0];
   walk_strips<Real, Unit>(
       sides, from, to,
       [=](char* at, auto value)
           CUTTPY_LAMBDA { store(at, alpha * value + beta * load<decltype(value)>(at)); },
-      [&](Offset bytes) CUTTPY_LAMBDA {
-        src_ahead.worked(bytes);
-        dst_ahead.worked(bytes);
-      });
-}
-
-// Sums serve floats that keep their format, with real factors. Null if the call must go through the stage.
-CUTTPY_INLINE Summer* summer_for(Format format, const Scaling& scaling) {
-  if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex || scaling.has_tables()) return nullptr;
-  if (format == Format::float32) return sum_strips<float, 4>;
-  if (format == Format::float64) return sum_strips<double, 8>;
-  if (format == Format::complex64) return sum_strips<float, 8>;
-  return format == Format::complex128 ? sum_strips<double, 16> : nullptr;
+      [](Offset) CUTTPY_LAMBDA {});
 }
 
 }  // namespace
