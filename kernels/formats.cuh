@@ -8,12 +8,13 @@
 // native/arithmetic.h on the host.
 #pragma once
 
-#define CUTTPY_FORMATS(X)                                                                                   \
-  X(float16)                                                                                                \
-  X(bfloat16)                                                                                               \
-  X(float32)                                                                                                \
-  X(float64) X(complex64) X(complex128) X(int8) X(uint8) X(int16) X(uint16) X(float8_e4m3fn) X(float8_e5m2) \
-      X(bool_) X(int32) X(uint32) X(int64) X(uint64) X(float128) X(complex256)
+#define CUTTPY_FORMATS(X)                                                                                 \
+  X(float16)                                                                                              \
+  X(bfloat16)                                                                                             \
+  X(float32)                                                                                              \
+  X(float64)                                                                                              \
+  X(complex64) X(complex128) X(int8) X(uint8) X(int16) X(uint16) X(float8_e4m3fn) X(float8_e5m2) X(bool_) \
+      X(int32) X(uint32) X(int64) X(uint64) X(float128) X(complex256)
 
 template <bool First, class A, class B>
 struct Choose {
@@ -84,9 +85,13 @@ struct float16 : Plain<u16, float> {
 struct bfloat16 : Plain<u16, float> {
   static CUTTPY_INLINE float decode(u16 bits) { return float_of(u32(bits) << 16); }
   static CUTTPY_INLINE u16 encode(float value) {
+#ifdef CUTTPY_HAS_BFLOAT16
+    return float_to_bfloat16(value);
+#else
     const u32 bits = bits_of(value), nearest_even = bits + 0x7fff + (bits >> 16 & 1);
     const bool nan = (bits & 0x7fffffff) > 0x7f800000;
     return u16((nan ? bits | 0x400000 : nearest_even) >> 16);
+#endif
   }
 };
 

@@ -117,6 +117,10 @@ CUTTPY_INLINE double widen(float a) { CUTTPY_ROUNDED(double, "=d", "cvt.f64.f32 
 CUTTPY_INLINE float narrow(double a) { CUTTPY_ROUNDED(float, "=f", "cvt.rn.f32.f64 %0, %1;", "d"(a)); }
 CUTTPY_INLINE float half_to_float(u16 a) { CUTTPY_ROUNDED(float, "=f", "cvt.f32.f16 %0, %1;", "h"(a)); }
 CUTTPY_INLINE u16 float_to_half(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.f16.f32 %0, %1;", "f"(a)); }
+#if __CUDA_ARCH__ >= 800
+#define CUTTPY_HAS_BFLOAT16
+CUTTPY_INLINE u16 float_to_bfloat16(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.bf16.f32 %0, %1;", "f"(a)); }
+#endif
 // A NaN gives 0.
 CUTTPY_INLINE int nearest_integer(float a) { CUTTPY_ROUNDED(int, "=r", "cvt.rni.s32.f32 %0, %1;", "f"(a)); }
 CUTTPY_INLINE int round_within(float a, int low, int high) { return min(max(nearest_integer(a), low), high); }
