@@ -145,7 +145,13 @@ class Filler {
     }
   }
 
-  Offset shared_stride(int i) const { return tiling_.src_run.has(i) ? loops_[i].from : tiling_.pitch; }
+  // A loop that counts rows has one only if the rows are linear.
+  Offset shared_stride(int i) const {
+    if (tiling_.src_run.has(i)) return loops_[i].from;
+    Offset stride = tiling_.pitch;
+    for (int k = 0; tiling_.src_rows[k] != i; k++) stride *= box_[tiling_.src_rows[k]];
+    return stride;
+  }
 
   Place<Index> place(const Piece& piece) const {
     const Offset stride = piece.loop == kColumns ? problem_.dst_size : loops_[piece.loop].to;

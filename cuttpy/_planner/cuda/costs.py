@@ -99,7 +99,10 @@ def _dst_rows(staging: Staging, deal: Deal) -> int:
 def l1_cycles(staging: Staging, deal: Deal, lanes_across: int) -> tuple[float, float, float]:
     """Cycles without the gather, the gather's reads, and sectors stored over the fewest possible."""
     per_unit = UNIT_BYTES / staging.mean_bytes * (1 - staging.edge_waste)
-    pieces = ceil_div(staging.row_words * WORD_BYTES, WAVEFRONT_BYTES) * staging.row_count * per_unit
+    row_bytes = staging.row_words * WORD_BYTES
+    # Short rows share a wavefront, but their padding spoils some of that.
+    row_pieces = min(ceil_div(row_bytes, WAVEFRONT_BYTES), 2 * row_bytes / WAVEFRONT_BYTES)
+    pieces = row_pieces * staging.row_count * per_unit
     request_bytes = min(row_lanes(staging, block_threads(deal)), WARP) * WORD_BYTES
     sectors = max(
         staging.src_sectors, 1 + (SECTOR_BYTES - staging.src_align) / max(request_bytes, WAVEFRONT_BYTES) / 2

@@ -3,6 +3,7 @@
 from math import gcd, prod
 from typing import NamedTuple
 
+from ..._request.layout import packed_strides
 from ..._request.native import native
 from ..boxes import Box, ceil_div, count_boxes, mean_elements, source_order
 from ..problem import DST, SRC, Loop, Problem, Side
@@ -13,7 +14,11 @@ LEAST_DENSITY = 0.25
 # Gaps within a sector cost no traffic, only shared memory.
 LEAST_DENSITY_IN_SECTORS = 1 / 16
 LONG_BYTES, FEW_STEPS = 256, 8
-LEAST_ROW_BYTES, MOST_COLUMN_BYTES = 48, 1024
+# What DRAM reads at once.
+BURST_BYTES = 64
+# A long run is cut into rows of at least the first size; or of the second, if it then meets bank conflicts.
+ROW_BYTES, SHORT_ROW_BYTES = 48, 16
+MOST_COLUMN_BYTES = 1024
 
 
 class Alignment(NamedTuple):
@@ -35,7 +40,8 @@ def source_chain(problem: Problem) -> tuple[list[int], float]:
         gap = stride - span
         density = LEAST_DENSITY if gap >= SECTOR_BYTES else LEAST_DENSITY_IN_SECTORS
         # Past a long run, a gap is better skipped, and an overlap loaded again.
-        if not stride or wanted < density * stride or (span >= LONG_BYTES and not 0 <= gap < SECTOR_BYTES):
+        skips = min(span, gap) >= BURST_BYTES or (span >= LONG_BYTES and not 0 <= gap < SECTOR_BYTES)
+        if not stride or wanted < density * stride or skips:
             break
         run.append(i)
         span, wanted = span + (length - 1) * stride, wanted * length
@@ -57,16 +63,18 @@ def _leading(chain: list[int], problem: Problem, box: Box) -> list[int]:
     return run
 
 
-def _until_columns(src_run: list[int], dst_run: list[int], problem: Problem, box: Box) -> list[int]:
+def _until_columns(
+    src_run: list[int], dst_run: list[int], problem: Problem, box: Box, row_bytes: int
+) -> list[int]:
     """Rows can be padded against bank conflicts, and a run cannot. So where a long run goes on through
     the loops that lead the destination, they count its rows instead."""
     rows = len(src_run)
     for k in reversed(range(1, len(src_run))):
         i = src_run[k]
         _, src_stride, dst_stride = problem.loops[i]
-        if i not in dst_run or abs(src_stride) < LEAST_ROW_BYTES or box[i] * dst_stride > MOST_COLUMN_BYTES:
+        if i not in dst_run or abs(src_stride) < row_bytes or box[i] * dst_stride > MOST_COLUMN_BYTES:
             break
-        if dst_stride < LEAST_ROW_BYTES:
+        if dst_stride < ROW_BYTES:
             rows = k
     return src_run[:rows]
 
@@ -76,14 +84,20 @@ class Staging:
     source rows. Shared addresses are linear in the loops of `shared_strides`."""
 
     def __init__(
-        self, problem: Problem, box: Box, src_chain: list[int], dst_chain: list[int], alignment: Alignment
+        self,
+        problem: Problem,
+        box: Box,
+        src_chain: list[int],
+        dst_chain: list[int],
+        alignment: Alignment,
+        least_row_bytes: int,
     ) -> None:
         loops = problem.loops
         self.problem, self.box, self.alignment = problem, box, alignment
         self.src_run, self.dst_run = _leading(src_chain, problem, box), _leading(dst_chain, problem, box)
         whole_src_run, repeats = self.src_run, [i for i in self.dst_run if _repeats(loops[i])]
         self.whole_src_run = whole_src_run + repeats
-        self.src_run = _until_columns(self.src_run, self.dst_run, problem, box) + repeats
+        self.src_run = _until_columns(self.src_run, self.dst_run, problem, box, least_row_bytes) + repeats
         self.src_rows = [i for i in self.dst_run if i not in self.src_run]
         self.cut = [i for i in {*whole_src_run[-1:], *self.dst_run[-1:]} if box[i] < loops[i].length]
         self.row_count = prod([box[i] for i in self.src_rows])
@@ -94,11 +108,14 @@ class Staging:
         self.src_align = self._row_alignment(self.src_run)
         self.dst_align = self.start_alignment(DST, self.dst_run)
         self.shared_strides = {i: loops[i].src_stride for i in self.src_run}
-        self.linear_rows = len(self.src_rows) == 1 and self._steps_by_rows(self.src_rows[0])
+        self.linear_rows = bool(self.src_rows) and self._steps_by_rows() and self._skews_add_up()
         self.pitch = self.row_words * WORD_BYTES
         if self.linear_rows:
-            self.pitch += loops[self.src_rows[0]].src_stride % WORD_BYTES
-            self.shared_strides[self.src_rows[0]] = self.pitch
+            # A warp reads several rows unless they are long, and an odd pitch spreads them over the banks.
+            spread = len(self.src_rows) > 1 and self.row_words % 2 == 0
+            self.pitch += WORD_BYTES * spread + loops[self.src_rows[0]].src_stride % WORD_BYTES
+            strides = packed_strides([box[i] for i in self.src_rows], self.pitch)
+            self.shared_strides |= zip(self.src_rows, strides, strict=True)
 
         # A copy of the same traffic is the measure, so gaps count as moved.
         elements = problem.elements / self.blocks
@@ -113,12 +130,20 @@ class Staging:
         self.dst_sectors = 1 + (SECTOR_BYTES - self.dst_align) / dst_bytes
         self.edge_waste = 1 - problem.elements / self.blocks / prod(box)
 
-    def _steps_by_rows(self, i: int) -> bool:
+    def _steps_by_rows(self) -> bool:
         """Whether steps should go from row to row, which leaves no choice of padding. They do if the rows are
         too many bytes to be columns, and either each fills a warp or there is little else to step through."""
+        i = self.src_rows[-1]
         stride = self.problem.loops[i].dst_stride
         others = prod([self.box[k] for k in self.src_run if k not in self.dst_run])
-        return self.box[i] * stride > MOST_COLUMN_BYTES and (stride >= LONG_BYTES or others < FEW_STEPS)
+        fills_a_warp = stride >= LONG_BYTES and len(self.src_rows) == 1
+        return self.box[i] * stride > MOST_COLUMN_BYTES and (fills_a_warp or others < FEW_STEPS)
+
+    def _skews_add_up(self) -> bool:
+        """Whether each row's place in a word is that of the one before, plus the same amount."""
+        strides = [self.problem.loops[i].src_stride for i in self.src_rows]
+        if_even = packed_strides([self.box[i] for i in self.src_rows], strides[0])
+        return not any((one - other) % WORD_BYTES for one, other in zip(strides, if_even, strict=True))
 
     def _span(self, run: list[int]) -> int:
         problem = self.problem

@@ -11,7 +11,7 @@ from ..problem import DST, SRC, Problem
 from . import costs
 from .banks import Padding, paddings, sample_reads
 from .counters import Counter, make_counters
-from .staging import SECTOR_BYTES, WORD_BYTES, Alignment, Staging, source_chain
+from .staging import ROW_BYTES, SECTOR_BYTES, SHORT_ROW_BYTES, WORD_BYTES, Alignment, Staging, source_chain
 from .stores import MOST_THREADS, WARP, Deal, Piece, deals, thread_pieces
 from .tuning import COSTS, CudaTuning
 
@@ -98,11 +98,16 @@ def _stagings(
     if box_bytes <= tuning.box_bytes // 2:
         tries.append((isqrt(elements), elements))
     for box in dict.fromkeys(grower.grow(side, run, most) for run, most in tries for side in (DST, SRC)):
-        staging = Staging(problem, box, src_chain, dst_chain, alignment)
-        fits = staging.row_count * staging.row_words * WORD_BYTES <= tuning.most_shared_bytes
-        numbered = LEAST_BOX_BYTES / problem.src_size <= prod(box) < 1 << native.COLUMN_BITS
-        if fits and numbered and staging.src_run and staging.dst_run:
-            yield staging
+        if not LEAST_BOX_BYTES / problem.src_size <= prod(box) < 1 << native.COLUMN_BITS:
+            continue
+        stagings = [Staging(problem, box, src_chain, dst_chain, alignment, ROW_BYTES)]
+        if any(SHORT_ROW_BYTES <= abs(loops[i].src_stride) < ROW_BYTES for i in stagings[0].src_run):
+            shorter = Staging(problem, box, src_chain, dst_chain, alignment, SHORT_ROW_BYTES)
+            stagings += [shorter] * (shorter.src_run != stagings[0].src_run)
+        for staging in stagings:
+            fits = staging.row_count * staging.row_words * WORD_BYTES <= tuning.most_shared_bytes
+            if fits and staging.src_run and staging.dst_run:
+                yield staging
 
 
 def _is_ragged(problem: Problem, alignment: Alignment, run: int) -> bool:

@@ -22,6 +22,8 @@ VIEWS = {
     "rotation": ((150, 101, 3), np.rot90, (0, 1, 2)),
     "broadcast": ((20_001, 1), lambda x: np.broadcast_to(x, (20_001, 3)), (0, 1)),
     "windows": ((3001,), lambda x: sliding_window_view(x[::-1], 25), (0, 1)),
+    "32 channels, to planes": ((3, 1100, 32), lambda x: x, (0, 2, 1)),
+    "16 channels, reversed, to planes": ((3, 1101, 16), lambda x: x[:, ::-1], (0, 2, 1)),
     "runs of 5": ((75, 131, 5), lambda x: x, (1, 0, 2)),
     "tiny matrices": ((401, 9, 11), lambda x: x[:, ::-1], (0, 2, 1)),
 }

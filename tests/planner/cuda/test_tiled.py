@@ -49,6 +49,12 @@ def test_the_large_cases_are_tiled_within_the_budgets_or_keep_long_runs():
             assert recipe.problem.src_size == 16 and recipe.problem.kept_run >= 8, case["name"]
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(32, "uint8"), (16, "float16")])
+def test_pixels_of_32_bytes_are_padded_apart(channels, dtype):
+    for pixels in 12544, 12545:
+        assert variant((250, pixels, channels), (0, 2, 1), dtype).recipe.tiling.estimate.load < 1.1
+
+
 def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
     """For 512 bytes, over a few blocks. The model counts a warp that an edge leaves idle, and no fringes."""
     stores = set()
