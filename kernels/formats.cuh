@@ -8,13 +8,12 @@
 // native/arithmetic.h on the host.
 #pragma once
 
-#define CUTTPY_FORMATS(X)                                                                                 \
-  X(float16)                                                                                              \
-  X(bfloat16)                                                                                             \
-  X(float32)                                                                                              \
-  X(float64)                                                                                              \
-  X(complex64) X(complex128) X(int8) X(uint8) X(int16) X(uint16) X(float8_e4m3fn) X(float8_e5m2) X(bool_) \
-      X(int32) X(uint32) X(int64) X(uint64) X(float128) X(complex256)
+// clang-format off
+#define CUTTPY_FORMATS(X) \
+  X(float16) X(bfloat16) X(float32) X(float64) X(complex64) X(complex128) X(int8) X(uint8) X(int16) \
+  X(uint16) X(float8_e4m3fn) X(float8_e5m2) X(bool_) X(int32) X(uint32) X(int64) X(uint64) X(float128) \
+  X(complex256)
+// clang-format on
 
 template <bool First, class A, class B>
 struct Choose {

@@ -78,13 +78,11 @@ std::string layout_assertions() {
     fields text += "}\n";                                             \
   }
 #define CUTTPY_GENERIC CUTTPY_AT(loop_count) CUTTPY_AT(loops) CUTTPY_AT(scaling)
-#define CUTTPY_TILED                                                                            \
-  CUTTPY_AT(outer_count)                                                                        \
-  CUTTPY_AT(dst_rows)                                                                           \
-  CUTTPY_AT(sizes)                                                                              \
-  CUTTPY_AT(outer)                                                                              \
-  CUTTPY_AT(src_rows) CUTTPY_AT(threads) CUTTPY_AT(columns) CUTTPY_AT(fringes) CUTTPY_AT(steps) \
-      CUTTPY_AT(scaling)
+  // clang-format off
+#define CUTTPY_TILED \
+  CUTTPY_AT(outer_count) CUTTPY_AT(dst_rows) CUTTPY_AT(sizes) CUTTPY_AT(outer) CUTTPY_AT(src_rows) \
+  CUTTPY_AT(threads) CUTTPY_AT(columns) CUTTPY_AT(fringes) CUTTPY_AT(steps) CUTTPY_AT(scaling)
+  // clang-format on
   CUTTPY_CHECK(CUTTPY_AT(alpha32) CUTTPY_AT(alpha_kind) CUTTPY_AT(beta_kind), Scaling)
   CUTTPY_CHECK(CUTTPY_GENERIC, GenericPlan<u32, kFewLoops>)
   CUTTPY_CHECK(CUTTPY_GENERIC, GenericPlan<u32, kManyLoops>)

@@ -57,14 +57,12 @@ struct Counter {
 
 // How kernels/tiled.cu treats a box, as cuttpy/_backends/cuda/launches.py gives it, by these names. It has
 // no length or stride of a whole array, so it serves a family of problems.
-#define CUTTPY_TILING_NUMBERS(X)                                                                    \
-  X(block_threads)                                                                                  \
-  X(shared_bytes)                                                                                   \
-  X(pitch)                                                                                          \
-  X(group_shift)                                                                                    \
-  X(group_pad) X(row_lanes) X(warp_lanes) X(store_threads) X(store_columns) X(last_column) X(walk)  \
-      X(padded_walk) X(step_count) X(rotation_mask) X(width) X(aligned) X(in_result_order) X(front) \
-          X(linear_rows)
+// clang-format off
+#define CUTTPY_TILING_NUMBERS(X) \
+  X(block_threads) X(shared_bytes) X(pitch) X(group_shift) X(group_pad) X(row_lanes) X(warp_lanes) \
+  X(store_threads) X(store_columns) X(last_column) X(walk) X(padded_walk) X(step_count) X(rotation_mask) \
+  X(width) X(aligned) X(in_result_order) X(front) X(linear_rows)
+// clang-format on
 #define CUTTPY_TILING_LOOPS(X) X(cut) X(src_run) X(src_rows) X(column_loops)
 
 struct Tiling {
