@@ -65,7 +65,7 @@ CUTTPY_INLINE void gather(const char* src, char* dst, const Share& share, const 
     if (share.inside[i]) values[i] = *reinterpret_cast<const Value*>(src + share.from[i]);
 #pragma unroll
   for (int i = 0; i < kBatchEach; i++)
-    if (share.inside[i]) put<Moved>(dst + share.to[i], values[i], scaling);
+    if (share.inside[i]) put<Moved, Needs::beta>(dst + share.to[i], values[i], scaling);
 }
 
 extern "C" __global__ void __launch_bounds__(kBatchThreads)
