@@ -46,12 +46,12 @@ def test_doctors_checks_reach_every_family():
     def family(device, shape, axes, dtype):
         executable = cuttpy.plan(cuttpy.ArraySpec(shape, dtype, device=device), axes)._executable
         if device == "cpu":
-            return executable.planned().program.first_box.move.name
+            return executable.planned().program.first_box.move.kernel.name
         recipe = executable.variant(0, 0).recipe
         return recipe.tiling.deal.store if recipe.tiling else recipe.kernel
 
     families = {family(device, *check) for check in doctor.CHECKS.values() for device in ("cpu", "sm_90")}
-    assert families == {*native.Move.__members__, *get_args(Store), "copy", "generic"}
+    assert families == {*native.MicroKernel.__members__, *get_args(Store), "copy", "generic"}
 
 
 def test_doctor_notices_wrong_bytes_and_says_what_is_missing(command, monkeypatch):
