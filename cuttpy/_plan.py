@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _typing as t
-from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call, numbered
+from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call, numbered, perform
 from ._arrays.tables import make_tables
 from ._backends.executable import Executable
 from ._engine import measured
@@ -126,7 +126,9 @@ class Plan:
             raise ValueError(f"src={src} and dst={dst} must be addresses, from 0 to 2**63 - 1")
         scaling = make_scaling(alpha, beta, True, bias)
         key = self._key(scaling)
-        tables = make_tables(None, scaling, self._x.shape, key) if scaling and not scaling.is_scalar else None
+        tables = None
+        if scaling and not scaling.is_scalar:
+            tables = make_tables(perform, None, scaling, self._x.shape, key)
         executable = self._executable if key == self.key else plan_cache._get(key)
         if not isinstance(executable, CudaExecutable):
             return ()

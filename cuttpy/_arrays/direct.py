@@ -74,7 +74,7 @@ class Direct(Operations):
         if call.scaling and not call.scaling.is_scalar:
             shape = request.arranged.input_shape if request.arranged else request.src.shape
             key = request.key(target.layout.strides if target else None)
-            tables = make_tables(self.adapter, call.scaling, shape, key)
+            tables = make_tables(call.perform, self.adapter, call.scaling, shape, key)
         bound = bind(self.adapter, request, target, call.stream, call.threads, call.held)
         if tables:
             bound.use_tables(tables)

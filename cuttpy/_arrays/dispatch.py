@@ -228,4 +228,5 @@ def numbered(x: Any, axes: Any) -> Any:
 
 def describe(x: Any) -> Layout:
     operations = operations_for(x)
-    return operations.layout(x) if operations else describe(adopt(x))
+    inner = operations.contents(x) if operations else adopt(x)
+    return operations.layout(x) if operations and inner is x else describe(inner)

@@ -156,6 +156,14 @@ class Operations(ABC):
     def numbered(self, x: Any, axes: Any) -> Any:
         return axes
 
+    def contents(self, x: Any) -> Any:
+        """The array that a plan is for, if `x` only wraps it."""
+        return x
+
+    def inner_layout(self, x: Any, call: Call) -> Layout:
+        inner = self.contents(x)
+        return self.layout(x) if inner is x else call.perform("inner_layout", inner)
+
     def layout(self, x: Any) -> Layout:
         raise TypeError(
             f"{self.name} arrays have no layout to plan for; call transpose, or plan an ArraySpec"

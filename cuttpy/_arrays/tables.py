@@ -3,7 +3,7 @@
 How to do that is chosen once for each Bound. It holds for every factor of the same type and layout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -21,9 +21,13 @@ from .._request.native import native
 # From a factor, x and the `stream` keyword to a few values as a NumPy array; or to the values' owner, the
 # first's address and their stride.
 Reader = Callable[[Any, Any, Any], Any]
+# `Call.perform`, for a factor of any library.
+Perform = Callable[..., Any]
 
 
-def make_tables(adapter: Adapter | None, scaling: Scaling, shape: Ints, key: PlanKey) -> native.Tables:
+def make_tables(
+    perform: Perform, adapter: Adapter | None, scaling: Scaling, shape: Ints, key: PlanKey
+) -> native.Tables:
     """For an input of this `shape`, before it is split. With no adapter, factors can go only by value."""
     assert key.epilogue
     channels = find_channels(key, shape, channel_axis(scaling, shape))
@@ -33,15 +37,17 @@ def make_tables(adapter: Adapter | None, scaling: Scaling, shape: Ints, key: Pla
         if is_number(factor):
             return None, False
         dtype = np.result_type(part, np.complex64) if is_complex(factor) else part
-        return _reader(adapter, factor, name, dtype, key.device), dtype.kind == "c"
+        return _reader(perform, adapter, factor, name, dtype, key.device), dtype.kind == "c"
 
     return native.Tables(
         source(scaling.alpha, "alpha"), source(scaling.bias, "bias"), part.itemsize, channels
     )
 
 
-def _reader(adapter: Adapter | None, factor: Any, name: str, dtype: np.dtype[Any], device: str) -> Reader:
-    count, layout = prod(factor_shape(factor)), _layout(factor)
+def _reader(
+    perform: Perform, adapter: Adapter | None, factor: Any, name: str, dtype: np.dtype[Any], device: str
+) -> Reader:
+    count, layout = prod(factor_shape(factor)), _layout(perform, factor)
     if layout and layout.device not in (HOST, device):
         raise ValueError(f"{name} is on {layout.device}, but the input is on {device}")
     few = count * dtype.itemsize <= native.FEW_FACTOR_BYTES
@@ -50,11 +56,11 @@ def _reader(adapter: Adapter | None, factor: Any, name: str, dtype: np.dtype[Any
             f"lower takes {name} from the host, in at most {native.FEW_FACTOR_BYTES} bytes of {dtype}"
         )
     if adapter and layout and layout.device == device:
-        return _on_device(adapter, factor, layout, dtype)
+        return _on_device(perform, adapter, factor, layout, dtype)
 
     def to_host(factor: Any, x: Any, stream: Any) -> Any:
         if layout:
-            return _convert(factor, np.empty(layout.shape[::-1], dtype), dtype, None)
+            return _convert(perform, factor, np.empty(layout.shape[::-1], dtype), dtype, None)
         return np.array(factor, dtype)
 
     def in_host_memory(factor: Any, x: Any, stream: Any) -> tuple[Any, int, int]:
@@ -66,24 +72,21 @@ def _reader(adapter: Adapter | None, factor: Any, name: str, dtype: np.dtype[Any
     return in_host_memory if device == HOST else _uploading(adapter, to_host, name, count, dtype, device)
 
 
-def _layout(factor: Any) -> Layout | None:
+def _layout(perform: Perform, factor: Any) -> Layout | None:
     """None for whatever NumPy is left to read."""
-    from . import dispatch
-
     try:
-        array = factor if isinstance(factor, list | tuple) else dispatch.adopt(factor)
-        return None if isinstance(array, list | tuple | np.ndarray) else dispatch.describe(array)
+        return None if isinstance(factor, Sequence | np.ndarray) else perform("inner_layout", factor)
     except TypeError:  # JAX's and Dask's arrays have none
         return None
 
 
-def _convert(factor: Any, out: Any, dtype: np.dtype[Any], stream: Any) -> Any:
-    from . import dispatch
-
-    return dispatch.perform("transpose", factor, None, True, False, dtype, out=out, stream=stream)
+def _convert(perform: Perform, factor: Any, out: Any, dtype: np.dtype[Any], stream: Any) -> Any:
+    return perform("transpose", factor, None, True, False, dtype, out=out, stream=stream)
 
 
-def _on_device(adapter: Adapter, factor: Any, layout: Layout, dtype: np.dtype[Any]) -> Reader:
+def _on_device(
+    perform: Perform, adapter: Adapter, factor: Any, layout: Layout, dtype: np.dtype[Any]
+) -> Reader:
     """The input's own library's array is read where it lies, if it can be."""
     size, device = dtype.itemsize, layout.device
     stride = sum([each for each, length in zip(layout.strides, layout.shape, strict=True) if length > 1])
@@ -92,7 +95,7 @@ def _on_device(adapter: Adapter, factor: Any, layout: Layout, dtype: np.dtype[An
 
     def converted(factor: Any, x: Any, stream: Any) -> tuple[Any, int, int]:
         values, address = allocate(x, stream) if allocate else (np.empty(shape, dtype), 0)
-        _convert(factor, values, dtype, stream)
+        _convert(perform, factor, values, dtype, stream)
         return values, address or native.address(values), size * (prod(shape) > 1)
 
     def in_place(factor: Any, x: Any, stream: Any) -> tuple[Any, int, int]:

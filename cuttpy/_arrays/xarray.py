@@ -10,10 +10,7 @@ from xarray.core.indexing import ExplicitlyIndexed
 
 from .._request.arrangement import Arrangement, find_arrangement, is_fortran
 from .._request.axes import find_diagonal, find_diagonal_for_grad
-from .._request.layout import Layout
 from .._request.patterns import parse
-from . import datasets
-from .dispatch import describe
 from .operations import Call, Operations
 
 # The entries of `encoding` that have a length for each dimension, and those that say how values are stored.
@@ -112,8 +109,8 @@ class ArrayOperations(Operations):
     def stack(self, arrays: list[Any]) -> Any:
         raise TypeError("a list of xarray objects has no name for its new dimension; use xarray.concat first")
 
-    def layout(self, x: Any) -> Layout:
-        return datasets.OPERATIONS.layout(x) if x.chunks is not None else describe(_data(x))
+    def contents(self, x: Any) -> Any:
+        return _data(x) if x.chunks is None else _Unread(getattr(x, "variable", x))
 
     def for_writing(self, out: Any) -> Any:
         raise TypeError("out can be an xarray object only if the input is one; pass out.data")

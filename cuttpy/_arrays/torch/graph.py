@@ -13,6 +13,7 @@ from ..._request.axes import invert
 from ..._request.factors import is_complex, is_number, make_scaling
 from ..._request.layout import Ints
 from ..direct import Direct
+from ..numpy import PLAIN
 from ..operations import Call
 from .adapter import ADAPTER
 
@@ -158,16 +159,20 @@ def shown(x: Any) -> Any:
     return x.resolve_conj().resolve_neg()
 
 
-def _perform(name: str, x: Any, *arguments: Any, alpha: Any = 1, bias: Any = 0) -> Any:
+def _perform(
+    name: str, x: Any, *arguments: Any, out: Any = None, stream: Any = None, alpha: Any = 1, bias: Any = 0
+) -> Any:
     """Inside a custom op, a tensor is plain memory whatever is recording or tracing around it."""
-    return memo.call(_first_call, shown(x), None, None, alpha, 0, bias, None, name, *arguments)
+    return memo.call(_first_call, shown(x), out, stream, alpha, 0, bias, None, name, *arguments)
 
 
-def _first_call(ticket: Any, x: Any, out: None, stream: None, alpha: Any, *others: Any) -> Any:
+def _first_call(ticket: Any, x: Any, out: Any, stream: Any, alpha: Any, *others: Any) -> Any:
     _beta, bias, _threads, name, *arguments = others
     # The memo must not learn that a tensor which requires a gradient can go unrecorded.
     ticket = None if x.requires_grad and torch.is_grad_enabled() else ticket
-    call = Call(_perform, scaling=make_scaling(alpha, 0, False, bias), ticket=ticket)
+    # Only a factor that must be converted has an `out`, which on the host is NumPy's.
+    writer = None if out is None else DIRECT if isinstance(out, torch.Tensor) else PLAIN
+    call = Call(_perform, out, writer, stream, scaling=make_scaling(alpha, 0, False, bias), ticket=ticket)
     return getattr(DIRECT, name)(x, call, *arguments)
 
 
