@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tomllib
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -82,14 +83,14 @@ def prepare_venv(task: str, optional: list[str], oldest: bool) -> Path:
     # Compiling kernels needs no GPU, so on Linux the tests get CuPy and NVRTC either way.
     cuda = cuda_extra() or ("cuda13" if task == "test" and sys.platform == "linux" else None)
     extras = PROJECT["optional-dependencies"]
-    wanted = [name for extra in EXTRAS[task] for name in extras[extra]]
+    wanted = PROJECT["dependencies"] + [name for extra in EXTRAS[task] for name in extras[extra]]
     wanted += [each for name in optional for each in (OPTIONAL | LIBRARIES if oldest else OPTIONAL)[name]]
     for_cuda = [*extras[cuda]] if cuda and task in ("demo", "test", "gpu") else []
     if cuda and task == "test":
         for_cuda.append(f"cuda-toolkit[nvcc]=={cuda[4:]}.*")
     if oldest:
         # One install, so that no later one can raise a version.
-        wanted = [each.replace(">=", "==") for each in PROJECT["dependencies"] + wanted + for_cuda]
+        wanted = [each.replace(">=", "==") for each in wanted + for_cuda]
         for_cuda = []
     sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt", *native_sources("kernels", "native")]
     built = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
@@ -103,8 +104,11 @@ def prepare_venv(task: str, optional: list[str], oldest: bool) -> Path:
             stamp.write_text(state)
         return True
 
-    if not (install("cuttpy", ["-e", "."], built) and install(task, wanted)):
-        sys.exit(1)
+    # Compiling and downloading overlap. The lint reads only sources.
+    with ThreadPoolExecutor() as pool:
+        build = pool.submit(install, "cuttpy", ["--no-deps", "-e", "."] * (task != "lint"), built)
+        if not (install(task, wanted) and build.result()):
+            sys.exit(1)
     # CuPy's wheels come some months after a new Python.
     if not install(f"{task}-cuda", for_cuda):
         if task == "gpu":
