@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(cuttpy LANGUAGES CXX)
 
 option(CUTTPY_DRIVER "Build the stand-alone test driver instead of the Python module" OFF)
+option(CUTTPY_BASELINE_ONLY "Leave out SSE4 and AVX2, for a quicker build" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -35,7 +36,8 @@ function(add_instruction_set name)
 endfunction()
 
 add_instruction_set(baseline)
-if(CUTTPY_X86_64)
+if(CUTTPY_X86_64 AND NOT CUTTPY_BASELINE_ONLY)
+  target_compile_definitions(engine PRIVATE CUTTPY_WIDER_SETS)
   add_instruction_set(sse4 -msse4.1)
   add_instruction_set(avx2 -mavx2 -mf16c)
 endif()

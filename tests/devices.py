@@ -26,7 +26,7 @@ class Host:
 
 class EmulatedArray:
     def __init__(self, array):
-        self.array, self.shape = array, array.shape
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
     def reshape(self, shape):
         return EmulatedArray(self.array.reshape(shape))

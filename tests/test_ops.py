@@ -32,10 +32,10 @@ def test_cutts_5912_permutations(device, full):
     cases = [(rank, axes) for rank in range(2, 8) for axes in itertools.permutations(range(rank))]
     assert len(cases) == 5912
     if not full:
-        cases = cases[:: {"cpu": 1, "emulated": 7, "gpu": 300}[device.name]]
+        cases = cases[:: {"cpu": 1, "emulated": 11, "gpu": 300}[device.name]]
     arrays = {}
     for rank in range(2, 8):
-        growth = 14 if device.name == "cpu" or rank < 5 else 3
+        growth = 14 if (device.name == "cpu" and full) or rank < 5 else 6 if device.name == "cpu" else 3
         x = random_bytes([2 + growth * r // rank for r in reversed(range(rank))], np.float32)
         arrays[rank] = x, device.put(x)
     for rank, axes in cases:

@@ -17,8 +17,10 @@ const std::vector<InstructionSet>& instruction_sets() {
     auto* found = new std::vector<InstructionSet>;
 #if defined(__x86_64__)
     found->push_back({"sse2", run_boxes_baseline, add_term_baseline, false});
+#ifdef CUTTPY_WIDER_SETS
     if (__builtin_cpu_supports("sse4.1")) found->push_back({"sse4", run_boxes_sse4, add_term_sse4});
     if (__builtin_cpu_supports("avx2")) found->push_back({"avx2", run_boxes_avx2, add_term_avx2});
+#endif
 #elif defined(__aarch64__)
     found->push_back({"neon", run_boxes_baseline, add_term_baseline});
 #else

@@ -286,7 +286,7 @@ def test_an_exported_program_loads_after_imports_in_either_order(python, tmp_pat
         import sys, cuttpy
         assert "torch" not in sys.modules
         import torch
-        assert not any("cuttpy" in type(finder).__module__ for finder in sys.meta_path)
+        assert not any(type(finder).__module__.startswith("cuttpy.") for finder in sys.meta_path)
         print(torch.export.load("model.pt2").module()(torch.ones(2, 3)).tolist())
     """
     assert "[[3.0, 3.0], [3.0, 3.0], [3.0, 3.0]]" in python(script)
@@ -397,7 +397,10 @@ def test_tensors_that_no_kernel_reaches_use_torchs_operations(ours, theirs):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_an_attention_block_trains_to_the_same_losses(compiled, where):
+def test_an_attention_block_trains_to_the_same_losses(compiled, where, full):
+    # On the host, Inductor spends a minute on its own C++ before the first graph.
+    backend = "inductor" if full or where != "cpu" else "aot_eager"
+
     def losses(permute):
         torch.manual_seed(0)
         project, x = torch.nn.Linear(16, 48, device=where), torch.randn(4, 10, 16, device=where)
@@ -408,7 +411,7 @@ def test_an_attention_block_trains_to_the_same_losses(compiled, where):
             return (permute(mixed, (0, 2, 1, 3)).view(4, 10, 16) - x).square().mean()
 
         step, optimiser = (
-            torch.compile(loss, fullgraph=True) if compiled else loss,
+            torch.compile(loss, fullgraph=True, backend=backend) if compiled else loss,
             torch.optim.SGD(project.parameters(), 0.5),
         )
         history = []

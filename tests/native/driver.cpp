@@ -75,7 +75,10 @@ void lay_out(Program& program, const Case& c, const InstructionSet& set) {
   const Offset* const words = c.choice.data();
   const Choice choice = {
       Route(words[0]), bool(words[1]), bool(words[2]), {words + 3, words + c.choice.size()}};
-  if (!program.lay_out(problem, choice, machine)) std::abort();
+  if (program.lay_out(problem, choice, machine)) return;
+  // The choice may have counted on the shuffle.
+  if (set.has_lookup) std::abort();
+  lay_out_by_rule(program, problem, machine);
 }
 
 bool passes(const Case& c, const InstructionSet& set, bool at_end, int threads) {

@@ -84,7 +84,9 @@ def check(command, tmp_path, monkeypatch, count, lanes):
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     flags = f"-DCMAKE_CXX_FLAGS=-O0 -fsanitize={sanitizer} -fno-sanitize-recover=all"
-    driver = build(sanitizer.partition(",")[0], flags)
+    # The threads share the work in the same way on every instruction set.
+    sets = f"-DCUTTPY_BASELINE_ONLY={sanitizer == 'thread' and not full}"
+    driver = build(sanitizer.partition(",")[0], flags, sets)
     # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
     check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, machine.HOST.lanes)

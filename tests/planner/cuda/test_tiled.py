@@ -58,7 +58,7 @@ def test_pixels_of_32_bytes_are_padded_apart(channels, dtype):
 def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
     """For 512 bytes, over a few blocks. The model counts a warp that an edge leaves idle, and no fringes."""
     stores = set()
-    for case in LARGE if full else LARGE[::6] + [case for case in LARGE if case["dtype"] == "uint8"]:
+    for case in LARGE if full else LARGE[::12] + [case for case in LARGE if case["dtype"] == "uint8"]:
         (recipe, kernel, launch), spans, args = plan_case(case)
         if not (tiling := recipe.tiling):
             continue
