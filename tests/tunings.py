@@ -51,7 +51,7 @@ def shrink_the_machine(monkeypatch):
         turn_bytes=64,
         **boxes,
     )
-    use_host(monkeypatch, l2_bytes=8 << 10, l3_bytes=32 << 10)
+    use_host(monkeypatch, l2_bytes=8 << 10, l3_bytes=32 << 10, slow_uncore=False)
 
 
 def plan_at_first_sight(monkeypatch):

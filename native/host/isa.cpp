@@ -31,6 +31,15 @@ const std::vector<InstructionSet>& instruction_sets() {
   return *sets;
 }
 
+bool has_slow_uncore() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+         __builtin_cpu_is("cooperlake");
+#else
+  return false;
+#endif
+}
+
 Offset cache_bytes(int level) {
   Offset size = 0;
 #ifdef __APPLE__

@@ -20,4 +20,7 @@ const std::vector<InstructionSet>& instruction_sets();
 // The size of the level-2 or level-3 cache in bytes, or 0 if the system does not say.
 Offset cache_bytes(int level);
 
+// Whether this is Skylake's server core, as Cascade Lake and Cooper Lake are too.
+bool has_slow_uncore();
+
 }  // namespace cuttpy

@@ -77,6 +77,7 @@ HOST = Host(
     l2_bytes=native.cache_bytes(2) or 512 * KIB,
     l3_bytes=native.cache_bytes(3) or 16 * KIB * KIB,
     lanes=2 if INSTRUCTION_SET == "avx2" else 1,
+    slow_uncore=native.has_slow_uncore(),
 )
 MACHINE = for_native(HOST, CPU, INSTRUCTION_SET)
 native.set_threads(_default_threads())

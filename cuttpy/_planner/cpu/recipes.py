@@ -42,7 +42,7 @@ def candidates(problem: Problem, host: Host) -> Iterator[CpuRecipe]:
     for box in boxes:
         # A shuffle that fills a few long runs in order can stream them itself. The layout knows which can.
         if routes[0] == ("staged", True) and not problem.epilogue and _streak(problem, box):
-            yield CpuRecipe("direct", True, True, box)
+            yield CpuRecipe("direct", not host.slow_uncore, True, box)
         for route, stream in routes:
             yield CpuRecipe(route, stream, stream or not in_cache, box)
 

@@ -10,9 +10,12 @@ class Host(NamedTuple):
     l2_bytes: int
     l3_bytes: int
     lanes: int  # 16-byte lanes in a vector
+    # A core reads the L3 cache hardly faster than memory, and fills a long run faster than it streams one.
+    slow_uncore: bool
 
     def l3_share(self, share: float) -> int:
-        return int(share * min(self.l3_bytes, CPU.most_l3_bytes))
+        most = CPU.slow_l3_l2s * self.l2_bytes if self.slow_uncore else CPU.most_l3_bytes
+        return int(share * min(self.l3_bytes, most))
 
 
 class CpuTuning(NamedTuple):
@@ -40,6 +43,8 @@ class CpuTuning(NamedTuple):
     streak_cached_l3s: float = 1
     # A virtual machine reports all of an L3 cache that it shares with others.
     most_l3_bytes: int = 32 * KIB * KIB
+    # A slow L3 cache counts for only this many L2 caches.
+    slow_l3_l2s: int = 14
     # Waking another thread pays once it has this much to do.
     bytes_per_thread: int = 256 * KIB
     # Whole runs are copied several times as fast, while they stay in the L2 cache.

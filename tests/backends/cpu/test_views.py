@@ -99,7 +99,7 @@ def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
 def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
     if machine.INSTRUCTION_SET in ("sse2", "portable"):
         pytest.skip("needs a byte lookup")
-    tunings.use_host(monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10)
+    tunings.use_host(monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, slow_uncore=False)
     (_, _, channels), dtype, take, _ = VIEWS[name]
     view = take(np.random.default_rng(0).integers(0, 251, (211, 304, channels), dtype))
     plan = cuttpy.plan(view, range(view.ndim))
@@ -112,7 +112,7 @@ def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, m
 @pytest.mark.parametrize(("rows", "dtype"), [(512, "u1"), (256, "u2"), (256, "f4")])
 def test_rows_that_would_crowd_the_stage(rows, dtype, monkeypatch):
     tunings.plan_at_first_sight(monkeypatch)
-    tunings.use_host(monkeypatch, l2_bytes=256 << 10, l3_bytes=256 << 10)
+    tunings.use_host(monkeypatch, l2_bytes=256 << 10, l3_bytes=256 << 10, slow_uncore=False)
     view = np.random.default_rng(0).integers(0, 251, (43, rows, 23)).astype(dtype).transpose(0, 2, 1)
     check_between_guards(view[:, 1:])
     check_between_guards(view, alpha=0.25, dtype="float32")

@@ -10,7 +10,7 @@ import cuttpy
 
 @pytest.fixture
 def recipe(monkeypatch):
-    tunings.use_host(monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20)
+    tunings.use_host(monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20, slow_uncore=False)
     return lambda shape, axes=None: (
         cuttpy.plan(cuttpy.ArraySpec(shape, "f4"), axes)._executable.planned().recipe
     )
@@ -31,6 +31,12 @@ def recipe(monkeypatch):
 def test_the_route_follows_the_cache_and_the_results_rows(recipe, shape, route, stream):
     chosen = recipe(shape)
     assert (chosen.route, chosen.stream, chosen.prefetch) == (route, stream, stream)
+
+
+def test_a_slow_uncore_leaves_the_cache_sooner_and_streams_no_streak(recipe, monkeypatch):
+    tunings.use_host(monkeypatch, slow_uncore=True)
+    assert recipe((1300, 1400))[:3] == ("staged", True, True)
+    assert recipe((2_000_000, 3))[:3] == ("direct", False, True)
 
 
 @pytest.mark.parametrize(
