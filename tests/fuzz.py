@@ -25,6 +25,8 @@ import cuttpy
 from cuttpy._request.native import native
 
 MOST_FAILURES = 10
+# Quick checks get more turns than the usual 8, so that each takes a like share of the time.
+TURNS = {"single": 120, "groups": 20, "epilogue": 20, "datasets": 1}
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 100, 129, 256, 515, 2051]
 ITEM_SIZES = [1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 20]
 _FLOATS, _COMPLEX = ["float16", "bfloat16", "float32", "float64"], ["complex64", "complex128"]
@@ -145,10 +147,11 @@ def _emulated(monkeypatch, rng):
 def failures(make_device, seeds):
     """Seeds that lie together share a tuning, under which small arrays take the routes of large ones."""
     paths = sorted(Path(__file__).with_name("fuzzing").glob("*.py"))
-    checks = [check] * 4 + [import_module(f"fuzzing.{path.stem}").check for path in paths]
-    if make_device is _emulated:
-        checks.remove(import_module("fuzzing.datasets").check)
-    for number, together in groupby(seeds, lambda seed: seed // (3 * len(checks))):
+    checks = [check] * TURNS["single"]
+    for name in (path.stem for path in paths if path.stem != "datasets" or make_device is not _emulated):
+        checks += [import_module(f"fuzzing.{name}").check] * TURNS.get(name, 8)
+    random.Random(0).shuffle(checks)
+    for number, together in groupby(seeds, lambda seed: seed // 100):
         with pytest.MonkeyPatch.context() as monkeypatch:
             device = make_device(monkeypatch, random.Random(number))
             for seed in together:
