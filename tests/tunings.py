@@ -37,6 +37,10 @@ def shrink_the_machine(monkeypatch):
         "rule_run_bytes": 64,
         "rule_box_bytes": 2048,
         "rule_cached_box_bytes": 1024,
+        "band_box_bytes": (512, 2048),
+        "band_run_bytes": (64, 128),
+        "column_box_bytes": 1024,
+        "strip_box_bytes": 2048,
     }
     retune(
         monkeypatch,
@@ -49,9 +53,11 @@ def shrink_the_machine(monkeypatch):
         least_shuffle_instructions=0,
         least_pack_instructions=0,
         turn_bytes=64,
+        followed_pages=4,
+        least_fetched_bytes=0,
         **boxes,
     )
-    use_host(monkeypatch, l2_bytes=8 << 10, l3_bytes=32 << 10, slow_uncore=False)
+    use_host(monkeypatch, l2_bytes=8 << 10, l3_bytes=32 << 10, slow_uncore=False, follows_pages=False)
 
 
 def plan_at_first_sight(monkeypatch):

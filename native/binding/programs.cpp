@@ -11,6 +11,7 @@ namespace cuttpy {
 void bind_programs(nb::module_& m) {
   m.def("cache_bytes", cache_bytes);
   m.def("has_slow_uncore", has_slow_uncore);
+  m.def("follows_pages", follows_pages);
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const InstructionSet& set : instruction_sets()) names.push_back(set.name);

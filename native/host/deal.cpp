@@ -181,7 +181,8 @@ void deal_box(Deal& deal, BoxLoops loops, Offset unit, Ends ends, const Machine&
   auto crowds = [&](const Numbers& other_side, Side side) {
     return !other_side.empty() && loops[other_side[0]].*side % machine.crowded_bytes == 0;
   };
-  const bool strips_pay = (ends.into_result && crowds(leading.src, kDst)) ||
+  const bool strips_pay = (ends.fetches && unit < kLaneBytes) ||
+                          (ends.into_result && crowds(leading.src, kDst)) ||
                           (unit == kLaneBytes && (!ends.into_result || crowds(leading.dst, kSrc)));
   if (strips_pay && as_strips(deal, loops, leading, machine)) return;
 

@@ -29,6 +29,7 @@ struct Deal {
 struct Ends {
   bool into_result;  // and not into scratch memory
   bool from_scratch;
+  bool fetches;  // the lines that it is about to write, which strips keep few
 };
 
 // `loops` are in the order of what they are moved into.

@@ -40,6 +40,14 @@ bool has_slow_uncore() {
 #endif
 }
 
+bool follows_pages() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel") && cache_bytes(2) > 1 << 20;
+#else
+  return false;
+#endif
+}
+
 Offset cache_bytes(int level) {
   Offset size = 0;
 #ifdef __APPLE__

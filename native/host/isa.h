@@ -23,4 +23,7 @@ Offset cache_bytes(int level);
 // Whether this is Skylake's server core, as Cascade Lake and Cooper Lake are too.
 bool has_slow_uncore();
 
+// Whether this is one of Intel's cores with more than 1 MiB of L2 cache: Ice Lake's server core, and later.
+bool follows_pages();
+
 }  // namespace cuttpy

@@ -211,16 +211,19 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
 // The move, and a pack before it where the two together are cheaper. With no stage, it is into the result.
 void Program::lay_out_moves(Box& box, const BoxLoops& loops, Offset unit, Offset stage_bytes,
                             const Machine& machine) {
+  const bool fetches = !stage_bytes && machine.follows_pages && bytes_ >= machine.least_fetched_bytes;
+  box.pack.fetches = false;
+  box.move.fetches = fetches;
   Deal alone;
-  deal_box(alone, loops, unit, {!stage_bytes, false}, machine);
+  deal_box(alone, loops, unit, {!stage_bytes, false, fetches}, machine);
   recipe_.stage_bytes = std::max(recipe_.stage_bytes, stage_bytes);
   // Two moves never beat whole tiles.
   if (alone.instructions > machine.least_pack_instructions && 5 * alone.instructions > 2 * box.bytes) {
     const Packing packing = pack_loops(loops, unit);
     if (packing.helps) {
       Deal pack, after;
-      deal_box(pack, packing.into, unit, {false, false}, machine);
-      deal_box(after, packing.out_of, unit, {!stage_bytes, true}, machine);
+      deal_box(pack, packing.into, unit, {false, false, false}, machine);
+      deal_box(after, packing.out_of, unit, {!stage_bytes, true, fetches}, machine);
       if (pack.instructions + after.instructions + packing.bytes / 8 < alone.instructions) {
         box.pack_at = ceil_div(stage_bytes, kLineBytes) * kLineBytes;
         recipe_.stage_bytes = std::max(recipe_.stage_bytes, box.pack_at + packing.bytes + kLaneBytes);
@@ -269,12 +272,14 @@ void Program::plan_sweeps(const Machine& machine) {
   const Box& box = recipe_.boxes[0];
   const Offset chains = box.flushed.starts.count / box.runs_per_chain;
   Offset room = std::min(machine.table_entries / chains, sweeps_ / machine.least_sweeps);
+  const Offset reach =
+      machine.follows_pages && recipe_.stream ? machine.band_sweep_bytes : machine.sweep_bytes;
   // A broadcast loop goes first of all: it finds the same source again.
   Numbers order = result_order(loops);
   order.sort_by([&](int i) { return std::abs(loops[i].from); });
   for (int i : order) {
     const Offset length = loops[i].length;
-    const Offset most = std::min(room, machine.sweep_bytes / std::max<Offset>(1, std::abs(loops[i].from)));
+    const Offset most = std::min(room, reach / std::max<Offset>(1, std::abs(loops[i].from)));
     if (most < 2) break;
     const Offset sweep = outer_[i].sweep = ceil_div(length, ceil_div(length, most));
     room /= sweep;

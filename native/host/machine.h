@@ -11,7 +11,8 @@ namespace cuttpy {
   X(lanes) X(l2_bytes) X(cached_bytes) X(streak_cached_bytes) X(bytes_per_thread) X(table_entries) \
   X(most_stage_bytes) X(sweep_bytes) X(least_sweeps) X(long_run_bytes) X(crowded_bytes) \
   X(least_strip_bytes) X(rule_run_bytes) X(rule_box_bytes) X(rule_cached_box_bytes) \
-  X(least_shuffle_instructions) X(least_pack_instructions) X(turn_bytes) X(run_bytes_per_thread)
+  X(least_shuffle_instructions) X(least_pack_instructions) X(turn_bytes) X(run_bytes_per_thread) \
+  X(follows_pages) X(band_sweep_bytes) X(column_box_bytes) X(strip_box_bytes) X(least_fetched_bytes)
 // clang-format on
 
 struct Machine {

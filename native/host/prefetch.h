@@ -7,6 +7,9 @@
 namespace cuttpy {
 inline namespace CUTTPY_ISA {
 
+// Where stores that miss the L1 cache wait for one another, a row's next line but one is loaded for them.
+CUTTPY_INLINE void fetch_for_stores(const char* row) { __builtin_prefetch(row + 2 * kLineBytes); }
+
 class Prefetcher {
  public:
   Prefetcher() = default;

@@ -64,6 +64,7 @@ struct Move {
   Offset unit_bytes;   // what stays contiguous on both sides
   int tile_i, tile_j;  // in units
   bool crowded;        // the source's rows share a few sets of the L1 cache
+  bool fetches;        // the lines that it is about to write, into the L1 cache
   Table along_src;     // i: contiguous in the source
   Table along_dst;     // j: contiguous in the destination
   Loop inner;          // the one loop that `units` and `shuffle` run by its strides

@@ -33,6 +33,12 @@ Extents grow(const Loops& loops, Offset src_run_elements, Offset elements) {
   return box;
 }
 
+bool has_columns(const Problem& problem, const Machine& machine) {
+  if (problem.bytes() < machine.least_fetched_bytes || problem.loops.size() < 2) return false;
+  const Loop across = problem.loops[source_order(problem.loops)[0]];
+  return std::abs(across.from) == problem.src_size && std::abs(across.to) >= machine.long_run_bytes;
+}
+
 }  // namespace
 
 bool crowds_result(const Loops& loops, Offset unit) {
@@ -77,16 +83,22 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
     const bool crowded = elements * size > machine.rule_cached_box_bytes &&
                          dst_run * size >= machine.long_run_bytes && crowds_result(loops, size);
     choice.route = choice.stream || crowded ? Route::staged : Route::direct;
+    choice.prefetch |= crowded && machine.follows_pages && moved_bytes > machine.l2_bytes;
   }
 
   Offset most = (in_cache ? machine.rule_cached_box_bytes : machine.rule_box_bytes) / size;
+  Offset run = machine.rule_run_bytes / size;
+  if (machine.follows_pages && choice.route == Route::direct && has_columns(problem, machine)) {
+    run = kLineBytes / size;
+    most = (size == 4 || size == 8 ? machine.strip_box_bytes : machine.column_box_bytes) / size;
+  }
   if (elements <= std::max(most, machine.table_entries)) {
     for (const Loop& loop : loops) choice.box.push(loop.length);
     if (program.lay_out(problem, choice, machine)) return;
   }
   // A box of one element always fits.
   for (;; most = std::max<Offset>(1, most / 4)) {
-    choice.box = grow(loops, std::min(most, machine.rule_run_bytes / size), most);
+    choice.box = grow(loops, std::min(most, run), most);
     if (program.lay_out(problem, choice, machine)) return;
   }
 }

@@ -14,8 +14,8 @@ namespace {
 
 // Calls write(to, value) with vectors of Parts, and with single ones at the edges.
 template <class Part, int Unit, class Write, class Worked>
-CUTTPY_INLINE void walk_strips(const Sides& sides, const char* origin, char* target, Write write,
-                               Worked worked) {
+CUTTPY_INLINE void walk_strips(const Sides& sides, const char* origin, char* target, bool fetches,
+                               Write write, Worked worked) {
   typedef typename VectorOf<Part, kLanes>::Type Parts;
   constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kLanes, kLine = kLineBytes / Unit;
   const Table is = sides.along_src, js = sides.along_dst;
@@ -32,6 +32,10 @@ CUTTPY_INLINE void walk_strips(const Sides& sides, const char* origin, char* tar
         char* columns[kNarrow];
 #pragma GCC unroll 32
         for (int k = 0; k < kNarrow; k++) columns[k] = to + is.steps[i + k].to + j * Unit;
+        if (fetches) {
+#pragma GCC unroll 32
+          for (int k = 0; k < kNarrow; k++) fetch_for_stores(columns[k]);
+        }
 #pragma GCC unroll 32
         for (int s = 0; s < kStacked; s++) {
           Vector<kLanes> tile[kNarrow];
@@ -77,7 +81,7 @@ void sum_strips(const Sides& sides, const char* from, char* to, const Scaling& s
   const Real alpha = sizeof(Real) == 8 ? scaling.alpha[0] : scaling.alpha32[0];
   const Real beta = sizeof(Real) == 8 ? scaling.beta[0] : scaling.beta32[0];
   walk_strips<Real, Unit>(
-      sides, from, to,
+      sides, from, to, false,
       [=](char* at, auto value)
           CUTTPY_LAMBDA { store(at, alpha * value + beta * load<decltype(value)>(at)); },
       [](Offset) CUTTPY_LAMBDA {});

@@ -53,6 +53,13 @@ void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefet
       const Step *const rows = js.steps + j, *columns = is.steps, *const last = is.steps + is.count - TI;
       const char* src = from + repeat->from;
       char* const band = to + repeat->to + j * Unit;
+      const bool fetches = move.fetches && std::uintptr_t(band) % kLineBytes < kRows * Unit;
+      auto start_tile = [&]() CUTTPY_LAMBDA {
+        ahead.worked(TI * kRows * Unit);
+        if (!fetches) return;
+#pragma GCC unroll 16
+        for (int i = 0; i < TI; i++) fetch_for_stores(band + columns[i].to);
+      };
       if constexpr (TJ * Lanes > kCacheWays && TI * Unit == 16) {
         // Crowded rows would evict one another between tiles. So read each row's share of several tiles
         // while its line is there.
@@ -65,7 +72,7 @@ void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefet
           }
 #pragma GCC unroll 1
           for (int t = 0; t < kGroup; t++, columns += TI) {
-            ahead.worked(TI * kRows * Unit);
+            start_tile();
             move_tile<Unit, TI, TJ, Lanes>([&](int r) CUTTPY_LAMBDA { return group[t][r]; }, band, columns);
           }
         }
@@ -76,7 +83,7 @@ void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefet
           src -= (columns - last) * Unit;
           columns = last;
         }
-        ahead.worked(TI * kRows * Unit);
+        start_tile();
 #pragma GCC unroll 32
         for (int s = 0; s < kRows; s += TJ * Lanes) {
           auto row = [&](int r) CUTTPY_LAMBDA { return load_row<Unit, TI, TJ, Lanes>(src, rows + s, r); };
@@ -104,7 +111,7 @@ Mover* tile_mover(const Move& move) {
 template <int Unit>
 void copy_strips(const Move& move, const char* from, char* to, Prefetcher& ahead) {
   walk_strips<Unsigned<Unit>, Unit>(
-      {move.along_src, move.along_dst, move.repeats}, from, to,
+      {move.along_src, move.along_dst, move.repeats}, from, to, move.fetches,
       [](char* at, auto value) CUTTPY_LAMBDA { store(at, value); },
       [&](Offset bytes) CUTTPY_LAMBDA { ahead.worked(bytes); });
 }

@@ -60,6 +60,7 @@ def write_cases(path, monkeypatch, count, lanes):
     for seed in range(count):
         if seed == count // 3:
             tunings.shrink_the_machine(monkeypatch)
+        tunings.use_host(monkeypatch, follows_pages=seed % 2 == 1)
         fuzz.check(seed, devices.Host(), 1_000_000 if seed % 10 == 0 else 40_000)
     path.write_bytes(b"".join(struct.pack("<q", len(part)) + part for case in cases for part in case))
     return len(cases)

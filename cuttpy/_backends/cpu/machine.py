@@ -78,6 +78,7 @@ HOST = Host(
     l3_bytes=native.cache_bytes(3) or 16 * KIB * KIB,
     lanes=2 if INSTRUCTION_SET == "avx2" else 1,
     slow_uncore=native.has_slow_uncore(),
+    follows_pages=native.follows_pages(),
 )
 MACHINE = for_native(HOST, CPU, INSTRUCTION_SET)
 native.set_threads(_default_threads())

@@ -5,7 +5,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..._planner.boxes import count_boxes
-from ..._planner.cpu.recipes import REASONS, CpuRecipe, candidates, recipe_named, run_loops
+from ..._planner.cpu.recipes import REASONS, CpuRecipe, candidates, recipe_named
+from ..._planner.cpu.runs import run_loops
 from ..._planner.cpu.tuning import CPU
 from ..._planner.problem import DST, SRC, Problem, simplified
 from ..._request.key import PlanKey

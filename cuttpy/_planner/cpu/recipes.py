@@ -12,8 +12,10 @@ from math import prod
 from typing import NamedTuple
 
 from ..._request.native import native
-from ..boxes import Box, Grower, chain, mean_elements, source_order
-from ..problem import DST, SRC, Problem, Side
+from ..boxes import Box, Grower, source_order
+from ..problem import DST, SRC, Problem
+from .bands import band_cost, bands, column, has_columns
+from .runs import fetched_size, run_bytes, run_loops, streak
 from .tuning import CPU, Host
 
 REASONS = {
@@ -36,15 +38,24 @@ class CpuRecipe(NamedTuple):
 
 def candidates(problem: Problem, host: Host) -> Iterator[CpuRecipe]:
     """Every recipe worth trying, the likeliest first. Some may need tables too long to lay out."""
-    boxes = sorted(_boxes(problem, host), key=lambda box: _cost(problem, box, host))
+    grower = Grower(problem.loops, source_order(problem.loops), range(len(problem.loops)), native.LINE_BYTES)
+    boxes = sorted(_boxes(problem, grower, host), key=lambda box: _cost(problem, box, host))
     in_cache = _in_cache(problem, boxes[0], host)
     routes = _routes(problem, host, in_cache)
-    for box in boxes:
-        # A shuffle that fills a few long runs in order can stream them itself. The layout knows which can.
-        if routes[0] == ("staged", True) and not problem.epilogue and _streak(problem, box):
+    if host.follows_pages and problem.elements > CPU.table_entries:
+        if routes[0][1]:
+            boxes = sorted(boxes + bands(problem, grower), key=lambda box: band_cost(problem, box))
+        elif routes[0][0] == "direct" and has_columns(problem) and not streak(problem, boxes[0]):
+            boxes.insert(0, column(problem, grower))
+    # A shuffle that fills a few long runs in order can stream them itself. The layout knows which can.
+    shuffles_stream = routes[0] == ("staged", True) and not problem.epilogue and not host.follows_pages
+    for box in dict.fromkeys(boxes):
+        if shuffles_stream and streak(problem, box):
             yield CpuRecipe("direct", not host.slow_uncore, True, box)
         for route, stream in routes:
-            yield CpuRecipe(route, stream, stream or not in_cache, box)
+            yield CpuRecipe(
+                route, stream, stream or not in_cache or _stage_fetches(problem, route, host), box
+            )
 
 
 def recipe_named(name: str, problem: Problem, host: Host) -> CpuRecipe | None:
@@ -55,17 +66,24 @@ def recipe_named(name: str, problem: Problem, host: Host) -> CpuRecipe | None:
     box, stream = tuple(map(int, re.findall("[0-9]+", parts[3]))), bool(parts[2])
     if len(box) != len(problem.loops):
         return None
-    return CpuRecipe(parts[1], stream, stream or not _in_cache(problem, box, host), box)
+    prefetch = stream or not _in_cache(problem, box, host) or _stage_fetches(problem, parts[1], host)
+    return CpuRecipe(parts[1], stream, prefetch, box)
 
 
 def _moved_bytes(problem: Problem) -> int:
-    return problem.elements * (_fetched_size(problem) + problem.dst_size)
+    return problem.elements * (fetched_size(problem) + problem.dst_size)
 
 
 def _in_cache(problem: Problem, box: Box, host: Host) -> bool:
     return _moved_bytes(problem) <= host.l3_share(
-        CPU.streak_cached_l3s if _streak(problem, box) else CPU.cached_l3s
+        CPU.streak_cached_l3s if streak(problem, box) else CPU.cached_l3s
     )
+
+
+def _stage_fetches(problem: Problem, route: str, host: Host) -> bool:
+    """Whether a stage's plain stores would wait for the L3 cache, a line at a time."""
+    plain_stage = route == "staged" and not problem.epilogue
+    return host.follows_pages and plain_stage and _moved_bytes(problem) > host.l2_bytes
 
 
 def _routes(problem: Problem, host: Host, in_cache: bool) -> list[tuple[str, bool]]:
@@ -90,11 +108,10 @@ def _routes(problem: Problem, host: Host, in_cache: bool) -> list[tuple[str, boo
     return choices
 
 
-def _boxes(problem: Problem, host: Host) -> list[Box]:
-    loops, size = problem.loops, _fetched_size(problem)
+def _boxes(problem: Problem, grower: Grower, host: Host) -> list[Box]:
+    loops, size = problem.loops, fetched_size(problem)
     if problem.elements <= CPU.table_entries:
         return [tuple(loop.length for loop in loops)]
-    grower = Grower(loops, source_order(loops), range(len(loops)), native.LINE_BYTES)
     most_bytes = min(int(host.l2_bytes * CPU.box_l2s), CPU.most_box_bytes)
     boxes = [
         grower.grow(side, run_bytes // size, box_bytes // size)
@@ -104,66 +121,19 @@ def _boxes(problem: Problem, host: Host) -> list[Box]:
         if run_bytes * run_bytes <= 4 * box_bytes * size or run_bytes == CPU.run_bytes[0]
     ]
     small = grower.grow(SRC, CPU.run_bytes[0] // size, CPU.streak_box_bytes // size)
-    if _streak(problem, small):
+    if streak(problem, small):
         boxes.append(small)
     # This one's tables fit however scattered the arrays are.
     boxes.append(grower.grow(DST, 32, CPU.table_entries // 4))
     return list(dict.fromkeys(boxes))
 
 
-def run_loops(problem: Problem, box: Box | None, side: Side) -> list[int]:
-    """The loops of a box's run on one side; with no box, of the whole problem's.
-
-    The result's is contiguous. The source's may go either way and have gaps, since whole lines are fetched.
-    """
-    loops = problem.loops
-    lengths = box or [loop.length for loop in loops]
-    if side is DST:
-        # The layout turns a loop round if it would cut the run short.
-        strides = [abs(to) if -to < CPU.long_run_bytes else to for _, _, to in loops]
-        return chain([i for i in range(len(loops)) if lengths[i] > 1], lengths, strides, problem.dst_size)
-    run: list[int] = []
-    reach = problem.src_size
-    for i in source_order(loops):
-        if lengths[i] > 1 and loops[i].src_stride:
-            if abs(loops[i].src_stride) >= reach + native.LINE_BYTES:
-                break
-            run.append(i)
-            reach += (lengths[i] - 1) * abs(loops[i].src_stride)
-    return run
-
-
-def _fetched_size(problem: Problem) -> int:
-    """The source bytes that an element brings into the cache: its own, and its share of the gaps."""
-    run = [problem.loops[i] for i in run_loops(problem, None, SRC)]
-    reach = problem.src_size + sum((loop.length - 1) * abs(loop.src_stride) for loop in run)
-    return max(problem.src_size, round(reach / prod(loop.length for loop in run)))
-
-
-def _streak(problem: Problem, box: Box) -> Box | None:
-    """What successive boxes cover, if each only continues the few runs of the one before, on both sides.
-    Then the processor fetches ahead by itself, as it does for a copy."""
-    cut = next((i for i, loop in enumerate(problem.loops) if box[i] < loop.length), None)
-    if cut is None:
-        return None
-    streak = (*box[:cut], problem.loops[cut].length, *box[cut + 1 :])
-    for side in SRC, DST:
-        moving = [i for i, loop in enumerate(problem.loops) if loop.stride(side)]
-        runs = prod(box[i] for i in moving) // prod(box[i] for i in run_loops(problem, box, side))
-        if (cut in moving and cut not in run_loops(problem, streak, side)) or runs > CPU.streak_runs:
-            return None
-    return streak
-
-
 def _cost(problem: Problem, box: Box, host: Host) -> float:
     """Time lost, as a share of a copy's."""
-    walked, size = _streak(problem, box) or box, _fetched_size(problem)
-    src_bytes = mean_elements(problem.loops, walked, run_loops(problem, walked, SRC)) * size
-    dst_bytes = mean_elements(problem.loops, walked, run_loops(problem, walked, DST)) * problem.dst_size
-    box_bytes = prod(box) * size
+    walked, box_bytes = streak(problem, box) or box, prod(box) * fetched_size(problem)
     return (
-        CPU.run_jump_bytes / src_bytes
-        + CPU.run_jump_bytes / dst_bytes
+        CPU.run_jump_bytes / run_bytes(problem, walked, SRC)
+        + CPU.run_jump_bytes / run_bytes(problem, walked, DST)
         + CPU.box_jump_bytes / box_bytes
         + CPU.l2_cost * box_bytes / host.l2_bytes
     )

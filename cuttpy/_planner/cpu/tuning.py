@@ -12,6 +12,9 @@ class Host(NamedTuple):
     lanes: int  # 16-byte lanes in a vector
     # A core reads the L3 cache hardly faster than memory, and fills a long run faster than it streams one.
     slow_uncore: bool
+    # A core has room for few misses of its L1 cache, which prefetches and streaming stores take up too, and
+    # its plain stores miss one at a time. But its L2 cache reads ahead in dozens of pages by itself.
+    follows_pages: bool
 
     def l3_share(self, share: float) -> int:
         most = CPU.slow_l3_l2s * self.l2_bytes if self.slow_uncore else CPU.most_l3_bytes
@@ -73,6 +76,27 @@ class CpuTuning(NamedTuple):
     least_call_bytes: int = 64 * KIB
     # Past this share of a family's boxes left empty, their runs are much shorter than the founder's.
     family_waste: float = 0.3
+
+    # The rest is for a host that follows pages; see bands.py.
+    followed_pages: int = 64
+    # Long enough for the L2 cache to get ahead.
+    band_sweep_bytes: int = 8 * KIB
+    # A box that stays in the L1 cache is written while the next is read.
+    band_box_bytes: tuple[int, ...] = (8 * KIB, 16 * KIB, 32 * KIB)
+    band_run_bytes: tuple[int, ...] = (128, 256, 512)
+    # What starting a run costs, in bytes moved: in the result, in a followed page and in any other.
+    band_dst_jump_bytes: int = 60
+    followed_jump_bytes: int = 25
+    unfollowed_jump_bytes: int = 300
+    # Time lost for each followed page, and for each KiB of a box.
+    page_cost: float = 0.003
+    band_kib_cost: float = 0.002
+    # In cache, a box takes a line of each source run. Strips can take a larger one than tiles, which fetch
+    # lines for all of their columns at once.
+    column_box_bytes: int = 32 * KIB
+    strip_box_bytes: int = 128 * KIB
+    # A smaller result is likely to be in the L1 cache already.
+    least_fetched_bytes: int = 24 * KIB
 
 
 CPU = CpuTuning()

@@ -66,12 +66,13 @@ def made(name):
     return take(np.random.default_rng(0).integers(0, 251, shape).astype(dtype))
 
 
-@pytest.fixture(params=["by rule", "planned", "streamed"])
+@pytest.fixture(params=["by rule", "planned", "streamed", "in bands"])
 def tuning(request, monkeypatch):
     if request.param != "by rule":
         tunings.plan_at_first_sight(monkeypatch)
-    if request.param == "streamed":
+    if request.param in ("streamed", "in bands"):
         tunings.shrink_the_machine(monkeypatch)
+    tunings.use_host(monkeypatch, follows_pages=request.param == "in bands")
 
 
 @pytest.mark.skipif(machine.INSTRUCTION_SET in ("sse2", "portable"), reason="needs a byte lookup")
@@ -99,7 +100,9 @@ def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
 def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
     if machine.INSTRUCTION_SET in ("sse2", "portable"):
         pytest.skip("needs a byte lookup")
-    tunings.use_host(monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, slow_uncore=False)
+    tunings.use_host(
+        monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, slow_uncore=False, follows_pages=False
+    )
     (_, _, channels), dtype, take, _ = VIEWS[name]
     view = take(np.random.default_rng(0).integers(0, 251, (211, 304, channels), dtype))
     plan = cuttpy.plan(view, range(view.ndim))

@@ -6,11 +6,17 @@ import pytest
 import tunings
 
 import cuttpy
+from cuttpy._backends.cpu import machine
+from cuttpy._planner.cpu.recipes import recipe_named
+from cuttpy._planner.problem import simplified
+from cuttpy._request.native import native
 
 
 @pytest.fixture
 def recipe(monkeypatch):
-    tunings.use_host(monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20, slow_uncore=False)
+    tunings.use_host(
+        monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20, slow_uncore=False, follows_pages=False
+    )
     return lambda shape, axes=None: (
         cuttpy.plan(cuttpy.ArraySpec(shape, "f4"), axes)._executable.planned().recipe
     )
@@ -37,6 +43,37 @@ def test_a_slow_uncore_leaves_the_cache_sooner_and_streams_no_streak(recipe, mon
     tunings.use_host(monkeypatch, slow_uncore=True)
     assert recipe((1300, 1400))[:3] == ("staged", True, True)
     assert recipe((2_000_000, 3))[:3] == ("direct", False, True)
+
+
+class TestAHostThatFollowsPages:
+    @pytest.fixture(autouse=True)
+    def host(self, recipe, monkeypatch):
+        tunings.use_host(monkeypatch, l2_bytes=2 << 20, follows_pages=True)
+
+    @pytest.mark.parametrize("shape", [(7000, 7000), (6143, 6151), (1216, 43408)])
+    def test_a_large_matrix_is_read_in_bands(self, recipe, shape):
+        chosen = recipe(shape)
+        assert chosen[:3] == ("staged", True, True)
+        assert 32 <= chosen.box[0] <= 64
+
+    def test_a_shuffle_streams_through_the_stage(self, recipe):
+        assert recipe((2_000_000, 3))[:3] == ("staged", True, True)
+
+    def test_a_cached_matrix_is_written_in_columns_from_its_first_call(self):
+        plan = cuttpy.plan(cuttpy.ArraySpec((900, 1100), "f4"))
+        _, recipe, planned = plan._executable.planned()
+        by_rule = native.Program()
+        by_rule.lay_out_by_rule(native.Problem(plan.key), machine.MACHINE)
+        assert recipe.route == "direct"
+        for program in planned, by_rule:
+            assert program.first_box.move.kernel.name == "strips"
+            assert program.first_box.src_run_bytes <= 256
+
+    def test_a_stage_past_the_l2_cache_prefetches_under_its_name_too(self, recipe):
+        chosen = recipe((1024, 1000))
+        assert chosen[:3] == ("staged", False, True)
+        problem = simplified(cuttpy.plan(cuttpy.ArraySpec((1024, 1000), "f4")).key)
+        assert recipe_named(chosen.name, problem, machine.HOST) == chosen
 
 
 @pytest.mark.parametrize(
