@@ -55,5 +55,7 @@ def band_cost(problem: Problem, box: Box) -> float:
         reading = CPU.followed_jump_bytes / run_bytes(problem, box, SRC) + CPU.page_cost * pages
     else:
         reading = CPU.unfollowed_jump_bytes / run_bytes(problem, walked, SRC)
-    writing = CPU.band_dst_jump_bytes / run_bytes(problem, walked, DST)
+    # Factors are no part of a key. An epilogue that keeps the format is as likely to have a beta as not.
+    may_add = problem.epilogue and problem.epilogue.src == problem.epilogue.dst
+    writing = (CPU.added_jump_bytes if may_add else CPU.band_dst_jump_bytes) / run_bytes(problem, walked, DST)
     return reading + writing + CPU.band_kib_cost * prod(box) * fetched_size(problem) / KIB

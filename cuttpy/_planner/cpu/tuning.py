@@ -84,8 +84,10 @@ class CpuTuning(NamedTuple):
     # A box that stays in the L1 cache is written while the next is read.
     band_box_bytes: tuple[int, ...] = (8 * KIB, 16 * KIB, 32 * KIB)
     band_run_bytes: tuple[int, ...] = (128, 256, 512)
-    # What starting a run costs, in bytes moved: in the result, in a followed page and in any other.
+    # What starting a run costs, in bytes moved: in the result, in one that is read too, in a followed
+    # page of the source and in any other.
     band_dst_jump_bytes: int = 60
+    added_jump_bytes: int = 300
     followed_jump_bytes: int = 25
     unfollowed_jump_bytes: int = 300
     # Time lost for each followed page, and for each KiB of a box.
