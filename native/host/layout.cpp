@@ -31,12 +31,23 @@ Offset spread(Offset row_bytes) {
   return row_bytes > kLineBytes ? (ceil_div(row_bytes, kLineBytes) | 1) * kLineBytes : row_bytes;
 }
 
+// Whether two runs that a group fills together stay at about the same place in their pages.
+bool runs_clash(const LaneGroup& group, const Machine& machine) {
+  for (int a = 0; a < group.lanes; a++) {
+    for (int b = 0; b < a; b++) {
+      const Offset apart = std::abs(group.to[a] - group.to[b]), near = machine.clash_bytes;
+      if (apart > near && (apart + near) % machine.clash_period_bytes < 2 * near) return true;
+    }
+  }
+  return false;
+}
+
 // Streaming stores must be aligned, and must finish each line soon after they begin it.
 bool can_stream(const Move& move, const Machine& machine) {
   if (move.kernel != MicroKernel::shuffle || move.group_count > 1) return false;
   const LaneGroup& group = move.groups[0];
   if (group.lanes > kMostStreamedLanes || group.windows > kMostUnrolledWindows) return false;
-  if (move.inner.length * move.inner.to < machine.long_run_bytes) return false;
+  if (move.inner.length * move.inner.to < machine.long_run_bytes || runs_clash(group, machine)) return false;
   Offset bits = move.inner.to | move.twin.to;
   for (int lane = 0; lane < group.lanes; lane++) bits |= group.to[lane];
   const bool continues = move.twin.to == kLaneBytes || move.twin.to == group.lanes * kLaneBytes;
@@ -118,7 +129,9 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
     if (!fits_) return false;
   }
   if (choice.route == Route::direct && choice.stream && !streams_throughout()) return false;
-  plan_sweeps(machine);
+  const bool in_bands = machine.follows_pages && choice.stream;
+  plan_sweeps(in_bands || choice.route == Route::runs ? machine.long_sweep_bytes : machine.sweep_bytes,
+              machine);
   return recipe_.stage_bytes <= machine.most_stage_bytes;
 }
 
@@ -259,7 +272,7 @@ void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
 
 // A box uses only part of each source page that it touches. Its neighbours use the rest, and go next, while
 // the TLB still knows those pages.
-void Program::plan_sweeps(const Machine& machine) {
+void Program::plan_sweeps(Offset reach, const Machine& machine) {
   Loops loops;
   for (const Outer& outer : outer_) loops.push({outer.count, outer.src, outer.dst});
   recipe_.outer = outer_.data();
@@ -272,8 +285,6 @@ void Program::plan_sweeps(const Machine& machine) {
   const Box& box = recipe_.boxes[0];
   const Offset chains = box.flushed.starts.count / box.runs_per_chain;
   Offset room = std::min(machine.table_entries / chains, sweeps_ / machine.least_sweeps);
-  const Offset reach =
-      machine.follows_pages && recipe_.stream ? machine.band_sweep_bytes : machine.sweep_bytes;
   // A broadcast loop goes first of all: it finds the same source again.
   Numbers order = result_order(loops);
   order.sort_by([&](int i) { return std::abs(loops[i].from); });

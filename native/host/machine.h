@@ -12,7 +12,8 @@ namespace cuttpy {
   X(most_stage_bytes) X(sweep_bytes) X(least_sweeps) X(long_run_bytes) X(crowded_bytes) \
   X(least_strip_bytes) X(rule_run_bytes) X(rule_box_bytes) X(rule_cached_box_bytes) \
   X(least_shuffle_instructions) X(least_pack_instructions) X(turn_bytes) X(run_bytes_per_thread) \
-  X(follows_pages) X(band_sweep_bytes) X(column_box_bytes) X(strip_box_bytes) X(least_fetched_bytes)
+  X(follows_pages) X(long_sweep_bytes) X(column_box_bytes) X(strip_box_bytes) X(least_fetched_bytes) \
+  X(clash_bytes) X(clash_period_bytes)
 // clang-format on
 
 struct Machine {

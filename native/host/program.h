@@ -48,7 +48,7 @@ class Program {
   void lay_out_moves(Box&, const BoxLoops&, Offset unit_bytes, Offset stage_bytes, const Machine&);
   void set_move(Move&, const Deal&, const Machine&);
   bool streams_throughout() const;
-  void plan_sweeps(const Machine&);
+  void plan_sweeps(Offset reach, const Machine&);
   Table table(const BoxLoops&, const BoxExtents& pieces = {});
 
   // Memory that lasts until the next layout.

@@ -36,6 +36,12 @@ class CpuTuning(NamedTuple):
     # enough of them to share among threads.
     sweep_bytes: int = 2 * KIB
     least_sweeps: int = 32
+    # Whole runs have few carries, and bands must be long enough for the L2 cache to get ahead.
+    long_sweep_bytes: int = 8 * KIB
+    # Zen 3 streams two runs at once at half the speed or less, if they are this near a multiple of the period
+    # apart. A stage writes them one after the other.
+    clash_bytes: int = 192
+    clash_period_bytes: int = 2 * KIB
     # A run of four lines is worth copying by itself, and worth streaming.
     long_run_bytes: int = 256
     # The processor's own prefetcher follows this many runs. Their boxes can be small enough for the L1 cache.
@@ -79,8 +85,6 @@ class CpuTuning(NamedTuple):
 
     # The rest is for a host that follows pages; see bands.py.
     followed_pages: int = 64
-    # Long enough for the L2 cache to get ahead.
-    band_sweep_bytes: int = 8 * KIB
     # A box that stays in the L1 cache is written while the next is read.
     band_box_bytes: tuple[int, ...] = (8 * KIB, 16 * KIB, 32 * KIB)
     band_run_bytes: tuple[int, ...] = (128, 256, 512)
