@@ -41,6 +41,19 @@ CUTTPY_INLINE void stream_run(const char* from, char* to, Offset bytes, Carry& c
   carry.bytes = bytes - at;
 }
 
+// memcpy takes `rep movsb` for a long run, which on Zen 3 is 15 times slower if the target is just past the
+// source's place in a page.
+CUTTPY_INLINE void copy_run(char* to, const char* from, Offset bytes) {
+  constexpr Offset kPageBytes = 4096;
+  const Offset past = (std::uintptr_t(to) - std::uintptr_t(from)) % kPageBytes;
+  if (bytes < kLineBytes || !past || past >= kLineBytes / 2) return void(std::memcpy(to, from, bytes));
+  for (Offset at = 0; at < bytes - kLineBytes; at += kLineBytes) {
+    copy_line(to + at, from + at);
+    asm("");  // Or the compiler would make this loop a memcpy.
+  }
+  copy_line(to + bytes - kLineBytes, from + bytes - kLineBytes);
+}
+
 // Calls write(from, to, carry, prefetcher) for each run of the box.
 template <class Write>
 CUTTPY_INLINE void for_each_run(const Box& box, const char* from, char* to, Carry* carry, int carries_apart,
@@ -83,7 +96,7 @@ class Flusher {
     } else {
       each([&](const char* from, char* to, Carry&, Prefetcher& ahead) CUTTPY_LAMBDA {
         ahead.worked(bytes);
-        std::memcpy(to, from, bytes);
+        copy_run(to, from, bytes);
       });
     }
   }

@@ -112,6 +112,16 @@ def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, m
     assert memory.tobytes() == bytes(skipped_bytes) + view.tobytes() + bytes(32 - skipped_bytes)
 
 
+@pytest.mark.parametrize("past", [1, 16, 31])
+@pytest.mark.parametrize("size", [63, 64, 65, 128, 5001])
+def test_a_copy_to_just_past_the_sources_place_in_a_page(size, past):
+    memory = np.random.default_rng(0).integers(0, 251, 4 * 4096, np.uint8)
+    target, expected = slice(2 * 4096 + past, 2 * 4096 + past + size), memory.copy()
+    expected[target] = memory[:size]
+    cuttpy.transpose(memory[:size], out=memory[target])
+    assert np.array_equal(memory, expected)
+
+
 @pytest.mark.parametrize(("rows", "dtype"), [(512, "u1"), (256, "u2"), (256, "f4")])
 def test_rows_that_would_crowd_the_stage(rows, dtype, monkeypatch):
     tunings.plan_at_first_sight(monkeypatch)
