@@ -53,9 +53,7 @@ def candidates(problem: Problem, host: Host) -> Iterator[CpuRecipe]:
         if shuffles_stream and streak(problem, box):
             yield CpuRecipe("direct", not host.slow_uncore, True, box)
         for route, stream in routes:
-            yield CpuRecipe(
-                route, stream, stream or not in_cache or _stage_fetches(problem, route, host), box
-            )
+            yield CpuRecipe(route, stream, _prefetches(problem, host, route, stream, in_cache), box)
 
 
 def recipe_named(name: str, problem: Problem, host: Host) -> CpuRecipe | None:
@@ -66,7 +64,7 @@ def recipe_named(name: str, problem: Problem, host: Host) -> CpuRecipe | None:
     box, stream = tuple(map(int, re.findall("[0-9]+", parts[3]))), bool(parts[2])
     if len(box) != len(problem.loops):
         return None
-    prefetch = stream or not _in_cache(problem, box, host) or _stage_fetches(problem, parts[1], host)
+    prefetch = _prefetches(problem, host, parts[1], stream, _in_cache(problem, box, host))
     return CpuRecipe(parts[1], stream, prefetch, box)
 
 
@@ -80,8 +78,10 @@ def _in_cache(problem: Problem, box: Box, host: Host) -> bool:
     )
 
 
-def _stage_fetches(problem: Problem, route: str, host: Host) -> bool:
-    """Whether a stage's plain stores would wait for the L3 cache, a line at a time."""
+def _prefetches(problem: Problem, host: Host, route: str, stream: bool, in_cache: bool) -> bool:
+    if stream or not in_cache:
+        return True
+    # On such a host, a stage's plain stores would wait for the L3 cache, a line at a time.
     plain_stage = route == "staged" and not problem.epilogue
     return host.follows_pages and plain_stage and _moved_bytes(problem) > host.l2_bytes
 
@@ -114,11 +114,11 @@ def _boxes(problem: Problem, grower: Grower, host: Host) -> list[Box]:
         return [tuple(loop.length for loop in loops)]
     most_bytes = min(int(host.l2_bytes * CPU.box_l2s), CPU.most_box_bytes)
     boxes = [
-        grower.grow(side, run_bytes // size, box_bytes // size)
+        grower.grow(side, run // size, box_bytes // size)
         for box_bytes in (most_bytes, most_bytes // 2, most_bytes // 4, most_bytes // 8)
         for side in (SRC, DST)
-        for run_bytes in CPU.run_bytes
-        if run_bytes * run_bytes <= 4 * box_bytes * size or run_bytes == CPU.run_bytes[0]
+        for run in CPU.run_bytes
+        if run * run <= 4 * box_bytes * size or run == CPU.run_bytes[0]
     ]
     small = grower.grow(SRC, CPU.run_bytes[0] // size, CPU.streak_box_bytes // size)
     if streak(problem, small):
