@@ -32,6 +32,8 @@ LIBRARIES = {
         for name in ("torch", "jax", "paddle", "dask", "xarray", "zarr")
     },
     "h5py": PROJECT["optional-dependencies"]["hdf5"],
+    "netCDF4": PROJECT["optional-dependencies"]["netcdf"],
+    "hdf5plugin": ["hdf5plugin>=5.0"],
 }
 OPTIONAL = LIBRARIES | {
     "torch": ["torch==2.13.0"],
