@@ -22,7 +22,7 @@ def retune(monkeypatch, table, **changes):
 def use_host(monkeypatch, instruction_set=None, **changes):
     if instruction_set:
         monkeypatch.setattr(machine, "INSTRUCTION_SET", instruction_set)
-        changes["lanes"] = 1 + (instruction_set == "avx2")
+        changes["blocks"] = 1 + (instruction_set == "avx2")
     monkeypatch.setattr(machine, "HOST", machine.HOST._replace(**changes))
     monkeypatch.setattr(
         machine, "MACHINE", machine.for_native(machine.HOST, tuning.CPU, machine.INSTRUCTION_SET)

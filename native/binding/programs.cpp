@@ -2,7 +2,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "../host/isa.h"
 #include "../host/program.h"
 #include "python.h"
 
@@ -18,8 +17,9 @@ void bind_programs(nb::module_& m) {
     return names;
   });
 
-  m.def("crowds_result",
-        [](nb::handle loops, Offset element_bytes) { return crowds_result(to_loops(loops), element_bytes); });
+  m.def("result_rows_conflict", [](nb::handle loops, Offset element_bytes) {
+    return result_rows_conflict(to_loops(loops), element_bytes);
+  });
 
   nb::class_<Machine>(m, "Machine")
       .def("__init__", [](Machine* self, nb::dict fields, std::size_t instruction_set) {
@@ -28,7 +28,6 @@ void bind_programs(nb::module_& m) {
 #undef CUTTPY_READ
         self->run_boxes = instruction_sets().at(instruction_set).run_boxes;
         self->add_term = instruction_sets().at(instruction_set).add_term;
-        self->has_lookup = instruction_sets().at(instruction_set).has_lookup;
       });
 
   nb::enum_<Route>(m, "Route")
@@ -50,7 +49,7 @@ void bind_programs(nb::module_& m) {
       .def_prop_ro("groups", [](const Move& self) {
         std::vector<std::vector<int>> sizes;
         for (int g = 0; self.kernel == MicroKernel::shuffle && g < self.group_count; g++)
-          sizes.push_back({self.groups[g].windows, self.groups[g].lanes});
+          sizes.push_back({self.groups[g].windows, self.groups[g].blocks});
         return sizes;
       });
 
@@ -63,9 +62,9 @@ void bind_programs(nb::module_& m) {
   nb::class_<Program>(m, "Program")
       .def(nb::init<>())
       .def("lay_out",
-           [](Program& self, const Problem& problem, const Machine& machine, Route route, bool stream,
+           [](Program& self, const Problem& problem, const Machine& machine, Route route, bool nontemporal,
               bool prefetch, nb::handle box) {
-             return self.lay_out(problem, {route, stream, prefetch, to_list<Extents>(box)}, machine);
+             return self.lay_out(problem, {route, nontemporal, prefetch, to_list<Extents>(box)}, machine);
            })
       .def("lay_out_by_rule", lay_out_by_rule)
       .def_prop_ro("first_box", [](const Program& self) -> const Box& { return self.recipe().boxes[0]; })

@@ -60,7 +60,7 @@ void Program::run(Call call, int threads) const {
     for (Offset at = 0; at < box.src_runs.bytes; at += kLineBytes)
       __builtin_prefetch(call.src + box.src_low + at);
   Scratch own{};
-  if ((recipe_.stage_bytes || recipe_.stream) && !find_scratch(recipe_, own)) throw std::bad_alloc();
+  if ((recipe_.stage_bytes || recipe_.nontemporal) && !find_scratch(recipe_, own)) throw std::bad_alloc();
   if (!shares() || threads == 1) return run_boxes_(recipe_, call, own, 0, sweeps_);
 
   // Shares shrink as the work runs out. Long ones keep the threads on separate pages of a fresh

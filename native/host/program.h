@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "../trail.h"
-#include "deal.h"
+#include "plan/micro_kernels.h"
 
 namespace cuttpy {
 
@@ -16,7 +16,7 @@ enum class Route { direct, staged, runs };
 // What is left to choose, by the planner or by rule. No choice changes which bytes are written.
 struct Choice {
   Route route;
-  bool stream, prefetch;
+  bool nontemporal, prefetch;
   Extents box;
 };
 
@@ -46,8 +46,8 @@ class Program {
   void lay_out_box(Box&, const Problem&, const Choice&, const Extents&, const Machine&);
   void lay_out_stage(Box&, const Problem&, const BoxLoops&, const Machine&);
   void lay_out_moves(Box&, const BoxLoops&, Offset unit_bytes, Offset stage_bytes, const Machine&);
-  void set_move(Move&, const Deal&, const Machine&);
-  bool streams_throughout() const;
+  void set_move(Move&, const MovePlan&, const Machine&);
+  bool is_nontemporal_throughout() const;
   void plan_sweeps(Offset reach, const Machine&);
   Table table(const BoxLoops&, const BoxExtents& pieces = {});
 
@@ -71,7 +71,7 @@ class Program {
 
 // Whether the rows of the result that one line of the source goes to would evict one another from the L1
 // cache. Then a stage pays even for arrays that are in cache.
-bool crowds_result(const Loops&, Offset element_bytes);
+bool result_rows_conflict(const Loops&, Offset element_bytes);
 
 // Lays out a good choice, though seldom the best, in about a microsecond.
 void lay_out_by_rule(Program&, const Problem&, const Machine&);

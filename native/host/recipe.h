@@ -16,20 +16,26 @@ namespace cuttpy {
 
 constexpr Offset kLineBytes = 64;
 constexpr int kCacheWays = 8;  // of the L1 cache, at the least
+// The shuffle needs an instruction that looks bytes up in a vector.
+#if defined(__x86_64__) || defined(__aarch64__)
+constexpr bool kHasLookup = true;
+#else
+constexpr bool kHasLookup = false;
+#endif
 constexpr int kLeastTileSide = 4;
-constexpr int kMaxCellLanes = 64, kMaxGroupLanes = 8, kMaxGroupWindows = 16, kMostUnrolledWindows = 8;
+constexpr int kMaxCellBlocks = 64, kMaxGroupBlocks = 8, kMaxGroupWindows = 16, kMostUnrolledWindows = 8;
 // A core can hold this many half-written lines of streaming stores, and still load.
-constexpr int kMostStreamedLanes = 4;
+constexpr int kMostNontemporalBlocks = 4;
 // Tiles of 8-byte units are stacked, until they write a whole line.
 constexpr int kStackedRows = 8;
 
-struct Step {
+struct Offsets {
   Offset from, to;
 };
 
 // Every combination of some loops' indices, the first loop fastest.
 struct Table {
-  const Step* steps;
+  const Offsets* entries;
   Offset count;
 };
 
@@ -40,7 +46,7 @@ struct Runs {
 };
 
 // A box as a batch of matrices, with offsets into the source and the destination.
-struct Sides {
+struct Matrices {
   Table along_src, along_dst, repeats;
 };
 
@@ -51,11 +57,11 @@ struct alignas(32) LookupMask {
   char bytes[32];
 };
 
-// Lanes of a cell that draw on the same windows; see cell.h.
-struct LaneGroup {
-  int windows, lanes;
-  Offset from[kMaxGroupWindows], to[kMaxGroupLanes];
-  const LookupMask* masks;  // [window][lane]
+// Blocks of a cell that draw on the same windows; see cell.h.
+struct BlockGroup {
+  int windows, blocks;
+  Offset from[kMaxGroupWindows], to[kMaxGroupBlocks];
+  const LookupMask* masks;  // [window][block]
 };
 
 // One micro-kernel's pass over a box.
@@ -63,18 +69,18 @@ struct Move {
   MicroKernel kernel;
   Offset unit_bytes;   // what stays contiguous on both sides
   int tile_i, tile_j;  // in units
-  bool crowded;        // the source's rows share a few sets of the L1 cache
+  bool rows_conflict;  // the source's rows share a few sets of the L1 cache
   bool fetches;        // the lines that it is about to write, into the L1 cache
   Table along_src;     // i: contiguous in the source
   Table along_dst;     // j: contiguous in the destination
   Loop inner;          // the one loop that `units` and `shuffle` run by its strides
   Table repeats;       // the box's other loops
   // The rest is for `shuffle`.
-  Step twin;  // from a cell to the other of its pair
-  const LaneGroup* groups;
+  Offsets twin;  // from a cell to the other of its pair
+  const BlockGroup* groups;
   int group_count;
   Offset repeat_bytes, repeats_in_turn;
-  bool streams;  // its stores, wherever a repeat starts on a whole lane
+  bool nontemporal;  // its stores, wherever a repeat starts on a whole block
 };
 
 struct Box {
@@ -85,7 +91,7 @@ struct Box {
   Runs src_runs;          // what to prefetch
   Runs flushed;           // in the destination's order
   Offset runs_per_chain;  // how many consecutive flushed runs touch one another in the destination
-  Sides summed;           // for a call with a beta; along_src has a single step if that does not apply
+  Matrices summed;        // for a call with a beta; along_src has a single step if that does not apply
 };
 
 // A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its
@@ -105,7 +111,7 @@ struct Recipe {
   Offset stage_bytes;  // 0 for no stage
   Offset chains;       // the most that any box has
   Offset carries;      // of a whole sweep
-  bool prefetch, stream;
+  bool prefetch, nontemporal;
   Epilogue epilogue;
   Box boxes[4];
 };

@@ -51,15 +51,15 @@ class Shape {
     Extents strides;
     room_ = bytes_ = size;
     for (Offset extent : extents) {
-      if (extent > 1 && room_ % machine.crowded_bytes == 0) room_ += kLineBytes;
+      if (extent > 1 && room_ % machine.conflict_stride_bytes == 0) room_ += kLineBytes;
       strides.push(room_);
       room_ *= extent;
       bytes_ *= extent;
     }
     // Whatever the size of a slab, it is meant to stay in the cache, and the result is not.
     Machine cached = machine, uncached = machine;
-    cached.cached_bytes = cached.streak_cached_bytes = 2 * bytes_;
-    uncached.cached_bytes = uncached.streak_cached_bytes = 0;
+    cached.cached_bytes = cached.sequential_cached_bytes = 2 * bytes_;
+    uncached.cached_bytes = uncached.sequential_cached_bytes = 0;
     const Items plain = {size, size, {}};
     auto add = [&](const Term& term) {
       add_step(term, sum.terms[1].items.epilogue, extents, strides, cached);
@@ -164,7 +164,7 @@ class Shape {
   }
 
   Table table(const BoxLoops& loops, Offset first_from = 0) {
-    auto& steps = tables_.emplace_back(count(loops), cuttpy::Step{first_from, 0});
+    auto& steps = tables_.emplace_back(count(loops), Offsets{first_from, 0});
     Offset filled = 1;
     for (const Loop& loop : loops)
       for (const Offset below = filled; filled < below * loop.length; filled++)
@@ -175,7 +175,7 @@ class Shape {
   AddTerm* add_term_;
   Offset bytes_, room_;
   std::vector<Step> steps_;
-  std::deque<std::vector<cuttpy::Step>> tables_;
+  std::deque<std::vector<Offsets>> tables_;
   Program flush_;
 };
 

@@ -12,7 +12,6 @@
 #include <thread>
 
 #include "cuda/digits.h"
-#include "host/isa.h"
 #include "host/program.h"
 
 using namespace cuttpy;
@@ -63,7 +62,6 @@ void lay_out(Program& program, const Case& c, const InstructionSet& set) {
 #define READ(name) machine.name = *number++;
   CUTTPY_MACHINE_FIELDS(READ)
   machine.run_boxes = set.run_boxes;
-  machine.has_lookup = set.has_lookup;
 
   auto format = [](const std::vector<char>& name) { return format_named({name.data(), name.size()}); };
   Problem problem({c.items[0], c.items[1], {true, {}, {}, false}});
@@ -75,10 +73,7 @@ void lay_out(Program& program, const Case& c, const InstructionSet& set) {
   const Offset* const words = c.choice.data();
   const Choice choice = {
       Route(words[0]), bool(words[1]), bool(words[2]), {words + 3, words + c.choice.size()}};
-  if (program.lay_out(problem, choice, machine)) return;
-  // The choice may have counted on the shuffle.
-  if (set.has_lookup) std::abort();
-  lay_out_by_rule(program, problem, machine);
+  if (!program.lay_out(problem, choice, machine)) std::abort();
 }
 
 bool passes(const Case& c, const InstructionSet& set, bool at_end, int threads) {

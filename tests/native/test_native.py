@@ -29,7 +29,7 @@ def machine_numbers():
     return [fields[name] for name in re.findall(r" X\((\w+)\)", (ROOT / "native/host/machine.h").read_text())]
 
 
-def write_cases(path, monkeypatch, count, lanes):
+def write_cases(path, monkeypatch, count, blocks):
     """Records the copies of fuzz cases, which check their results against NumPy."""
     cases, copy = [], Direct.copy
 
@@ -56,7 +56,7 @@ def write_cases(path, monkeypatch, count, lanes):
         return result
 
     monkeypatch.setattr(Direct, "copy", record)
-    tunings.use_host(monkeypatch, lanes=lanes)
+    tunings.use_host(monkeypatch, blocks=blocks)
     for seed in range(count):
         if seed == count // 3:
             tunings.shrink_the_machine(monkeypatch)
@@ -73,8 +73,8 @@ def build(name, *options):
     return folder / "driver"
 
 
-def check(command, tmp_path, monkeypatch, count, lanes):
-    count = write_cases(tmp_path / "cases", monkeypatch, count, lanes)
+def check(command, tmp_path, monkeypatch, count, blocks):
+    count = write_cases(tmp_path / "cases", monkeypatch, count, blocks)
     done = subprocess.run([*command, tmp_path / "cases"], capture_output=True, text=True, check=False)
     (tmp_path / "cases").unlink()
     assert (done.returncode, done.stdout) == (0, f"{count} cases, 0 wrong\n"), done.stderr[:4000]
@@ -90,7 +90,7 @@ def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     driver = build(sanitizer.partition(",")[0], flags, sets)
     # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
-    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, machine.HOST.lanes)
+    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, machine.HOST.blocks)
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
@@ -98,7 +98,7 @@ def test_a_build_for_this_processor_fuses_no_multiply(tmp_path, monkeypatch, ful
     if not full:
         pytest.skip("runs with --full")
     driver = build("native", "-DCMAKE_CXX_FLAGS=-march=native", "-DCMAKE_BUILD_TYPE=Release")
-    check([driver], tmp_path, monkeypatch, 6000, machine.HOST.lanes)
+    check([driver], tmp_path, monkeypatch, 6000, machine.HOST.blocks)
 
 
 @pytest.mark.skipif(

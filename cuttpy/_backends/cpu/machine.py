@@ -16,8 +16,12 @@ from ..._request.native import native
 def _instruction_set() -> str:
     available = native.instruction_sets()
     cap = os.environ.get("CUTTPY_ISA", "").strip().lower()
+    if not available:
+        raise ImportError("cuttpy needs a processor with SSE4.1, and this one has none")
     if cap in available:
         return cap
+    if cap == "sse2":
+        return available[0]
     if cap in ("", "sse4", "avx2"):
         return available[-1]
     raise bad_variable(
@@ -64,7 +68,7 @@ class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
 
 def fields(host: Host, tuning: CpuTuning) -> dict[str, object]:
     """Native code picks those of native/host/machine.h."""
-    shares = {"cached_bytes": tuning.cached_l3s, "streak_cached_bytes": tuning.streak_cached_l3s}
+    shares = {"cached_bytes": tuning.cached_l3s, "sequential_cached_bytes": tuning.sequential_cached_l3s}
     return host._asdict() | tuning._asdict() | {name: host.l3_share(share) for name, share in shares.items()}
 
 
@@ -76,7 +80,7 @@ INSTRUCTION_SET = _instruction_set()
 HOST = Host(
     l2_bytes=native.cache_bytes(2) or 512 * KIB,
     l3_bytes=native.cache_bytes(3) or 16 * KIB * KIB,
-    lanes=2 if INSTRUCTION_SET == "avx2" else 1,
+    blocks=2 if INSTRUCTION_SET == "avx2" else 1,
     slow_uncore=native.has_slow_uncore(),
     follows_pages=native.follows_pages(),
 )

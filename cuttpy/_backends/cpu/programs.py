@@ -109,8 +109,8 @@ def _named(key: PlanKey, name: str) -> Planned | None:
 
 def _signature(problem: native.Problem) -> tuple[object, ...]:
     """Relatives are on the same side of each test by which the planner changes its route."""
-    shares = CPU.cached_l3s, CPU.streak_cached_l3s
-    crowded = native.crowds_result(problem.loops, problem.src_size)
+    shares = CPU.cached_l3s, CPU.sequential_cached_l3s
+    crowded = native.result_rows_conflict(problem.loops, problem.src_size)
     return problem.signature, crowded, *[2 * problem.bytes > machine.HOST.l3_share(share) for share in shares]
 
 

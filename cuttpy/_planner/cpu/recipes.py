@@ -74,7 +74,7 @@ def _moved_bytes(problem: Problem) -> int:
 
 def _in_cache(problem: Problem, box: Box, host: Host) -> bool:
     return _moved_bytes(problem) <= host.l3_share(
-        CPU.streak_cached_l3s if streak(problem, box) else CPU.cached_l3s
+        CPU.sequential_cached_l3s if streak(problem, box) else CPU.cached_l3s
     )
 
 
@@ -96,7 +96,7 @@ def _routes(problem: Problem, host: Host, in_cache: bool) -> list[tuple[str, boo
     elif dst_run_bytes < CPU.long_run_bytes:
         routes = ["direct"]
     else:
-        suits_the_cache = in_cache and not native.crowds_result(problem.loops, problem.src_size)
+        suits_the_cache = in_cache and not native.result_rows_conflict(problem.loops, problem.src_size)
         routes = ["direct", "staged"] if suits_the_cache else ["staged", "direct"]
     choices = [(route, False) for route in routes]
     if (
@@ -120,7 +120,7 @@ def _boxes(problem: Problem, grower: Grower, host: Host) -> list[Box]:
         for run in CPU.run_bytes
         if run * run <= 4 * box_bytes * size or run == CPU.run_bytes[0]
     ]
-    small = grower.grow(SRC, CPU.run_bytes[0] // size, CPU.streak_box_bytes // size)
+    small = grower.grow(SRC, CPU.run_bytes[0] // size, CPU.sequential_box_bytes // size)
     if streak(problem, small):
         boxes.append(small)
     # This one's tables fit however scattered the arrays are.

@@ -47,7 +47,7 @@ def streak(problem: Problem, box: Box) -> Box | None:
     for side in SRC, DST:
         moving = [i for i, loop in enumerate(problem.loops) if loop.stride(side)]
         runs = prod(box[i] for i in moving) // prod(box[i] for i in run_loops(problem, box, side))
-        if (cut in moving and cut not in run_loops(problem, covered, side)) or runs > CPU.streak_runs:
+        if (cut in moving and cut not in run_loops(problem, covered, side)) or runs > CPU.sequential_runs:
             return None
     return covered
 

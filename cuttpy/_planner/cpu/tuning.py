@@ -9,7 +9,7 @@ KIB = 1024
 class Host(NamedTuple):
     l2_bytes: int
     l3_bytes: int
-    lanes: int  # 16-byte lanes in a vector
+    blocks: int  # 16-byte blocks in a vector
     # A core reads the L3 cache hardly faster than memory, and fills a long run faster than it streams one.
     slow_uncore: bool
     # A core has room for few misses of its L1 cache, which prefetches and streaming stores take up too, and
@@ -40,16 +40,16 @@ class CpuTuning(NamedTuple):
     long_sweep_bytes: int = 8 * KIB
     # Zen 3 streams two runs at once at half the speed or less, if they are this near a multiple of the period
     # apart. A stage writes them one after the other.
-    clash_bytes: int = 192
-    clash_period_bytes: int = 2 * KIB
+    alias_bytes: int = 192
+    alias_period_bytes: int = 2 * KIB
     # A run of four lines is worth copying by itself, and worth streaming.
     long_run_bytes: int = 256
     # The processor's own prefetcher follows this many runs. Their boxes can be small enough for the L1 cache.
-    streak_runs: int = 16
-    streak_box_bytes: int = 8 * KIB
+    sequential_runs: int = 16
+    sequential_box_bytes: int = 8 * KIB
     # Up to this share of the L3 cache in traffic, a stage, prefetches and streaming cost more than they save.
     cached_l3s: float = 0.5
-    streak_cached_l3s: float = 1
+    sequential_cached_l3s: float = 1
     # A virtual machine reports all of an L3 cache that it shares with others.
     most_l3_bytes: int = 32 * KIB * KIB
     # A slow L3 cache counts for only this many L2 caches.
@@ -64,7 +64,7 @@ class CpuTuning(NamedTuple):
     most_stage_bytes: int = 1536 * KIB
     # Rows a multiple of this apart share an eighth of the L1 cache's sets, or less. Tiles would leave a line
     # half written in each of them, and lose it before they came back.
-    crowded_bytes: int = 512
+    conflict_stride_bytes: int = 512
     # With a shorter side, a strip would be mostly edges.
     least_strip_bytes: int = 64
     # A box that takes fewer instructions is done before a shuffle, or a pack, could be laid out.

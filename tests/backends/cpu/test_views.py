@@ -75,7 +75,7 @@ def tuning(request, monkeypatch):
     tunings.use_host(monkeypatch, follows_pages=request.param == "in bands")
 
 
-@pytest.mark.skipif(machine.INSTRUCTION_SET in ("sse2", "portable"), reason="needs a byte lookup")
+@pytest.mark.skipif(machine.INSTRUCTION_SET == "portable", reason="needs a byte lookup")
 @pytest.mark.parametrize("name", VIEWS)
 @pytest.mark.parametrize("scaled", [False, True])
 def test_a_view_is_shuffled_from_its_first_call(name, scaled):
@@ -98,7 +98,7 @@ def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
 @pytest.mark.parametrize("skipped_bytes", [0, 16, 1])
 @pytest.mark.parametrize("name", ["bgr-to-rgb", "bgr-to-planes", "drop-alpha", "one-channel"])
 def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
-    if machine.INSTRUCTION_SET in ("sse2", "portable"):
+    if machine.INSTRUCTION_SET == "portable":
         pytest.skip("needs a byte lookup")
     tunings.use_host(
         monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, slow_uncore=False, follows_pages=False

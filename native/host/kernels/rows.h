@@ -9,7 +9,7 @@
 namespace cuttpy {
 namespace {
 
-constexpr Offset kVectorBytes = 16 * kLanes;
+constexpr Offset kVectorBytes = 16 * kBlocks;
 
 template <class Parts, class Combine, class Worked>
 CUTTPY_INLINE void add_row(const char* from, char* to, Offset bytes, Combine combine, Worked worked) {
@@ -35,12 +35,12 @@ using RunAdder = void(const Runs&, const char* from, char* to, const Scaling&, P
 template <class Real>
 void add_runs(const Runs& runs, const char* from, char* to, const Scaling& scaling, Prefetcher& src_ahead,
               Prefetcher& dst_ahead) {
-  typedef typename VectorOf<Real, kLanes>::Type Parts;
+  typedef typename VectorOf<Real, kBlocks>::Type Parts;
   const Real alpha = sizeof(Real) == 8 ? scaling.alpha[0] : scaling.alpha32[0];
   const Real beta = sizeof(Real) == 8 ? scaling.beta[0] : scaling.beta32[0];
   const Offset bytes = runs.bytes;
   Prefetcher ahead = src_ahead;
-  for (const Step *run = runs.starts.steps, *last = run + runs.starts.count; run != last; run++)
+  for (const Offsets *run = runs.starts.entries, *last = run + runs.starts.count; run != last; run++)
     add_row<Parts>(
         from + run->from, to + run->to, bytes,
         [=](Parts value, const char* old) CUTTPY_LAMBDA { return alpha * value + beta * load<Parts>(old); },

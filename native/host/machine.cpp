@@ -1,4 +1,4 @@
-#include "isa.h"
+#include "machine.h"
 
 #include <fstream>
 #include <string>
@@ -9,22 +9,21 @@
 
 namespace cuttpy {
 
-RunBoxes run_boxes_baseline, run_boxes_sse4, run_boxes_avx2;
-AddTerm add_term_baseline, add_term_sse4, add_term_avx2;
+RunBoxes run_boxes_baseline, run_boxes_avx2;
+AddTerm add_term_baseline, add_term_avx2;
 
 const std::vector<InstructionSet>& instruction_sets() {
   static const auto* sets = [] {
     auto* found = new std::vector<InstructionSet>;
 #if defined(__x86_64__)
-    found->push_back({"sse2", run_boxes_baseline, add_term_baseline, false});
+    if (__builtin_cpu_supports("sse4.1")) found->push_back({"sse4", run_boxes_baseline, add_term_baseline});
 #ifdef CUTTPY_WIDER_SETS
-    if (__builtin_cpu_supports("sse4.1")) found->push_back({"sse4", run_boxes_sse4, add_term_sse4});
     if (__builtin_cpu_supports("avx2")) found->push_back({"avx2", run_boxes_avx2, add_term_avx2});
 #endif
 #elif defined(__aarch64__)
     found->push_back({"neon", run_boxes_baseline, add_term_baseline});
 #else
-    found->push_back({"portable", run_boxes_baseline, add_term_baseline, false});
+    found->push_back({"portable", run_boxes_baseline, add_term_baseline});
 #endif
     return found;
   }();

@@ -1,13 +1,13 @@
 // The loops that steps.cpp chains. The compiler vectorises those that are written on single values.
 #pragma once
 
-#include "halves.h"
-#include "steps.h"
+#include "converter.h"
+#include "simd.h"
 
 namespace cuttpy {
 namespace {
 
-using Operands = CUTTPY_ISA::Chain::Operands;
+using Operands = CUTTPY_ISA::Converter::Operands;
 
 // Calls make(part, its number) for each part.
 template <class In, class Make>
@@ -24,16 +24,16 @@ CUTTPY_INLINE T item(const void* items, Offset i) {
 void copy_bytes(const char* from, char* to, Offset count, Operands) { std::memcpy(to, from, count); }
 
 template <int Bytes, int... I>
-CUTTPY_INLINE Vector<kLanes> reverse_parts(Vector<kLanes> vector, std::integer_sequence<int, I...>) {
+CUTTPY_INLINE Vector<kBlocks> reverse_parts(Vector<kBlocks> vector, std::integer_sequence<int, I...>) {
   return __builtin_shufflevector(vector, vector, (I ^ (Bytes - 1))...);
 }
 
 template <int Bytes>
 void reverse(const char* from, char* to, Offset count, Operands) {
-  constexpr Offset kVector = sizeof(Vector<kLanes>);
+  constexpr Offset kVector = sizeof(Vector<kBlocks>);
   auto at = [&](Offset i) CUTTPY_LAMBDA {
     store(to + i,
-          reverse_parts<Bytes>(load<Vector<kLanes>>(from + i), std::make_integer_sequence<int, kVector>{}));
+          reverse_parts<Bytes>(load<Vector<kBlocks>>(from + i), std::make_integer_sequence<int, kVector>{}));
   };
   const Offset bytes = count * Bytes;
   if (bytes < kVector) {

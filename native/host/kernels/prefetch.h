@@ -15,9 +15,9 @@ class Prefetcher {
   Prefetcher() = default;
 
   // Asks for every line of `runs` over the next `work_bytes` bytes of work.
-  Prefetcher(const char* origin, const Runs& runs, Offset Step::* side, Offset work_bytes)
+  Prefetcher(const char* origin, const Runs& runs, Offset Offsets::* side, Offset work_bytes)
       : origin_(origin),
-        next_(&(runs.starts.steps->*side)),
+        next_(&(runs.starts.entries->*side)),
         runs_left_(runs.starts.count - 1),
         run_bytes_(runs.bytes),
         rate_((runs.starts.count * ((runs.bytes + kLineBytes - 1) / kLineBytes) * kOneLine - 1) / work_bytes +
@@ -38,7 +38,7 @@ class Prefetcher {
         rate_ = credit_ = 0;
         break;
       }
-      next_ += sizeof(Step) / sizeof(Offset);
+      next_ += sizeof(Offsets) / sizeof(Offset);
       at_ = origin_ + *next_;
       end_ = at_ + run_bytes_;
     }

@@ -4,7 +4,7 @@
 #include "flush.h"
 #include "moves.h"
 #include "rows.h"
-#include "strips.h"
+#include "tile.h"
 
 namespace cuttpy {
 namespace {
@@ -81,8 +81,8 @@ class Odometer {
 void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first_sweep,
                       Offset sweeps) {
   const bool accumulate = recipe.epilogue.present && call.scaling->beta_kind != kZero;
-  Flusher flush(recipe.stream && !accumulate, recipe.epilogue, call.scaling);
-  const Offset carries = flush.stream ? recipe.carries : 0;
+  Flusher flush(recipe.nontemporal && !accumulate, recipe.epilogue, call.scaling);
+  const Offset carries = flush.nontemporal ? recipe.carries : 0;
   for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
 
   const Adders add = accumulate ? adders_for(recipe.epilogue, *call.scaling) : Adders{};
@@ -105,15 +105,16 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     const bool moves = box.move.kernel != MicroKernel::none, packs = box.pack.kernel != MicroKernel::none;
     const Offset flushed_bytes = box.flushed.starts.count * box.flushed.bytes;
     // Plain stores will read the destination, so the move fetches that, and the flush the next source.
-    const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !flush.stream;
+    const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !flush.nontemporal;
     if (fetch_next) {
       const Offset work_bytes = flushed_bytes + (packs + (moves && !fetch_dst)) * box.bytes;
-      src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Step::from, work_bytes};
+      src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Offsets::from,
+                   work_bytes};
     }
-    if (fetch_dst) dst_ahead = {to, box.flushed, &Step::to, box.bytes};
+    if (fetch_dst) dst_ahead = {to, box.flushed, &Offsets::to, box.bytes};
     // With no move to do that, the flush fetches both sides of the next box.
     if (accumulate && fetch_next && !moves)
-      dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Step::to, flushed_bytes};
+      dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Offsets::to, flushed_bytes};
     if (packs) {
       run_move(box.pack, from, scratch.stage + box.pack_at, src_ahead);
       from = scratch.stage + box.pack_at;
@@ -122,7 +123,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
       run_move(box.move, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
-    if (moves && flush.stream && !recipe.epilogue.present && box.flushed.bytes >= kLineBytes) {
+    if (moves && flush.nontemporal && !recipe.epilogue.present && box.flushed.bytes >= kLineBytes) {
       stream_stage(box, from, to, scratch.carries + place.first_carry, src_ahead);
     } else if (add.runs && box.flushed.bytes >= kVectorBytes) {
       add.runs(box.flushed, from, to, *call.scaling, src_ahead, dst_ahead);
@@ -132,7 +133,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
   }
 
   for (Offset i = 0; i < carries; i++) release(scratch.carries[i]);
-  if (flush.stream) finish_streaming();
+  if (flush.nontemporal) fence_nontemporal();
 }
 
 }  // namespace cuttpy

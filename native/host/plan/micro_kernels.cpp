@@ -1,4 +1,4 @@
-#include "deal.h"
+#include "micro_kernels.h"
 
 #include <tuple>
 
@@ -42,59 +42,59 @@ Leading leading_loops(const BoxLoops& loops, const Numbers& by_source, Offset un
   }
 }
 
-void repeat_the_rest(Deal& deal, const BoxLoops& loops, const Numbers& order, const Leading& used) {
+void repeat_the_rest(MovePlan& plan, const BoxLoops& loops, const Numbers& order, const Leading& used) {
   for (int i : order)
-    if (!used.has(i)) deal.repeats.push(loops[i]);
+    if (!used.has(i)) plan.repeats.push(loops[i]);
 }
 
-// Each of the next three completes `deal` and returns true, or leaves it and returns false.
+// Each of the next three completes `plan` and returns true, or leaves it and returns false.
 
-bool as_strips(Deal& deal, const BoxLoops& loops, const Leading& leading, const Machine& machine) {
-  const Offset unit = deal.unit_bytes;
+bool as_strips(MovePlan& plan, const BoxLoops& loops, const Leading& leading, const Machine& machine) {
+  const Offset unit = plan.unit_bytes;
   if (unit != 4 && unit != 8 && unit != 16) return false;
   const BoxLoops src = pick(loops, leading.src), dst = pick(loops, leading.dst);
   if (std::min(count(src), count(dst)) * unit < machine.least_strip_bytes) return false;
-  deal.kernel = MicroKernel::strips;
-  deal.along_src = src;
-  deal.along_dst = dst;
-  deal.instructions = count(loops) * unit / 4;
-  repeat_the_rest(deal, loops, result_order(loops), leading);
+  plan.kernel = MicroKernel::strips;
+  plan.along_src = src;
+  plan.along_dst = dst;
+  plan.instructions = count(loops) * unit / 4;
+  repeat_the_rest(plan, loops, result_order(loops), leading);
   return true;
 }
 
-bool as_tiles(Deal& deal, const BoxLoops& loops, const Numbers& by_source, const Leading& leading,
-              Offset lanes) {
-  const Offset unit = deal.unit_bytes, full = kLaneBytes / unit;
+bool as_tiles(MovePlan& plan, const BoxLoops& loops, const Numbers& by_source, const Leading& leading,
+              Offset blocks) {
+  const Offset unit = plan.unit_bytes, full = kBlockBytes / unit;
   if (unit > 8 || unit & (unit - 1)) return false;
   const BoxLoops src = pick(loops, leading.src), dst = pick(loops, leading.dst);
   const Offset columns = count(src), rows = count(dst);
   if (std::min(columns, rows) < std::min<Offset>(full, kLeastTileSide)) return false;
   auto side = [&](Offset units) { return int(std::min(full, Offset(1) << (63 - __builtin_clzll(units)))); };
-  deal.kernel = MicroKernel::tiles;
-  deal.along_src = src;
-  deal.along_dst = dst;
-  const int tile_i = deal.tile_i = side(columns), lane_rows = deal.tile_j = side(rows);
+  plan.kernel = MicroKernel::tiles;
+  plan.along_src = src;
+  plan.along_dst = dst;
+  const int tile_i = plan.tile_i = side(columns), block_rows = plan.tile_j = side(rows);
   // A wide tile costs about one and a half narrow ones.
-  if (rows >= lanes * full && 3 * ceil_div(rows, lanes * full) <= 2 * ceil_div(rows, full))
-    deal.tile_j = int(lanes * full);
-  if (unit == 8 && (rows % kStackedRows == 0 || rows >= 4 * kStackedRows)) deal.tile_j = kStackedRows;
-  repeat_the_rest(deal, loops, by_source, leading);
+  if (rows >= blocks * full && 3 * ceil_div(rows, blocks * full) <= 2 * ceil_div(rows, full))
+    plan.tile_j = int(blocks * full);
+  if (unit == 8 && (rows % kStackedRows == 0 || rows >= 4 * kStackedRows)) plan.tile_j = kStackedRows;
+  repeat_the_rest(plan, loops, by_source, leading);
 
-  const Offset zips = std::max<Offset>(lane_rows, __builtin_ctz(lane_rows) * lane_rows * tile_i / full);
-  const Offset stores = (lane_rows < full ? 3 : 2) * tile_i;
-  const Offset each_tile = kStartInstructions + (tile_i < full ? 4 : 2) * deal.tile_j +
-                           (zips + stores) * ceil_div(deal.tile_j, lanes * full);
+  const Offset zips = std::max<Offset>(block_rows, __builtin_ctz(block_rows) * block_rows * tile_i / full);
+  const Offset stores = (block_rows < full ? 3 : 2) * tile_i;
+  const Offset each_tile = kStartInstructions + (tile_i < full ? 4 : 2) * plan.tile_j +
+                           (zips + stores) * ceil_div(plan.tile_j, blocks * full);
   const Offset each_band = kStartInstructions + ceil_div(columns, tile_i) * each_tile;
-  const Offset bands = count(deal.repeats) * ceil_div(rows, deal.tile_j);
-  deal.instructions = bands * each_band;
+  const Offset bands = count(plan.repeats) * ceil_div(rows, plan.tile_j);
+  plan.instructions = bands * each_band;
 
   // Evenly spaced rows need no entry each, but only one for each band.
-  if (dst.size() == 1 && bands + deal.tile_j < rows) {
-    deal.along_dst[0].length = deal.tile_j;
-    const BoxLoops rest = deal.repeats;
-    deal.repeats = dst;
-    deal.pieces = {deal.tile_j};
-    for (const Loop& loop : rest) deal.repeats.push(loop), deal.pieces.push(1);
+  if (dst.size() == 1 && bands + plan.tile_j < rows) {
+    plan.along_dst[0].length = plan.tile_j;
+    const BoxLoops rest = plan.repeats;
+    plan.repeats = dst;
+    plan.pieces = {plan.tile_j};
+    for (const Loop& loop : rest) plan.repeats.push(loop), plan.pieces.push(1);
   }
   return true;
 }
@@ -112,14 +112,14 @@ int paired_loop(const BoxLoops& loops, const BoxExtents& extents, const Numbers&
 }
 
 // Replaces the deal so far if the shuffle is cheaper, the work of laying it out included.
-void try_shuffle(Deal& deal, const BoxLoops& loops, bool slack, const Machine& machine) {
-  Cell& cell = deal.cell;
-  const Offset unit = deal.unit_bytes;
-  if (unit >= kLaneBytes || deal.instructions < machine.least_shuffle_instructions) return;
+void try_shuffle(MovePlan& plan, const BoxLoops& loops, bool slack, const Machine& machine) {
+  Cell& cell = plan.cell;
+  const Offset unit = plan.unit_bytes;
+  if (unit >= kBlockBytes || plan.instructions < machine.least_shuffle_instructions) return;
   if (!cell.cut(loops, unit, slack)) return;
   const BoxExtents& extents = cell.extents();
   const Offset laying_out = kLayOutInstructions * cell.bytes();
-  if (laying_out > deal.instructions || !cell.group_lanes()) return;
+  if (laying_out > plan.instructions || !cell.group_blocks()) return;
 
   Numbers order = result_order(loops);
   order.sort_by([&](int i) { return u64(std::abs(loops[i].from * extents[i])) - (extents[i] == 1); });
@@ -141,61 +141,61 @@ void try_shuffle(Deal& deal, const BoxLoops& loops, bool slack, const Machine& m
     entries *= ceil_div(loops[i].length, extents[i]);
   }
   const Offset instructions = entries * (steps * cell.instructions() + 5 * cell.group_count()) + laying_out;
-  if (instructions >= deal.instructions || entries > machine.table_entries) return;
-  deal.kernel = MicroKernel::shuffle;
-  deal.instructions = instructions;
-  deal.inner = {steps, stride * inner.from, stride * inner.to};
-  deal.twin = {apart * inner.from, apart * inner.to};
-  deal.along_src = deal.along_dst = {};
-  deal.repeats = repeats;
-  deal.pieces = pieces;
+  if (instructions >= plan.instructions || entries > machine.table_entries) return;
+  plan.kernel = MicroKernel::shuffle;
+  plan.instructions = instructions;
+  plan.inner = {steps, stride * inner.from, stride * inner.to};
+  plan.twin = {apart * inner.from, apart * inner.to};
+  plan.along_src = plan.along_dst = {};
+  plan.repeats = repeats;
+  plan.pieces = pieces;
 }
 
 // The inner loop is the first that is long enough to pay for starting it, or else the longest.
-void as_units(Deal& deal, const BoxLoops& loops, const Numbers& order) {
-  const Offset unit = deal.unit_bytes;
-  deal.kernel = MicroKernel::units;
+void as_units(MovePlan& plan, const BoxLoops& loops, const Numbers& order) {
+  const Offset unit = plan.unit_bytes;
+  plan.kernel = MicroKernel::units;
   if (loops.empty()) return;
   auto pays = [&](int i) { return loops[i].length * std::max<Offset>(unit, 8) >= kLineBytes; };
   auto rank = [&](int i) { return std::tuple(loops[i].length, loops[i].from, loops[i].to); };
   const int* inner = std::find_if(order.begin(), order.end(), pays);
   if (inner == order.end())
     inner = std::max_element(order.begin(), order.end(), [&](int a, int b) { return rank(a) < rank(b); });
-  deal.inner = loops[*inner];
-  repeat_the_rest(deal, loops, order, {{*inner}, {}});
+  plan.inner = loops[*inner];
+  repeat_the_rest(plan, loops, order, {{*inner}, {}});
   const Offset each_unit = 2 + 2 * (unit & (unit - 1) ? 1 + ceil_div(unit, 32) : ceil_div(unit, 32));
-  deal.instructions = count(deal.repeats) * (kStartInstructions + deal.inner.length * each_unit);
+  plan.instructions = count(plan.repeats) * (kStartInstructions + plan.inner.length * each_unit);
 }
 
 }  // namespace
 
 // The micro-kernels walk the source, because it is further away than what they write to.
-void deal_box(Deal& deal, BoxLoops loops, Offset unit, Ends ends, const Machine& machine) {
+void plan_move(MovePlan& plan, BoxLoops loops, Offset unit, Ends ends, const Machine& machine) {
   if (!loops.empty() && loops[0].from == unit && loops[0].to == unit) {
     unit *= loops[0].length;
     loops.erase(0);
   }
-  deal.unit_bytes = unit;
+  plan.unit_bytes = unit;
   const Numbers by_source = source_order(loops);
   const Leading leading = leading_loops(loops, by_source, unit);
-  auto crowds = [&](const Numbers& other_side, Side side) {
-    return !other_side.empty() && loops[other_side[0]].*side % machine.crowded_bytes == 0;
+  auto conflicts = [&](const Numbers& other_side, Side side) {
+    return !other_side.empty() && loops[other_side[0]].*side % machine.conflict_stride_bytes == 0;
   };
-  const bool strips_pay = (ends.fetches && unit < kLaneBytes) ||
-                          (ends.into_result && crowds(leading.src, kDst)) ||
-                          (unit == kLaneBytes && (!ends.into_result || crowds(leading.dst, kSrc)));
-  if (strips_pay && as_strips(deal, loops, leading, machine)) return;
+  const bool strips_pay = (ends.fetches && unit < kBlockBytes) ||
+                          (ends.into_result && conflicts(leading.src, kDst)) ||
+                          (unit == kBlockBytes && (!ends.into_result || conflicts(leading.dst, kSrc)));
+  if (strips_pay && as_strips(plan, loops, leading, machine)) return;
 
-  if (!as_tiles(deal, loops, by_source, leading, machine.lanes))
-    as_units(deal, loops, ends.into_result ? result_order(loops) : by_source);
+  if (!as_tiles(plan, loops, by_source, leading, machine.blocks))
+    as_units(plan, loops, ends.into_result ? result_order(loops) : by_source);
   // No shuffle beats whole tiles.
-  if (machine.has_lookup && 5 * deal.instructions > 2 * count(loops) * unit)
-    try_shuffle(deal, loops, ends.from_scratch, machine);
+  if (kHasLookup && 5 * plan.instructions > 2 * count(loops) * unit)
+    try_shuffle(plan, loops, ends.from_scratch, machine);
 }
 
-void deal_strips(Deal& deal, const BoxLoops& loops, Offset unit, const Machine& machine) {
-  deal.unit_bytes = unit;
-  as_strips(deal, loops, leading_loops(loops, source_order(loops), unit), machine);
+void plan_strips(MovePlan& plan, const BoxLoops& loops, Offset unit, const Machine& machine) {
+  plan.unit_bytes = unit;
+  as_strips(plan, loops, leading_loops(loops, source_order(loops), unit), machine);
 }
 
 }  // namespace cuttpy

@@ -1,8 +1,7 @@
 // The build compiles this file once for each instruction set, as it does boxes.cpp.
-#include "lines.h"
+#include "fused.h"
 
-#include "halves.h"
-#include "seams.h"
+#include "nontemporal.h"
 
 namespace cuttpy {
 #ifdef __AVX2__
@@ -94,7 +93,7 @@ CUTTPY_INLINE Vector<2> counting(int first) {
 template <class From, class Wide, class To, bool ByElement>
 class Maker {
  public:
-  CUTTPY_INLINE Maker(CUTTPY_ISA::Chain::Operands factors, int reversed_bytes)
+  CUTTPY_INLINE Maker(CUTTPY_ISA::Converter::Operands factors, int reversed_bytes)
       : alphas_(static_cast<const char*>(factors.alpha)),
         biases_(static_cast<const char*>(factors.other)),
         order_(__m256i(counting(0) ^ u8(reversed_bytes - 1))) {
@@ -140,7 +139,7 @@ __attribute__((noinline)) void write_head(char* to, Carry& carry, __m256 first, 
   if (held && carry.end == to && carry.bytes == held)
     return stream_joined(to - held, carry, (const char*)head);
   release(carry);
-  held ? copy_short(to, (const char*)head, kLineBytes - held) : stream_line(to, (const char*)head);
+  held ? copy_short(to, (const char*)head, kLineBytes - held) : copy_line_nontemporal(to, (const char*)head);
 }
 
 // As stream_stage does.
@@ -194,7 +193,7 @@ CUTTPY_INLINE void store_lines(const Maker& make, const char* from, char* to, Of
 template <class From, class Wide, class To, bool ByElement>
 void write_lines(const LineJob& job, int reversed_bytes, Prefetcher& prefetcher) {
   const Maker<From, Wide, To, ByElement> make(job.piece.factors, reversed_bytes);
-  const Step *run = job.runs.starts.steps, *const last = run + job.runs.starts.count;
+  const Offsets *run = job.runs.starts.entries, *const last = run + job.runs.starts.count;
   const Offset bytes = job.runs.bytes;
   Prefetcher ahead = prefetcher;
   if (Carry* carry = job.carries) {

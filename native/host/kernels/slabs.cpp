@@ -1,6 +1,6 @@
 // Adds one term to a slab that is in the cache, and meanwhile fetches the next term. Like boxes.cpp, it is
 // compiled once for each instruction set.
-#include "slabs.h"
+#include "../slabs.h"
 
 #include "rows.h"
 #include "tile.h"
@@ -12,23 +12,23 @@ static_assert(kVectorBytes <= kLeastPassBytes);
 
 // Takes `Width` items from each of the source's runs, and writes all but the first `done` as rows.
 template <class Parts, int Unit, int Width, class Combine, class Worked>
-CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Step* row_steps, int done,
+CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Offsets* row_steps, int done,
                              Combine combine, Worked worked) {
-  constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kLanes;
+  constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kBlocks;
   char* rows[Width];
 #pragma GCC unroll 32
   for (int i = 0; i < Width; i++) rows[i] = slab + row_steps[i].to;
   auto across = [&](Offset j, auto put) CUTTPY_LAMBDA {
     const char* sources[kTall];
 #pragma GCC unroll 32
-    for (int r = 0; r < kTall; r++) sources[r] = from + runs.steps[j + r].from;
+    for (int r = 0; r < kTall; r++) sources[r] = from + runs.entries[j + r].from;
 #pragma GCC unroll 32
     for (int i = 0; i < Width; i += kNarrow) {
-      Vector<kLanes> tile[kNarrow];
+      Vector<kBlocks> tile[kNarrow];
 #pragma GCC unroll 32
       for (int r = 0; r < kNarrow; r++)
-        tile[r] = load_tile_row<Unit, kNarrow, kNarrow, kLanes>(sources, r, i * Unit);
-      shuffle_tile<Unit, kNarrow, kLanes>(tile);
+        tile[r] = load_tile_row<Unit, kNarrow, kNarrow, kBlocks>(sources, r, i * Unit);
+      shuffle_tile<Unit, kNarrow, kBlocks>(tile);
 #pragma GCC unroll 32
       for (int k = 0; k < kNarrow; k++)
         if (i + k >= done) put(i + k, combine((Parts)tile[k], rows[i + k] + j * Unit));
@@ -55,15 +55,15 @@ CUTTPY_INLINE void add_matrix(const Pass& pass, const char* from, char* slab, Co
   const Table is = pass.along_src, js = pass.along_slab;
   Offset i = 0;
   for (; i + kWide <= is.count; i += kWide)
-    add_strip<Parts, Unit, kWide>(from + i * Unit, js, slab, is.steps + i, 0, combine, worked);
+    add_strip<Parts, Unit, kWide>(from + i * Unit, js, slab, is.entries + i, 0, combine, worked);
   if constexpr (kWide > 2 * kNarrow)
     if (i + kWide / 2 <= is.count) {
-      add_strip<Parts, Unit, kWide / 2>(from + i * Unit, js, slab, is.steps + i, 0, combine, worked);
+      add_strip<Parts, Unit, kWide / 2>(from + i * Unit, js, slab, is.entries + i, 0, combine, worked);
       i += kWide / 2;
     }
   for (; i < is.count; i += kNarrow) {
     const Offset first = least(i, is.count - kNarrow);
-    add_strip<Parts, Unit, kNarrow>(from + first * Unit, js, slab, is.steps + first, i - first, combine,
+    add_strip<Parts, Unit, kNarrow>(from + first * Unit, js, slab, is.entries + first, i - first, combine,
                                     worked);
   }
 }
@@ -71,7 +71,7 @@ CUTTPY_INLINE void add_matrix(const Pass& pass, const char* from, char* slab, Co
 // Multiplying by 1 changes nothing that the addition which follows would not.
 template <class Real, int Unit, bool Reads>
 void add_all(const Pass& pass, const char* origin, char* slab, Prefetcher ahead) {
-  typedef typename VectorOf<Real, kLanes>::Type Parts;
+  typedef typename VectorOf<Real, kBlocks>::Type Parts;
   const Real alpha = Real(pass.alpha), beta = Real(pass.beta);
   auto combine = [=](Parts value, const char* old) CUTTPY_LAMBDA {
     return Reads ? alpha * value + beta * load<Parts>(old) : alpha * value;
@@ -82,8 +82,8 @@ void add_all(const Pass& pass, const char* origin, char* slab, Prefetcher ahead)
       row_bytes ? rows.length * row_bytes : pass.along_src.count * pass.along_slab.count * Unit;
   auto each = [&](Offset bytes_first, auto worked) CUTTPY_LAMBDA {
     for (Offset repeat = 0; repeat < pass.repeats.count; repeat++) {
-      const char* const from = origin + pass.repeats.steps[repeat].from;
-      char* const to = slab + pass.repeats.steps[repeat].to;
+      const char* const from = origin + pass.repeats.entries[repeat].from;
+      char* const to = slab + pass.repeats.entries[repeat].to;
       ahead.worked(bytes_first);
       if (row_bytes) {
         for (Offset row = 0; row < rows.length; row++)
@@ -108,7 +108,7 @@ void add(const Pass& pass, const char* from, char* slab, const Prefetcher& ahead
 
 void CUTTPY_ADD_TERM(const Pass* pass, const char* from, char* slab, const Ahead& next) {
   Prefetcher ahead;
-  if (next.runs) ahead = {next.origin, *next.runs, &Step::from, next.work_bytes};
+  if (next.runs) ahead = {next.origin, *next.runs, &Offsets::from, next.work_bytes};
   if (!pass) return ahead.worked(next.work_bytes);
   if (pass->part_bytes == 4)
     return (pass->item_bytes == 4 ? add<float, 4> : add<float, 8>)(*pass, from, slab, ahead);

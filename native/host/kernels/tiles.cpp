@@ -1,26 +1,26 @@
 // Transposes a box as small matrices in registers.
 #include "moves.h"
-#include "strips.h"
+#include "tile.h"
 
 namespace cuttpy {
 namespace {
 
 // Stores leave a core in order, and a stage's wait behind the streaming stores before them. So these loops
 // store little else: rows come from the table each time, which leaves the registers to the prefetcher.
-template <int Unit, int TI, int TJ, int Lanes>
-CUTTPY_INLINE Vector<Lanes> load_row(const char* from, const Step* rows, int j) {
-  return load_lanes<TI * Unit, Lanes>(from + rows[j].from, from + rows[(Lanes - 1) * TJ + j].from);
+template <int Unit, int TI, int TJ, int Blocks>
+CUTTPY_INLINE Vector<Blocks> load_row(const char* from, const Offsets* rows, int j) {
+  return load_blocks<TI * Unit, Blocks>(from + rows[j].from, from + rows[(Blocks - 1) * TJ + j].from);
 }
 
 // Sixteen rows would not fit the registers, so the first three rounds of zips take eight at a time.
-template <int Lanes, class Row>
-CUTTPY_INLINE void transpose_bytes(Row row, char* to, const Step* columns) {
-  Vector<Lanes> halves[2][8];
+template <int Blocks, class Row>
+CUTTPY_INLINE void transpose_bytes(Row row, char* to, const Offsets* columns) {
+  Vector<Blocks> halves[2][8];
 #pragma GCC unroll 2
   for (int half = 0; half < 2; half++) {
 #pragma GCC unroll 8
     for (int j = 0; j < 8; j++) halves[half][j] = row(8 * half + j);
-    shuffle_tile<1, 8, Lanes>(halves[half]);
+    shuffle_tile<1, 8, Blocks>(halves[half]);
   }
 #pragma GCC unroll 8
   for (int i = 0; i < 8; i++) {
@@ -29,28 +29,29 @@ CUTTPY_INLINE void transpose_bytes(Row row, char* to, const Step* columns) {
   }
 }
 
-template <int Unit, int TI, int TJ, int Lanes, class Row>
-CUTTPY_INLINE void move_tile(Row row, char* to, const Step* columns) {
+template <int Unit, int TI, int TJ, int Blocks, class Row>
+CUTTPY_INLINE void move_tile(Row row, char* to, const Offsets* columns) {
   if constexpr (TI == 16 && TJ == 16) {
-    transpose_bytes<Lanes>(row, to, columns);
+    transpose_bytes<Blocks>(row, to, columns);
   } else {
-    Vector<Lanes> tile[TJ];
+    Vector<Blocks> tile[TJ];
 #pragma GCC unroll 32
     for (int j = 0; j < TJ; j++) tile[j] = row(j);
-    transpose_tile<Unit, TI, TJ, Lanes>(tile, to, columns);
+    transpose_tile<Unit, TI, TJ, Blocks>(tile, to, columns);
   }
 }
 
 // Stacked tiles, one above another, fill more of each line that they write to.
-template <int Unit, int TI, int TJ, int Lanes, int Stacked = 1>
+template <int Unit, int TI, int TJ, int Blocks, int Stacked = 1>
 void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefetcher) {
-  constexpr int kRows = TJ * Lanes * Stacked, kGroup = 4;
+  constexpr int kRows = TJ * Blocks * Stacked, kGroup = 4;
   const Table is = move.along_src, js = move.along_dst, repeats = move.repeats;
   Prefetcher ahead = prefetcher;
-  for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
+  for (const Offsets* repeat = repeats.entries; repeat != repeats.entries + repeats.count; repeat++) {
     for (Offset next_j = 0; next_j < js.count; next_j += kRows) {
       const Offset j = least(next_j, js.count - kRows);
-      const Step *const rows = js.steps + j, *columns = is.steps, *const last = is.steps + is.count - TI;
+      const Offsets *const rows = js.entries + j,
+                           *columns = is.entries, *const last = is.entries + is.count - TI;
       const char* src = from + repeat->from;
       char* const band = to + repeat->to + j * Unit;
       const bool fetches = move.fetches && std::uintptr_t(band) % kLineBytes < kRows * Unit;
@@ -60,20 +61,20 @@ void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefet
 #pragma GCC unroll 16
         for (int i = 0; i < TI; i++) fetch_for_stores(band + columns[i].to);
       };
-      if constexpr (TJ * Lanes > kCacheWays && TI * Unit == 16) {
+      if constexpr (TJ * Blocks > kCacheWays && TI * Unit == 16) {
         // Crowded rows would evict one another between tiles. So read each row's share of several tiles
         // while its line is there.
-        for (; move.crowded && last - columns >= (kGroup - 1) * TI; src += kGroup * 16) {
-          Vector<Lanes> group[kGroup][TJ];
+        for (; move.rows_conflict && last - columns >= (kGroup - 1) * TI; src += kGroup * 16) {
+          Vector<Blocks> group[kGroup][TJ];
           for (int r = 0; r < TJ; r++) {
 #pragma GCC unroll 32
             for (int t = 0; t < kGroup; t++)
-              group[t][r] = load_row<Unit, TI, TJ, Lanes>(src + 16 * t, rows, r);
+              group[t][r] = load_row<Unit, TI, TJ, Blocks>(src + 16 * t, rows, r);
           }
 #pragma GCC unroll 1
           for (int t = 0; t < kGroup; t++, columns += TI) {
             start_tile();
-            move_tile<Unit, TI, TJ, Lanes>([&](int r) CUTTPY_LAMBDA { return group[t][r]; }, band, columns);
+            move_tile<Unit, TI, TJ, Blocks>([&](int r) CUTTPY_LAMBDA { return group[t][r]; }, band, columns);
           }
         }
       }
@@ -85,9 +86,9 @@ void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefet
         }
         start_tile();
 #pragma GCC unroll 32
-        for (int s = 0; s < kRows; s += TJ * Lanes) {
-          auto row = [&](int r) CUTTPY_LAMBDA { return load_row<Unit, TI, TJ, Lanes>(src, rows + s, r); };
-          move_tile<Unit, TI, TJ, Lanes>(row, band + s * Unit, columns);
+        for (int s = 0; s < kRows; s += TJ * Blocks) {
+          auto row = [&](int r) CUTTPY_LAMBDA { return load_row<Unit, TI, TJ, Blocks>(src, rows + s, r); };
+          move_tile<Unit, TI, TJ, Blocks>(row, band + s * Unit, columns);
         }
       }
     }
@@ -102,9 +103,9 @@ Mover* tile_mover(const Move& move) {
   if constexpr (TJ > kLeastTileSide)
     if (move.tile_j < TJ) return tile_mover<Unit, TI, TJ / 2>(move);
   if constexpr (Unit == 8)
-    if (move.tile_j >= kStackedRows) return walk_tiles<Unit, TI, TJ, kLanes, kStackedRows / TJ / kLanes>;
+    if (move.tile_j >= kStackedRows) return walk_tiles<Unit, TI, TJ, kBlocks, kStackedRows / TJ / kBlocks>;
   if constexpr (TJ * Unit == 16)
-    if (move.tile_j >= TJ * kLanes) return walk_tiles<Unit, TI, TJ, kLanes>;
+    if (move.tile_j >= TJ * kBlocks) return walk_tiles<Unit, TI, TJ, kBlocks>;
   return walk_tiles<Unit, TI, TJ, 1>;
 }
 

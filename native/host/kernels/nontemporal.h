@@ -34,15 +34,15 @@ CUTTPY_INLINE void stream_joined(char* line, const Carry& carry, const char* fro
   const Words straddling = {u64(both), u64(both >> 64)};
 #pragma GCC unroll 4
   for (Offset at = 0; at < kLineBytes; at += 16) {
-    const char* lane = (at < held ? end : from) + (at - held);
-    if (at == (held & -16)) lane = reinterpret_cast<const char*>(&straddling);
-    stream_vector(line + at, load<Lane>(lane));
+    const char* block = (at < held ? end : from) + (at - held);
+    if (at == (held & -16)) block = reinterpret_cast<const char*>(&straddling);
+    store_nontemporal(line + at, load<Block>(block));
   }
 }
 
 // A run that does not continue its carry takes plain stores, which would hold up all the others. So their
 // lines are asked for a few runs before.
-CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, const Carry* carry) {
+CUTTPY_INLINE void fetch_seams(const Offsets* run, const Offsets* last, char* target, const Carry* carry) {
   constexpr Offset kRunsAhead = 4;
   if (last - run > kRunsAhead && carry[kRunsAhead].end != target + run[kRunsAhead].to) {
     if (carry[kRunsAhead].bytes) __builtin_prefetch(carry[kRunsAhead].end, 1);
@@ -56,7 +56,7 @@ CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, 
 // be a blend of two whole loads.
 [[maybe_unused]] __attribute__((noinline)) void stream_stage(const Box& box, const char* stage, char* target,
                                                              Carry* carry, Prefetcher& prefetcher) {
-  using Wide = Vector<kLanes>;
+  using Wide = Vector<kBlocks>;
   constexpr Offset kPairBytes = 2 * kLineBytes;
   static constexpr u64 kHeld[2 * kLineBytes / 8] = {~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull};
   const Table runs = box.flushed.starts;
@@ -64,7 +64,7 @@ CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, 
   const Offset per_chain = box.runs_per_chain;
   Offset in_chain = 0;
   Prefetcher ahead = prefetcher;
-  for (const Step *run = runs.steps, *last = run + runs.count; run != last; run++) {
+  for (const Offsets *run = runs.entries, *last = run + runs.count; run != last; run++) {
     if (per_chain == 1) fetch_seams(run, last, target, carry);
     const Offset held = std::uintptr_t(target + run->to) % kLineBytes;
     const char *from = stage + run->from - held, *const end = stage + run->from + bytes;
@@ -73,20 +73,20 @@ CUTTPY_INLINE void fetch_seams(const Step* run, const Step* last, char* target, 
       for (Offset at = 0; at < kLineBytes; at += sizeof(Wide)) {
         const Wide mask = load<Wide>((const char*)kHeld + kLineBytes - held + at);
         const Wide before = load<Wide>((const char*)carry + kLineBytes - held + at);
-        stream_vector(to + at, (before & mask) | (load<Wide>(from + at) & ~mask));
+        store_nontemporal(to + at, (before & mask) | (load<Wide>(from + at) & ~mask));
       }
     } else {
       release(*carry);
-      held ? copy_short(to + held, from + held, kLineBytes - held) : stream_line(to, from);
+      held ? copy_short(to + held, from + held, kLineBytes - held) : copy_line_nontemporal(to, from);
     }
     from += kLineBytes, to += kLineBytes;
     for (Offset left = pairs; left; left--, from += kPairBytes, to += kPairBytes) {
       ahead.worked(kPairBytes);
-      stream_line(to, from);
-      stream_line(to + kLineBytes, from + kLineBytes);
+      copy_line_nontemporal(to, from);
+      copy_line_nontemporal(to + kLineBytes, from + kLineBytes);
     }
     ahead.worked(bytes - pairs * kPairBytes);
-    for (; end - from >= kLineBytes; from += kLineBytes, to += kLineBytes) stream_line(to, from);
+    for (; end - from >= kLineBytes; from += kLineBytes, to += kLineBytes) copy_line_nontemporal(to, from);
     copy_line(carry->last_bytes, end - kLineBytes);
     carry->end = to + (end - from);
     carry->bytes = end - from;

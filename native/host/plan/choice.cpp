@@ -1,6 +1,6 @@
 // The choice for a shape's first calls, and for each block of a batch: one box, grown as the planner grows
 // its many, with nothing ranked.
-#include "program.h"
+#include "../program.h"
 
 namespace cuttpy {
 namespace {
@@ -41,7 +41,7 @@ bool has_columns(const Problem& problem, const Machine& machine) {
 
 }  // namespace
 
-bool crowds_result(const Loops& loops, Offset unit) {
+bool result_rows_conflict(const Loops& loops, Offset unit) {
   constexpr Offset kSets = 64;
   // Tiles of 2-byte elements already suffer from a set that is just full.
   const Offset most = unit == 2 ? kCacheWays - 1 : kCacheWays;
@@ -64,7 +64,7 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
   const Offset moved_bytes = elements * (size + problem.dst_size);
   // The processor fetches such runs ahead by itself.
   const bool streak = kept * size >= machine.rule_box_bytes;
-  const bool in_cache = moved_bytes <= (streak ? machine.streak_cached_bytes : machine.cached_bytes);
+  const bool in_cache = moved_bytes <= (streak ? machine.sequential_cached_bytes : machine.cached_bytes);
   Offset dst_run = 1;
   for (const Loop& loop : loops) {
     if ((-loop.to < machine.long_run_bytes ? std::abs(loop.to) : loop.to) != dst_run * problem.dst_size)
@@ -74,16 +74,16 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
 
   Choice choice;
   choice.prefetch = !in_cache;
-  choice.stream = !in_cache && dst_run * problem.dst_size >= machine.long_run_bytes;
+  choice.nontemporal = !in_cache && dst_run * problem.dst_size >= machine.long_run_bytes;
   if (kept * size >= machine.long_run_bytes || kept == elements) {
     choice.route = Route::runs;
   } else if (problem.epilogue.present) {
     choice.route = dst_run > kept ? Route::staged : Route::runs;
   } else {
-    const bool crowded = elements * size > machine.rule_cached_box_bytes &&
-                         dst_run * size >= machine.long_run_bytes && crowds_result(loops, size);
-    choice.route = choice.stream || crowded ? Route::staged : Route::direct;
-    choice.prefetch |= crowded && machine.follows_pages && moved_bytes > machine.l2_bytes;
+    const bool rows_conflict = elements * size > machine.rule_cached_box_bytes &&
+                               dst_run * size >= machine.long_run_bytes && result_rows_conflict(loops, size);
+    choice.route = choice.nontemporal || rows_conflict ? Route::staged : Route::direct;
+    choice.prefetch |= rows_conflict && machine.follows_pages && moved_bytes > machine.l2_bytes;
   }
 
   Offset most = (in_cache ? machine.rule_cached_box_bytes : machine.rule_box_bytes) / size;

@@ -1,8 +1,8 @@
 // Chooses the micro-kernel of moves.h for one box, and deals the box's loops to it.
 #pragma once
 
+#include "../machine.h"
 #include "cell.h"
-#include "machine.h"
 
 namespace cuttpy {
 
@@ -10,8 +10,8 @@ namespace cuttpy {
 constexpr Offset kLeastPairsInTurn = 8;
 
 // A Move, with loops where that has tables.
-struct Deal {
-  Deal() {}
+struct MovePlan {
+  MovePlan() {}
 
   MicroKernel kernel = MicroKernel::none;
   Offset instructions = 0;  // an estimate for the whole box, by which deals are compared
@@ -21,7 +21,7 @@ struct Deal {
   BoxLoops along_src, along_dst, repeats;
   BoxExtents pieces;  // how much of each of `repeats` is moved at once; empty for one index
   // The rest is for `shuffle`.
-  Step twin = {0, 0};
+  Offsets twin = {0, 0};
   Cell cell;
 };
 
@@ -33,9 +33,9 @@ struct Ends {
 };
 
 // `loops` are in the order of what they are moved into.
-void deal_box(Deal&, BoxLoops loops, Offset unit_bytes, Ends, const Machine&);
+void plan_move(MovePlan&, BoxLoops loops, Offset unit_bytes, Ends, const Machine&);
 
 // MicroKernel::strips if both sides are long enough to be mostly whole tiles, or else none.
-void deal_strips(Deal&, const BoxLoops& loops, Offset unit_bytes, const Machine&);
+void plan_strips(MovePlan&, const BoxLoops& loops, Offset unit_bytes, const Machine&);
 
 }  // namespace cuttpy

@@ -1,6 +1,6 @@
 // Lays a program out: the loops over boxes, and the tables of each of a box's shapes. A box has up to four,
 // because the last along each of two cut loops may be short.
-#include "program.h"
+#include "../program.h"
 
 namespace cuttpy {
 namespace {
@@ -21,9 +21,9 @@ bool suits(const Problem& problem, const Choice& choice) {
 }
 
 // Rows that are nearly a multiple of it apart are too.
-bool is_crowded(Offset stride, const Machine& machine) {
+bool rows_conflict(Offset stride, const Machine& machine) {
   constexpr Offset kNearly = 8;
-  return (std::abs(stride) + kNearly) % machine.crowded_bytes <= 2 * kNearly;
+  return (std::abs(stride) + kNearly) % machine.conflict_stride_bytes <= 2 * kNearly;
 }
 
 // An odd number of lines apart, rows spread over all of the cache's sets.
@@ -32,26 +32,26 @@ Offset spread(Offset row_bytes) {
 }
 
 // Whether two runs that a group fills together stay at about the same place in their pages.
-bool runs_clash(const LaneGroup& group, const Machine& machine) {
-  for (int a = 0; a < group.lanes; a++) {
+bool runs_alias(const BlockGroup& group, const Machine& machine) {
+  for (int a = 0; a < group.blocks; a++) {
     for (int b = 0; b < a; b++) {
-      const Offset apart = std::abs(group.to[a] - group.to[b]), near = machine.clash_bytes;
-      if (apart > near && (apart + near) % machine.clash_period_bytes < 2 * near) return true;
+      const Offset apart = std::abs(group.to[a] - group.to[b]), near = machine.alias_bytes;
+      if (apart > near && (apart + near) % machine.alias_period_bytes < 2 * near) return true;
     }
   }
   return false;
 }
 
 // Streaming stores must be aligned, and must finish each line soon after they begin it.
-bool can_stream(const Move& move, const Machine& machine) {
+bool allows_nontemporal(const Move& move, const Machine& machine) {
   if (move.kernel != MicroKernel::shuffle || move.group_count > 1) return false;
-  const LaneGroup& group = move.groups[0];
-  if (group.lanes > kMostStreamedLanes || group.windows > kMostUnrolledWindows) return false;
-  if (move.inner.length * move.inner.to < machine.long_run_bytes || runs_clash(group, machine)) return false;
+  const BlockGroup& group = move.groups[0];
+  if (group.blocks > kMostNontemporalBlocks || group.windows > kMostUnrolledWindows) return false;
+  if (move.inner.length * move.inner.to < machine.long_run_bytes || runs_alias(group, machine)) return false;
   Offset bits = move.inner.to | move.twin.to;
-  for (int lane = 0; lane < group.lanes; lane++) bits |= group.to[lane];
-  const bool continues = move.twin.to == kLaneBytes || move.twin.to == group.lanes * kLaneBytes;
-  return bits % kLaneBytes == 0 && continues && move.inner.to == 2 * move.twin.to;
+  for (int block = 0; block < group.blocks; block++) bits |= group.to[block];
+  const bool continues = move.twin.to == kBlockBytes || move.twin.to == group.blocks * kBlockBytes;
+  return bits % kBlockBytes == 0 && continues && move.inner.to == 2 * move.twin.to;
 }
 
 // A move as two, through a buffer that holds the source densely, forwards and in its own order.
@@ -66,7 +66,7 @@ Packing pack_loops(const BoxLoops& loops, Offset unit) {
   for (int i : source_order(loops)) {
     const auto [length, from, to] = loops[i];
     if (!from) break;
-    packing.helps |= packing.bytes < kLaneBytes && from != packing.bytes;
+    packing.helps |= packing.bytes < kBlockBytes && from != packing.bytes;
     packing.out_of[i].from = packing.bytes;
     BoxLoops& into = packing.into;
     if (!into.empty() && into.back().length * into.back().from == from) {
@@ -76,7 +76,7 @@ Packing pack_loops(const BoxLoops& loops, Offset unit) {
     }
     packing.bytes *= length;
   }
-  packing.helps |= packing.bytes < kLaneBytes;
+  packing.helps |= packing.bytes < kBlockBytes;
   return packing;
 }
 
@@ -107,7 +107,7 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
   taken_bytes_ = 0;
   recipe_.stage_bytes = recipe_.chains = 0;
   recipe_.prefetch = choice.prefetch;
-  recipe_.stream = choice.stream;
+  recipe_.nontemporal = choice.nontemporal;
   recipe_.epilogue = problem.epilogue;
 
   // Boxes go in the destination's order, so that runs join up.
@@ -128,8 +128,8 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
     lay_out_box(recipe_.boxes[edges], problem, choice, extents, machine);
     if (!fits_) return false;
   }
-  if (choice.route == Route::direct && choice.stream && !streams_throughout()) return false;
-  const bool in_bands = machine.follows_pages && choice.stream;
+  if (choice.route == Route::direct && choice.nontemporal && !is_nontemporal_throughout()) return false;
+  const bool in_bands = machine.follows_pages && choice.nontemporal;
   plan_sweeps(in_bands || choice.route == Route::runs ? machine.long_sweep_bytes : machine.sweep_bytes,
               machine);
   return recipe_.stage_bytes <= machine.most_stage_bytes;
@@ -162,7 +162,7 @@ void Program::lay_out_box(Box& box, const Problem& problem, const Choice& choice
 
   if (choice.route == Route::direct) {
     lay_out_moves(box, loops, problem.src_size, 0, machine);
-    box.move.streams = choice.stream && can_stream(box.move, machine);
+    box.move.nontemporal = choice.nontemporal && allows_nontemporal(box.move, machine);
   } else if (choice.route == Route::staged) {
     lay_out_stage(box, problem, loops, machine);
   } else {
@@ -171,15 +171,16 @@ void Program::lay_out_box(Box& box, const Problem& problem, const Choice& choice
     for (int i : chain(loops, result_order(loops), kDst, problem.dst_size))
       if (i >= kept) box.runs_per_chain *= loops[i].length;
   }
-  if (choice.stream) recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
+  if (choice.nontemporal)
+    recipe_.chains = std::max(recipe_.chains, box.flushed.starts.count / box.runs_per_chain);
 }
 
-bool Program::streams_throughout() const {
+bool Program::is_nontemporal_throughout() const {
   const Move& move = recipe_.boxes[0].move;
   Offset bits = dst_start_;
   for (const Outer& outer : outer_) bits |= outer.dst;
-  for (Offset i = 0; i < move.repeats.count; i++) bits |= move.repeats.steps[i].to;
-  return move.streams && bits % kLaneBytes == 0;
+  for (Offset i = 0; i < move.repeats.count; i++) bits |= move.repeats.entries[i].to;
+  return move.nontemporal && bits % kBlockBytes == 0;
 }
 
 // The stage holds the destination's runs as rows. In the source's order, the rows that a tile writes are
@@ -190,7 +191,7 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   const Numbers by_source = source_order(loops);
   const int rows = run ? by_source[0] : 0;
   if (rows && rows < run && loops[rows].length > kCacheWays &&
-      loops[rows].to / problem.dst_size * problem.src_size % machine.crowded_bytes == 0) {
+      loops[rows].to / problem.dst_size * problem.src_size % machine.conflict_stride_bytes == 0) {
     run = rows;
     box.runs_per_chain = loops[rows].length;
   }
@@ -215,8 +216,8 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   // Out of the cache, the stage is faster: each of its two steps has only one side to wait for.
   if (!recipe_.prefetch && epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 &&
       !epilogue.conjugate) {
-    Deal strips;
-    deal_strips(strips, loops, problem.src_size, machine);
+    MovePlan strips;
+    plan_strips(strips, loops, problem.src_size, machine);
     box.summed = {table(strips.along_src), table(strips.along_dst), table(strips.repeats)};
   }
 }
@@ -227,19 +228,19 @@ void Program::lay_out_moves(Box& box, const BoxLoops& loops, Offset unit, Offset
   const bool fetches = !stage_bytes && machine.follows_pages && bytes_ >= machine.least_fetched_bytes;
   box.pack.fetches = false;
   box.move.fetches = fetches;
-  Deal alone;
-  deal_box(alone, loops, unit, {!stage_bytes, false, fetches}, machine);
+  MovePlan alone;
+  plan_move(alone, loops, unit, {!stage_bytes, false, fetches}, machine);
   recipe_.stage_bytes = std::max(recipe_.stage_bytes, stage_bytes);
   // Two moves never beat whole tiles.
   if (alone.instructions > machine.least_pack_instructions && 5 * alone.instructions > 2 * box.bytes) {
     const Packing packing = pack_loops(loops, unit);
     if (packing.helps) {
-      Deal pack, after;
-      deal_box(pack, packing.into, unit, {false, false, false}, machine);
-      deal_box(after, packing.out_of, unit, {!stage_bytes, true, fetches}, machine);
+      MovePlan pack, after;
+      plan_move(pack, packing.into, unit, {false, false, false}, machine);
+      plan_move(after, packing.out_of, unit, {!stage_bytes, true, fetches}, machine);
       if (pack.instructions + after.instructions + packing.bytes / 8 < alone.instructions) {
         box.pack_at = ceil_div(stage_bytes, kLineBytes) * kLineBytes;
-        recipe_.stage_bytes = std::max(recipe_.stage_bytes, box.pack_at + packing.bytes + kLaneBytes);
+        recipe_.stage_bytes = std::max(recipe_.stage_bytes, box.pack_at + packing.bytes + kBlockBytes);
         set_move(box.pack, pack, machine);
         return set_move(box.move, after, machine);
       }
@@ -248,24 +249,24 @@ void Program::lay_out_moves(Box& box, const BoxLoops& loops, Offset unit, Offset
   set_move(box.move, alone, machine);
 }
 
-void Program::set_move(Move& move, const Deal& deal, const Machine& machine) {
-  move.kernel = deal.kernel;
-  move.unit_bytes = deal.unit_bytes;
-  move.tile_i = deal.tile_i;
-  move.tile_j = deal.tile_j;
-  move.inner = deal.inner;
-  move.streams = false;
-  move.crowded = !deal.along_dst.empty() && is_crowded(deal.along_dst[0].from, machine);
-  move.along_src = table(deal.along_src);
-  move.along_dst = table(deal.along_dst);
-  move.repeats = table(deal.repeats, deal.pieces);
+void Program::set_move(Move& move, const MovePlan& plan, const Machine& machine) {
+  move.kernel = plan.kernel;
+  move.unit_bytes = plan.unit_bytes;
+  move.tile_i = plan.tile_i;
+  move.tile_j = plan.tile_j;
+  move.inner = plan.inner;
+  move.nontemporal = false;
+  move.rows_conflict = !plan.along_dst.empty() && rows_conflict(plan.along_dst[0].from, machine);
+  move.along_src = table(plan.along_src);
+  move.along_dst = table(plan.along_dst);
+  move.repeats = table(plan.repeats, plan.pieces);
   if (move.kernel != MicroKernel::shuffle) return;
-  LaneGroup* const groups = take<LaneGroup>(deal.cell.group_count());
-  deal.cell.write(groups, take<LookupMask>(deal.cell.mask_count()));
-  move.twin = deal.twin;
+  BlockGroup* const groups = take<BlockGroup>(plan.cell.group_count());
+  plan.cell.write(groups, take<LookupMask>(plan.cell.mask_count()));
+  move.twin = plan.twin;
   move.groups = groups;
-  move.group_count = deal.cell.group_count();
-  move.repeat_bytes = 2 * deal.cell.bytes() * move.inner.length;
+  move.group_count = plan.cell.group_count();
+  move.repeat_bytes = 2 * plan.cell.bytes() * move.inner.length;
   move.repeats_in_turn =
       std::max(machine.turn_bytes / move.repeat_bytes, ceil_div(kLeastPairsInTurn, 2 * move.inner.length));
 }
@@ -304,13 +305,13 @@ void Program::plan_sweeps(Offset reach, const Machine& machine) {
 
 // A loop is taken a piece at a time, or else an index. Its last piece steps back to end where the loop does.
 Table Program::table(const BoxLoops& loops, const BoxExtents& pieces) {
-  static constexpr Step kOnce = {0, 0};
+  static constexpr Offsets kOnce = {0, 0};
   Offset entries = 1;
   for (int k = 0; k < loops.size(); k++)
     entries *= pieces.empty() ? loops[k].length : ceil_div(loops[k].length, pieces[k]);
   fits_ &= entries <= most_entries_;
   if (entries == 1 || !fits_) return {&kOnce, 1};
-  Step* const steps = take<Step>(entries);
+  Offsets* const steps = take<Offsets>(entries);
   steps[0] = kOnce;
   Offset filled = 1;
   for (int k = 0; k < loops.size(); k++) {

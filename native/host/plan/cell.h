@@ -1,21 +1,21 @@
 // Lays out the byte shuffle, the one micro-kernel for whatever is finer than a vector and no plain tile.
 //
-// A cell is a small box whose result is whole lanes of 16 bytes. Its source is covered by windows of 16
-// bytes, and a lane is the OR of one table lookup in each window that it draws on. Mirrored RGB:
+// A cell is a small box whose result is whole blocks of 16 bytes. Its source is covered by windows of 16
+// bytes, and a block is the OR of one table lookup in each window that it draws on. Mirrored RGB:
 //
 //   source   [ .. d0 d1 d2 c0 ][ c1 c2 b0 b1 b2 a0 a1 a2 .. ]      windows
-//   result   [ a0 a1 a2 b0 b1 b2 c0 c1 c2 d0 d1 d2 .. ]            lanes
+//   result   [ a0 a1 a2 b0 b1 b2 c0 c1 c2 d0 d1 d2 .. ]            blocks
 //
-// Lanes that draw on the same windows form a group, which loads them once. All cells of a box have the same
+// Blocks that draw on the same windows form a group, which loads them once. All cells of a box have the same
 // tables, and no window leaves the span of its cell.
 #pragma once
 
-#include "../problem.h"
-#include "recipe.h"
+#include "../../problem.h"
+#include "../recipe.h"
 
 namespace cuttpy {
 
-constexpr Offset kLaneBytes = 16;
+constexpr Offset kBlockBytes = 16;
 
 // Each loop of a box is 2 long or more, so this many allow for a million elements.
 constexpr int kMaxBoxLoops = 20;
@@ -28,15 +28,15 @@ class Cell {
   bool cut(const BoxLoops&, Offset unit_bytes, bool slack);
 
   // After `cut`. False if the cell needs too many windows.
-  bool group_lanes();
+  bool group_blocks();
 
   const BoxExtents& extents() const { return extents_; }
   Offset bytes() const { return bytes_; }
-  int lanes() const { return int(bytes_ / run_bytes_) * run_lanes(); }
+  int blocks() const { return int(bytes_ / run_bytes_) * run_blocks(); }
   int group_count() const { return groups_.size(); }
   Offset instructions() const;  // for two cells
   Offset mask_count() const;
-  void write(LaneGroup* groups, LookupMask* masks) const;
+  void write(BlockGroup* groups, LookupMask* masks) const;
 
  private:
   static constexpr int kMaxCellWindows = 64;
@@ -44,12 +44,12 @@ class Cell {
 
   struct Group {
     Windows windows;
-    List<u8, kMaxGroupLanes> lanes;
+    List<u8, kMaxGroupBlocks> blocks;
   };
 
   bool cover_source();
   void merge_groups();
-  int run_lanes() const { return int(ceil_div(run_bytes_, kLaneBytes)); }
+  int run_blocks() const { return int(ceil_div(run_bytes_, kBlockBytes)); }
 
   BoxLoops loops_;  // the cell's own, in the result's order
   BoxExtents extents_;
@@ -58,9 +58,9 @@ class Cell {
   Span span_;
   List<Offset, kMaxCellWindows> windows_;
   // For each byte of the cell, in the result's order: its window, and its place in that.
-  u8 window_of_[kMaxCellLanes * kLaneBytes], place_of_[kMaxCellLanes * kLaneBytes];
-  Offset first_byte_[kMaxCellLanes], target_[kMaxCellLanes];  // of each lane
-  List<Group, kMaxCellLanes> groups_;
+  u8 window_of_[kMaxCellBlocks * kBlockBytes], place_of_[kMaxCellBlocks * kBlockBytes];
+  Offset first_byte_[kMaxCellBlocks], target_[kMaxCellBlocks];  // of each block
+  List<Group, kMaxCellBlocks> groups_;
 };
 
 }  // namespace cuttpy

@@ -4,8 +4,8 @@
 // hides behind the stores. The bits are the chain's. Only AVX2 has these kernels.
 #pragma once
 
+#include "converter.h"
 #include "prefetch.h"
-#include "steps.h"
 
 namespace cuttpy::CUTTPY_ISA {
 
@@ -15,9 +15,9 @@ struct LineJob {
   Offset runs_per_chain;
   const char* from;
   char* to;
-  Carry* carries;        // null for plain stores
-  const char* readable;  // from here to each run's start, the source may be read; or null
-  Chain::Piece piece;    // its count is not looked at
+  Carry* carries;          // null for plain stores
+  const char* readable;    // from here to each run's start, the source may be read; or null
+  Converter::Piece piece;  // its count is not looked at
 };
 
 struct LineWriter {

@@ -1,11 +1,11 @@
 // The build compiles this file once for each instruction set, as it does boxes.cpp. So whatever is not in
 // the namespace of its set is inlined, or has internal linkage.
-#include "convert.h"
+#include "conversions.h"
 
 namespace cuttpy {
 namespace {
 
-using CUTTPY_ISA::Chain;
+using CUTTPY_ISA::Converter;
 
 // With fewer neighbours of one channel than this, spelling out their factors costs less than a call does.
 constexpr Offset kLeastUniform = 32;
@@ -20,7 +20,7 @@ using Real = typename Choose<sizeof(Wide) == 8, format::float64, format::float32
 
 // A loop that decodes, and its two forms that scale as well, if it has them.
 struct Decoder {
-  Chain::Loop *plain, *uniform, *by_element;
+  Converter::Loop *plain, *uniform, *by_element;
 };
 
 template <class Format, class Wide>
@@ -33,7 +33,7 @@ struct Codec {
   int part_bytes, parts;
   bool in_double;
   Decoder decoder;  // null where the parts are floats or doubles already
-  Chain::Loop *decode_to_odd, *encode;
+  Converter::Loop *decode_to_odd, *encode;
 };
 
 template <class Format>
@@ -62,7 +62,7 @@ const Codec& codec_of(Format given) {
   return codecs[int(unswapped(given))];
 }
 
-Chain::Loop* reverser(const Codec& codec) {
+Converter::Loop* reverser(const Codec& codec) {
   const int bytes = codec.part_bytes;
   return bytes == 2 ? reverse<2> : bytes == 4 ? reverse<4> : bytes == 8 ? reverse<8> : reverse<16>;
 }
@@ -128,14 +128,14 @@ void spell_table(const FactorTable& table, Factor kind, const Wide* imaginary, i
 
 namespace CUTTPY_ISA {
 
-int Chain::append(Loop* loop, int from, int parts, Operands operands) {
+int Converter::append(Loop* loop, int from, int parts, Operands operands) {
   int to = kBuffers;
   while (to == from || to == held_) to++;
   steps_[length_++] = {loop, loop, from, to, parts, operands};
   return to;
 }
 
-void Chain::link(const Epilogue& epilogue) {
+void Converter::link(const Epilogue& epilogue) {
   const Codec &from = codec_of(epilogue.from), &to = codec_of(epilogue.to);
   from_bytes = from.part_bytes * from.parts;
   to_bytes = to.part_bytes * to.parts;
@@ -165,7 +165,7 @@ void Chain::link(const Epilogue& epilogue) {
 
 // Gives the place where the values then are, as Wides.
 template <class Wide>
-int Chain::link_reading(Format format, int place, bool rounds_again) {
+int Converter::link_reading(Format format, int place, bool rounds_again) {
   const Codec& codec = codec_of(format);
   if (is_swapped(format)) place = append(reverser(codec), place, codec.parts);
   if (codec.decoder.plain)
@@ -178,7 +178,7 @@ int Chain::link_reading(Format format, int place, bool rounds_again) {
 
 // A real factor joins the step before it, if that has a form that scales.
 template <class Wide>
-void Chain::link_scaling(Format source, int& place) {
+void Converter::link_scaling(Format source, int& place) {
   Decoder scaler = scaling_decoder<Real<Wide>, Wide>();
   if (scaling_->alpha_kind == kComplex) {
     scaler = {nullptr, scale_complex<Wide>, scale_complex_by_element<Wide>};
@@ -198,7 +198,7 @@ void Chain::link_scaling(Format source, int& place) {
 }
 
 template <class Wide>
-void Chain::link_arithmetic(const Epilogue& epilogue) {
+void Converter::link_arithmetic(const Epilogue& epilogue) {
   const Scaling& scaling = *scaling_;
   const Codec &from = codec_of(epilogue.from), &to = codec_of(epilogue.to);
   int place = link_reading<Wide>(epilogue.from, kSource, !to.in_double && scaling.changes_nothing());
@@ -229,7 +229,7 @@ void Chain::link_arithmetic(const Epilogue& epilogue) {
 
 // Writes the factors of each of `count` neighbours to alphas_ and biases_.
 template <class Wide>
-void Chain::spell_out(u64 offset, Offset count) {
+void Converter::spell_out(u64 offset, Offset count) {
   const Scaling& scaling = *scaling_;
   const Channels& channels = scaling.channels;
   const int last = int(channels.count) - 1;
@@ -250,7 +250,7 @@ void Chain::spell_out(u64 offset, Offset count) {
 // A piece has one channel, or a short cycle of them whose factors are spelled out once, or else has its own
 // spelled out.
 template <class Wide>
-Chain::Piece Chain::piece_by_channel(u64 offset, Offset count) {
+Converter::Piece Converter::piece_by_channel(u64 offset, Offset count) {
   const Scaling& scaling = *scaling_;
   const Channels& channels = scaling.channels;
   const int shift = __builtin_ctzll(to_bytes);
@@ -284,12 +284,12 @@ Chain::Piece Chain::piece_by_channel(u64 offset, Offset count) {
   return {count, {alphas_ + phase * bytes, biases_ + phase * bytes}, true};
 }
 
-Chain::Piece Chain::find_piece(const char* to, Offset count) {
+Converter::Piece Converter::find_piece(const char* to, Offset count) {
   const u64 offset = u64(to) - scaling_->channels.origin;
   return in_double_ ? piece_by_channel<double>(offset, count) : piece_by_channel<float>(offset, count);
 }
 
-void Chain::run(const char* from, const char* to, char* out, Offset count) {
+void Converter::run(const char* from, const char* to, char* out, Offset count) {
   char* places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
   while (count) {
     const Piece piece = first_piece(to, least(count, most_));

@@ -5,25 +5,25 @@
 namespace cuttpy {
 namespace {
 
-Offset lanes_for(Offset bytes) { return ceil_div(bytes, kLaneBytes); }
+Offset blocks_for(Offset bytes) { return ceil_div(bytes, kBlockBytes); }
 
-// How much of a loop over pieces of `bytes` to take, so that they nearly fill a few lanes.
+// How much of a loop over pieces of `bytes` to take, so that they nearly fill a few blocks.
 Offset filling_extent(Offset bytes, Offset length) {
-  constexpr Offset kMostExactLanes = 3, kMostWholeLanes = 8;
-  Offset extent = kLaneBytes / (bytes & -bytes);
-  if (extent * bytes > kMostExactLanes * kLaneBytes)
+  constexpr Offset kMostExactBlocks = 3, kMostWholeBlocks = 8;
+  Offset extent = kBlockBytes / (bytes & -bytes);
+  if (extent * bytes > kMostExactBlocks * kBlockBytes)
     for (extent = 2;
-         8 * extent * bytes < 7 * kLaneBytes * lanes_for(extent * bytes) || extent * bytes < kLaneBytes;)
+         8 * extent * bytes < 7 * kBlockBytes * blocks_for(extent * bytes) || extent * bytes < kBlockBytes;)
       extent++;
   if (length <= extent) return length;
-  const Offset whole = lanes_for(length * bytes);
-  return whole <= kMostWholeLanes && whole < ceil_div(length, extent) * lanes_for(extent * bytes) ? length
-                                                                                                  : extent;
+  const Offset whole = blocks_for(length * bytes);
+  return whole <= kMostWholeBlocks && whole < ceil_div(length, extent) * blocks_for(extent * bytes) ? length
+                                                                                                    : extent;
 }
 
-Offset group_instructions(u64 windows, Offset lanes) {
-  const Offset count = __builtin_popcountll(windows), lookups = count * lanes;
-  return 5 + lanes + 2 * lookups + (count <= kMostUnrolledWindows ? 3 : 6) * count;
+Offset group_instructions(u64 windows, Offset blocks) {
+  const Offset count = __builtin_popcountll(windows), lookups = count * blocks;
+  return 5 + blocks + 2 * lookups + (count <= kMostUnrolledWindows ? 3 : 6) * count;
 }
 
 }  // namespace
@@ -32,9 +32,9 @@ bool Cell::cut(const BoxLoops& loops, Offset unit, bool slack) {
   extents_.truncate(0);
   for (int i = 0; i < loops.size(); i++) extents_.push(1);
 
-  // The result's run fills a lane.
+  // The result's run fills a block.
   Offset run = unit;
-  for (int i = 0; run < kLaneBytes; run *= extents_[i++]) {
+  for (int i = 0; run < kBlockBytes; run *= extents_[i++]) {
     if (i == loops.size() || loops[i].to != run) return false;
     extents_[i] = filling_extent(run, loops[i].length);
   }
@@ -44,19 +44,19 @@ bool Cell::cut(const BoxLoops& loops, Offset unit, bool slack) {
   Offset reach = unit;
   for (int i : by_source) {
     const Offset stride = std::abs(loops[i].from);
-    if (!stride || reach + stride > kLaneBytes) break;
-    extents_[i] = std::clamp((kLaneBytes - reach) / stride + 1, extents_[i], loops[i].length);
+    if (!stride || reach + stride > kBlockBytes) break;
+    extents_[i] = std::clamp((kBlockBytes - reach) / stride + 1, extents_[i], loops[i].length);
     reach += (extents_[i] - 1) * stride;
   }
 
   // A broadcast's source can still be shorter than a window.
   span_ = {0, unit};
   for (int i = 0; i < loops.size(); i++) span_.stretch(extents_[i], loops[i].from);
-  if (slack) span_.high = std::max(span_.high, span_.low + kLaneBytes);
+  if (slack) span_.high = std::max(span_.high, span_.low + kBlockBytes);
   for (int i : by_source)
-    for (; span_.bytes() < kLaneBytes && loops[i].from && extents_[i] < loops[i].length; extents_[i]++)
+    for (; span_.bytes() < kBlockBytes && loops[i].from && extents_[i] < loops[i].length; extents_[i]++)
       span_.stretch(2, loops[i].from);
-  if (span_.bytes() < kLaneBytes) return false;
+  if (span_.bytes() < kBlockBytes) return false;
 
   loops_.truncate(0);
   for (int i = 0; i < loops.size(); i++)
@@ -65,18 +65,18 @@ bool Cell::cut(const BoxLoops& loops, Offset unit, bool slack) {
   bytes_ = unit * count(loops_);
   for (run_loops_ = 0; run_loops_ < loops_.size() && loops_[run_loops_].to == run_bytes_;)
     run_bytes_ *= loops_[run_loops_++].length;
-  return lanes() <= kMaxCellLanes;
+  return blocks() <= kMaxCellBlocks;
 }
 
 // Takes the bytes from the lowest address up, and opens a window at each one that none holds.
 bool Cell::cover_source() {
-  Step steps[kMaxCellLanes * kLaneBytes];  // `to` is a byte's number in the cell
+  Offsets steps[kMaxCellBlocks * kBlockBytes];  // `to` is a byte's number in the cell
   Offset strides[kMaxBoxLoops], filled = 1;
   for (Offset i = 0, stride = unit_; i < loops_.size(); stride *= loops_[i++].length) strides[i] = stride;
   steps[0] = {0, 0};
-  Step first = {0, 0};
+  Offsets first = {0, 0};
   for (int i : source_order(loops_)) {
-    Step by = {loops_[i].from, strides[i]};
+    Offsets by = {loops_[i].from, strides[i]};
     if (by.from < 0) {
       first = {first.from + (loops_[i].length - 1) * by.from, first.to + (loops_[i].length - 1) * by.to};
       by = {-by.from, -by.to};
@@ -93,10 +93,10 @@ bool Cell::cover_source() {
   for (Offset i = 0; i < filled; i++) {
     for (Offset from = first.from + steps[i].from, to = first.to + steps[i].to, end = to + unit_; to < end;
          from++, to++) {
-      if (u64(from - start) >= kLaneBytes) {
-        for (window = 0; window < windows_.size() && u64(from - windows_[window]) >= kLaneBytes;) window++;
+      if (u64(from - start) >= kBlockBytes) {
+        for (window = 0; window < windows_.size() && u64(from - windows_[window]) >= kBlockBytes;) window++;
         if (window == kMaxCellWindows) return false;
-        if (window == windows_.size()) windows_.push(std::min(from, span_.high - kLaneBytes));
+        if (window == windows_.size()) windows_.push(std::min(from, span_.high - kBlockBytes));
         start = windows_[window];
       }
       window_of_[to] = u8(window);
@@ -106,11 +106,11 @@ bool Cell::cover_source() {
   return true;
 }
 
-bool Cell::group_lanes() {
+bool Cell::group_blocks() {
   if (!cover_source()) return false;
   int filled = 0;
-  for (; filled < run_lanes(); filled++)
-    first_byte_[filled] = target_[filled] = std::min(filled * kLaneBytes, run_bytes_ - kLaneBytes);
+  for (; filled < run_blocks(); filled++)
+    first_byte_[filled] = target_[filled] = std::min(filled * kBlockBytes, run_bytes_ - kBlockBytes);
   for (Offset i = run_loops_, bytes = run_bytes_; i < loops_.size(); bytes *= loops_[i++].length) {
     for (const int below = filled; filled < below * loops_[i].length; filled++) {
       first_byte_[filled] = first_byte_[filled - below] + bytes;
@@ -119,16 +119,16 @@ bool Cell::group_lanes() {
   }
 
   groups_.truncate(0);
-  for (int lane = 0; lane < filled; lane++) {
+  for (int block = 0; block < filled; block++) {
     Windows windows = 0;
-    for (int byte = 0; byte < kLaneBytes; byte++)
-      windows |= Windows(1) << window_of_[first_byte_[lane] + byte];
+    for (int byte = 0; byte < kBlockBytes; byte++)
+      windows |= Windows(1) << window_of_[first_byte_[block] + byte];
     auto alike = [&](const Group& group) {
-      return group.windows == windows && group.lanes.size() < kMaxGroupLanes;
+      return group.windows == windows && group.blocks.size() < kMaxGroupBlocks;
     };
     Group* const group = std::find_if(groups_.begin(), groups_.end(), alike);
     if (group == groups_.end()) groups_.push({windows, {}});
-    group->lanes.push(u8(lane));
+    group->blocks.push(u8(block));
   }
   merge_groups();
   return true;
@@ -136,16 +136,16 @@ bool Cell::group_lanes() {
 
 // Some lookups may then find nothing, but one pass loads each window once.
 void Cell::merge_groups() {
-  auto cost = [](const Group& group) { return group_instructions(group.windows, group.lanes.size()); };
+  auto cost = [](const Group& group) { return group_instructions(group.windows, group.blocks.size()); };
   for (int i = 0; i < groups_.size(); i++) {
     for (int k = i + 1; k < groups_.size(); k++) {
       Group &kept = groups_[i], &other = groups_[k];
       const Windows windows = kept.windows | other.windows;
-      const int lanes = kept.lanes.size() + other.lanes.size();
-      if (lanes > kMaxGroupLanes || __builtin_popcountll(windows) > kMaxGroupWindows) continue;
-      if (group_instructions(windows, lanes) > cost(kept) + cost(other)) continue;
+      const int blocks = kept.blocks.size() + other.blocks.size();
+      if (blocks > kMaxGroupBlocks || __builtin_popcountll(windows) > kMaxGroupWindows) continue;
+      if (group_instructions(windows, blocks) > cost(kept) + cost(other)) continue;
       kept.windows = windows;
-      for (u8 lane : other.lanes) kept.lanes.push(lane);
+      for (u8 block : other.blocks) kept.blocks.push(block);
       groups_.erase(k--);
     }
   }
@@ -153,31 +153,31 @@ void Cell::merge_groups() {
 
 Offset Cell::instructions() const {
   Offset total = 0;
-  for (const Group& group : groups_) total += group_instructions(group.windows, group.lanes.size());
+  for (const Group& group : groups_) total += group_instructions(group.windows, group.blocks.size());
   return total;
 }
 
 Offset Cell::mask_count() const {
   Offset total = 0;
-  for (const Group& group : groups_) total += __builtin_popcountll(group.windows) * group.lanes.size();
+  for (const Group& group : groups_) total += __builtin_popcountll(group.windows) * group.blocks.size();
   return total;
 }
 
-void Cell::write(LaneGroup* written, LookupMask* masks) const {
+void Cell::write(BlockGroup* written, LookupMask* masks) const {
   for (const Group& group : groups_) {
-    LaneGroup& out = *written++;
+    BlockGroup& out = *written++;
     out.masks = masks;
-    out.windows = out.lanes = 0;
-    for (int lane : group.lanes) out.to[out.lanes++] = target_[lane];
+    out.windows = out.blocks = 0;
+    for (int block : group.blocks) out.to[out.blocks++] = target_[block];
     for (Windows left = group.windows; left; left &= left - 1) {
       const u8 window = u8(__builtin_ctzll(left));
       out.from[out.windows++] = windows_[window];
-      for (int lane : group.lanes) {
-        typedef u8 Bytes __attribute__((vector_size(kLaneBytes)));
-        auto of_lane = [&](const u8* all) { return load<Bytes>((const char*)all + first_byte_[lane]); };
-        const Bytes mask = of_lane(window_of_) == window ? of_lane(place_of_) : Bytes{} + u8(0x80);
+      for (int block : group.blocks) {
+        typedef u8 Bytes __attribute__((vector_size(kBlockBytes)));
+        auto of_block = [&](const u8* all) { return load<Bytes>((const char*)all + first_byte_[block]); };
+        const Bytes mask = of_block(window_of_) == window ? of_block(place_of_) : Bytes{} + u8(0x80);
         store(masks->bytes, mask);
-        store(masks++->bytes + kLaneBytes, mask);
+        store(masks++->bytes + kBlockBytes, mask);
       }
     }
   }

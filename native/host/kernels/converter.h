@@ -7,17 +7,17 @@
 // however many it converts to.
 #pragma once
 
-#include "../types.h"
+#include "../../types.h"
 
 namespace cuttpy::CUTTPY_ISA {
 
-class Chain {
+class Converter {
  public:
   // Does nothing unless the epilogue is present.
-  CUTTPY_INLINE Chain(const Epilogue& epilogue, const Scaling* scaling) : scaling_(scaling) {
+  CUTTPY_INLINE Converter(const Epilogue& epilogue, const Scaling* scaling) : scaling_(scaling) {
     if (epilogue.present) link(epilogue);
   }
-  Chain(const Chain&) = delete;
+  Converter(const Converter&) = delete;
 
   CUTTPY_INLINE explicit operator bool() const { return length_; }
 

@@ -11,13 +11,13 @@ void copy_units(const Move& move, const char* from, char* to, Prefetcher& prefet
   const Loop inner = move.inner;
   const Table repeats = move.repeats;
   Prefetcher ahead = prefetcher;
-  for (const Step* repeat = repeats.steps; repeat != repeats.steps + repeats.count; repeat++) {
-    Step at = *repeat;
+  for (const Offsets* repeat = repeats.entries; repeat != repeats.entries + repeats.count; repeat++) {
+    Offsets at = *repeat;
     if (Piece < 32) ahead.worked(inner.length * unit);
 #pragma GCC unroll 4
     for (Offset i = 0; i < inner.length; i++, at.from += inner.from, at.to += inner.to) {
       auto copy = [&](Offset piece) CUTTPY_LAMBDA {
-        using Bytes = typename Choose<(Piece > 8), Vector<(Piece > 16 ? kLanes : 1)>, Unsigned<Piece>>::Type;
+        using Bytes = typename Choose<(Piece > 8), Vector<(Piece > 16 ? kBlocks : 1)>, Unsigned<Piece>>::Type;
         for (Offset b = piece; b < piece + Piece; b += sizeof(Bytes))
           store(to + at.to + b, load<Bytes>(from + at.from + b));
       };
