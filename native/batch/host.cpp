@@ -1,6 +1,5 @@
 #include "host.h"
 
-#include <atomic>
 #include <string_view>
 #include <unordered_map>
 
@@ -11,8 +10,8 @@ namespace {
 
 // Starting a block takes as long as moving this much.
 constexpr Offset kStartBytes = 4 << 10;
-// A thread takes about this much at a time.
-constexpr Offset kShareBytes = 128 << 10;
+// Blocks are shared among threads in groups of about this size.
+constexpr Offset kGroupBytes = 128 << 10;
 
 class Runner {
  public:
@@ -70,29 +69,20 @@ Programs::Programs(const Blocks& blocks, const std::vector<Offset>& numbers, con
 }
 
 void run_on_host(const Blocks& blocks, const Work& work, Held held, const Machine& machine, int threads) {
-  std::vector<Offset> shares = {0};
-  Offset total = 0;
-  for (Offset k = 0, count = work.numbers.size(), shared = 0; k < count; k++) {
-    total += blocks.bytes[work.numbers[k]] + kStartBytes;
-    if (total - shared < kShareBytes && k + 1 < count) continue;
-    shares.push_back(k + 1);
-    shared = total;
+  std::vector<Offset> group_starts = {0};
+  Offset total_bytes = 0;
+  for (Offset k = 0, count = work.numbers.size(), grouped_bytes = 0; k < count; k++) {
+    total_bytes += blocks.bytes[work.numbers[k]] + kStartBytes;
+    if (total_bytes - grouped_bytes < kGroupBytes && k + 1 < count) continue;
+    group_starts.push_back(k + 1);
+    grouped_bytes = total_bytes;
   }
-
-  const Offset count = shares.size() - 1;
-  std::atomic<Offset> next{0};
-  std::atomic<bool> failed{false};
-  auto take_shares = [&] {
-    try {
-      Runner runner(blocks, work, held, machine);
-      for (Offset share; (share = next++) < count;) runner.run(shares[share], shares[share + 1]);
-    } catch (const std::bad_alloc&) {
-      failed = true;
-    }
-  };
-  const Offset team = std::min({Offset(threads), total / machine.bytes_per_thread, count});
-  team > 1 ? share_work(int(team) - 1, take_shares) : take_shares();
-  if (failed) throw std::bad_alloc();
+  const Offset useful_threads = std::min<Offset>(threads, total_bytes / machine.bytes_per_thread);
+  parallel_for(useful_threads, group_starts.size() - 1, 1, [&](WorkQueue& queue) {
+    Runner runner(blocks, work, held, machine);
+    for (Offset first, count; queue.take(first, count);)
+      runner.run(group_starts[first], group_starts[first + count]);
+  });
 }
 
 }  // namespace cuttpy::batch

@@ -1,7 +1,7 @@
 #include "cycles.h"
 
+#include "inplace.h"
 #include "recipe.h"
-#include "team.h"
 
 namespace cuttpy {
 namespace {
@@ -52,21 +52,21 @@ class Pipeline {
 void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) {
   const Offset run_bytes = cycles.run_bytes, marks = cycles.marks(), count = cycles.count;
   const Offset piece_bytes = std::min(run_bytes, kMostPieceBytes), pieces = ceil_div(run_bytes, piece_bytes);
-  const Offset share = ceil_div(kShareBytes, piece_bytes);
-  threads = int(std::min<Offset>(threads, ceil_div(count * run_bytes, kShareBytes)));
+  const Offset share = ceil_div(kGrainBytes, piece_bytes);
+  threads = int(std::min<Offset>(threads, ceil_div(count * run_bytes, kGrainBytes)));
   auto length = [&](Offset offset) { return std::min(piece_bytes, run_bytes - offset); };
 
   // Testing every run for a leader would cost as much as moving it, so the chains note which they moved.
   char* const moved = scratch + marks * run_bytes;
   std::memset(moved, false, count);
-  share_tasks(threads, marks, share, [&](Tasks& tasks) {
-    for (Offset group; tasks.take(group);)
+  parallel_for(threads, marks, share, [&](WorkQueue& queue) {
+    for (Offset group; queue.take(group);)
       std::memcpy(scratch + group * run_bytes, array + cycles.place_of(cycles.mark(group)), run_bytes);
   });
 
-  share_tasks(threads, marks * pieces, 1 + (share >> cycles.group_shift), [&](Tasks& tasks) {
+  parallel_for(threads, marks * pieces, 1 + (share >> cycles.group_shift), [&](WorkQueue& queue) {
     Pipeline pipeline(piece_bytes);
-    for (Offset task; tasks.take(task);) {
+    for (Offset task; queue.take(task);) {
       const Offset offset = task % pieces * piece_bytes, bytes = length(offset);
       auto at = [&](u32 run) { return array + cycles.place_of(run) + offset; };
       u32 run = cycles.mark(task / pieces), source;
@@ -78,10 +78,10 @@ void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) 
     }
   });
 
-  share_tasks(threads, count * pieces, share, [&](Tasks& tasks) {
+  parallel_for(threads, count * pieces, share, [&](WorkQueue& queue) {
     alignas(kLineBytes) char held[kMostPieceBytes];
     Pipeline pipeline(piece_bytes);
-    for (Offset task; tasks.take(task);) {
+    for (Offset task; queue.take(task);) {
       const u32 leader = u32(pieces == 1 ? task : task / pieces);
       if (moved[leader] || !cycles.leads(leader)) continue;
       const Offset offset = (task - leader * pieces) * piece_bytes, bytes = length(offset);

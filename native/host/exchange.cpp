@@ -1,6 +1,6 @@
 #include "exchange.h"
 
-#include "team.h"
+#include "inplace.h"
 
 namespace cuttpy {
 namespace {
@@ -71,15 +71,10 @@ void Exchange::run(char* first, char* second, char* scratch, int threads) const 
     char *first, *second;
   };
   const Scaling unscaled = make_scaling(1, 0);
-  std::atomic<Offset> seats{0};
-  share_tasks(threads, count(grid), ceil_div(kShareBytes, buffer_bytes), [&](Tasks& tasks) {
-    try {
-      reserve();
-    } catch (const std::bad_alloc&) {
-      return;  // the caller has reserved its own, and does this thread's share
-    }
+  parallel_for(threads, count(grid), ceil_div(kGrainBytes, buffer_bytes), [&](WorkQueue& queue) {
+    reserve();
     auto take = [&]() -> Pair {
-      for (Offset task; tasks.take(task);) {
+      for (Offset task; queue.take(task);) {
         Pair pair = {first, second};
         for (const Loop& loop : grid) {
           pair = {pair.first + task % loop.length * loop.from, pair.second + task % loop.length * loop.to};
@@ -91,7 +86,7 @@ void Exchange::run(char* first, char* second, char* scratch, int threads) const 
     };
     Pair pair = take(), next = take();
     if (!pair.first) return;
-    char *one = scratch + seats++ * 2 * buffer_bytes, *other = one + buffer_bytes;
+    char *one = scratch + queue.thread * 2 * buffer_bytes, *other = one + buffer_bytes;
     for (const auto [in_array, in_buffer, bytes] : first_runs.pieces)
       std::memcpy(one + in_buffer, pair.first + in_array, bytes);
     for (;;) {

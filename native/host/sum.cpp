@@ -1,11 +1,12 @@
 #include "sum.h"
 
-#include <atomic>
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <memory>
 
+#include "../float_mode.h"
+#include "plan/loops.h"
 #include "pool.h"
 
 namespace cuttpy {
@@ -82,9 +83,12 @@ class Shape {
            Recent& recent) const {
     for (std::size_t i = 0; i < steps_.size(); i++) {
       const Step& step = steps_[i];
-      Ahead ahead = {next_from, next ? &next->steps_[0].runs : nullptr, bytes_};
-      if (i + 1 < steps_.size()) ahead = {from[i + 1], &steps_[i + 1].runs, bytes_};
-      if (recent.has_or_add(ahead.origin)) ahead.runs = nullptr;
+      const bool is_last = i + 1 == steps_.size();
+      const Step* const following = !is_last ? &steps_[i + 1] : next ? &next->steps_[0] : nullptr;
+      const char* const following_from = is_last ? next_from : from[i + 1];
+      Ahead ahead = {nullptr, nullptr, bytes_};
+      if (!recent.has_or_add(following_from) && following)
+        ahead = {following_from + following->runs_start, &following->runs, bytes_};
       if (step.program) step.program->run({from[i], slab, &step.scaling}, 1);
       add_term_(step.program ? nullptr : &step.pass, from[i] + step.start, slab + step.slab_start, ahead);
     }
@@ -95,7 +99,7 @@ class Shape {
   struct Step {
     Runs runs;  // what to prefetch
     Pass pass;
-    Offset start = 0, slab_start = 0;
+    Offset runs_start = 0, start = 0, slab_start = 0;
     std::unique_ptr<Program> program;  // where no pass will do
     Scaling scaling;
   };
@@ -106,7 +110,9 @@ class Shape {
     const Offset size = term.items.src_size, part = part_bytes(term, of_sum);
     const Problem whole_items = problem_of({size, size, of_sum}, extents, term.strides, strides);
     const BoxLoops loops(whole_items.loops.begin(), whole_items.loops.end());
-    step.runs = runs_of(loops, size, whole_items.src_start);
+    const auto [run, starts] = source_runs(loops, size);
+    step.runs = {table(starts), run.bytes()};
+    step.runs_start = whole_items.src_start + run.low;
     step.pass = {part, size, term.alpha.real(), term.beta.real(), {}, {}, 0, {1, 0, 0}, {}};
     if (part && deal(step.pass, loops)) {
       step.start = whole_items.src_start;
@@ -126,51 +132,19 @@ class Shape {
       pass.repeats = table({loops.begin() + std::min(2, loops.size()), loops.end()});
       return pass.row_bytes >= kLeastPassBytes;
     }
-    // Each side of the matrix takes its leading loops. The shorter has the first pick.
-    const Numbers src = chain(loops, source_order(loops), kSrc, size),
-                  dst = chain(loops, result_order(loops), kDst, size);
-    BoxLoops along_src, along_slab, repeats;
-    Numbers taken;
-    for (;;) {
-      const int s = along_src.size(), d = along_slab.size();
-      const bool src_can = s < src.size() && !taken.has(src[s]),
-                 dst_can = d < dst.size() && !taken.has(dst[d]);
-      if (!src_can && !dst_can) break;
-      const bool to_src = src_can && (!dst_can || count(along_src) <= count(along_slab));
-      taken.push(to_src ? src[s] : dst[d]);
-      (to_src ? along_src : along_slab).push(loops[taken.back()]);
-    }
-    for (int i : source_order(loops))
-      if (!taken.has(i)) repeats.push(loops[i]);
+    const Numbers by_source = source_order(loops);
+    const Leading leading = leading_loops(loops, by_source, size);
+    const BoxLoops along_src = pick(loops, leading.src), along_slab = pick(loops, leading.dst);
+    BoxLoops repeats;
+    for (int i : by_source)
+      if (!leading.has(i)) repeats.push(loops[i]);
     pass.along_src = table(along_src);
     pass.along_slab = table(along_slab);
     pass.repeats = table(repeats);
     return std::min(count(along_src), count(along_slab)) * size >= kLeastPassBytes;
   }
 
-  // Gaps that are shorter than a line are fetched with the rest.
-  Runs runs_of(BoxLoops loops, Offset bytes, Offset start) {
-    BoxLoops starts;
-    for (int i : source_order(loops)) {
-      const Offset stride = std::abs(loops[i].from), reach = (loops[i].length - 1) * stride;
-      if (starts.empty() && stride < bytes + kLineBytes) {
-        bytes += reach;
-        if (loops[i].from < 0) start -= reach;
-      } else if (stride) {
-        starts.push(loops[i]);
-      }
-    }
-    return {table(starts, start), bytes};
-  }
-
-  Table table(const BoxLoops& loops, Offset first_from = 0) {
-    auto& steps = tables_.emplace_back(count(loops), Offsets{first_from, 0});
-    Offset filled = 1;
-    for (const Loop& loop : loops)
-      for (const Offset below = filled; filled < below * loop.length; filled++)
-        steps[filled] = {steps[filled - below].from + loop.from, steps[filled - below].to + loop.to};
-    return {steps.data(), filled};
-  }
+  Table table(const BoxLoops& loops) { return fill_table(tables_.emplace_back(count(loops)).data(), loops); }
 
   AddTerm* add_term_;
   Offset bytes_, room_;
@@ -255,32 +229,21 @@ class Schedule {
 }  // namespace
 
 void Sum::run(const Machine& machine, int threads) const {
+  const DefaultFloatMode mode;
   const Schedule schedule(*this, machine);
   const Offset total = schedule.slabs.size(), room = schedule.room, slots = 2 * (terms.size() + 1);
-  const Offset team =
-      std::clamp<Offset>(total * room / machine.bytes_per_thread, 1, std::min<Offset>(threads, total));
+  threads =
+      int(std::clamp<Offset>(total * room / machine.bytes_per_thread, 1, std::min<Offset>(threads, total)));
   const std::unique_ptr<char, void (*)(void*)> buffers(
-      static_cast<char*>(std::aligned_alloc(kLineBytes, team * room)), std::free);
+      static_cast<char*>(std::aligned_alloc(kLineBytes, threads * room)), std::free);
   if (!buffers) throw std::bad_alloc();
-  std::vector<const char*> addresses(team * slots);
-
+  std::vector<const char*> addresses(threads * slots);
   schedule.reserve();
-
-  // Shares shrink as the work runs out, as in Program::run.
-  std::atomic<Offset> next{0}, members{0};
-  share_work(int(team) - 1, [&] {
-    try {
-      schedule.reserve();
-    } catch (const std::bad_alloc&) {
-      return;  // the caller's thread has its memory, and will do the work
-    }
-    const Offset member = members++;
-    for (Offset first = next; first < total;) {
-      const Offset last = first + ceil_div(total - first, 2 * team - 1);
-      if (!next.compare_exchange_weak(first, last)) continue;
-      schedule.run(first, last, buffers.get() + member * room, addresses.data() + member * slots);
-      first = next;
-    }
+  parallel_for(threads, total, 1, [&](WorkQueue& queue) {
+    schedule.reserve();
+    for (Offset first, count; queue.take(first, count);)
+      schedule.run(first, first + count, buffers.get() + queue.thread * room,
+                   addresses.data() + queue.thread * slots);
   });
 }
 

@@ -9,7 +9,8 @@
 
 #include "../../types.h"
 
-namespace cuttpy::CUTTPY_ISA {
+namespace cuttpy {
+inline namespace CUTTPY_ISA {
 
 class Converter {
  public:
@@ -86,4 +87,5 @@ class Converter {
   alignas(64) char alphas_[kMostCycleBytes + kBufferBytes], biases_[kMostCycleBytes + kBufferBytes];
 };
 
-}  // namespace cuttpy::CUTTPY_ISA
+}  // namespace CUTTPY_ISA
+}  // namespace cuttpy

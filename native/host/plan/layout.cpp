@@ -1,6 +1,7 @@
 // Lays a program out: the loops over boxes, and the tables of each of a box's shapes. A box has up to four,
 // because the last along each of two cut loops may be short.
 #include "../program.h"
+#include "loops.h"
 
 namespace cuttpy {
 namespace {
@@ -147,16 +148,7 @@ void Program::lay_out_box(Box& box, const Problem& problem, const Choice& choice
   box.runs_per_chain = 1;
   box.summed = {once, once, once};
 
-  // Gaps that are shorter than a line are prefetched with the rest.
-  Span run = {0, problem.src_size};
-  BoxLoops starts;
-  for (int i : source_order(loops)) {
-    if (starts.empty() && std::abs(loops[i].from) < run.bytes() + kLineBytes) {
-      run.stretch(loops[i].length, loops[i].from);
-    } else if (loops[i].from) {
-      starts.push(loops[i]);
-    }
-  }
+  const auto [run, starts] = source_runs(loops, problem.src_size);
   box.src_low = run.low;
   box.src_runs = {choice.prefetch ? table(starts) : once, run.bytes()};
 
@@ -303,7 +295,6 @@ void Program::plan_sweeps(Offset reach, const Machine& machine) {
   }
 }
 
-// A loop is taken a piece at a time, or else an index. Its last piece steps back to end where the loop does.
 Table Program::table(const BoxLoops& loops, const BoxExtents& pieces) {
   static constexpr Offsets kOnce = {0, 0};
   Offset entries = 1;
@@ -311,17 +302,7 @@ Table Program::table(const BoxLoops& loops, const BoxExtents& pieces) {
     entries *= pieces.empty() ? loops[k].length : ceil_div(loops[k].length, pieces[k]);
   fits_ &= entries <= most_entries_;
   if (entries == 1 || !fits_) return {&kOnce, 1};
-  Offsets* const steps = take<Offsets>(entries);
-  steps[0] = kOnce;
-  Offset filled = 1;
-  for (int k = 0; k < loops.size(); k++) {
-    const auto [length, from, to] = loops[k];
-    const Offset below = filled, piece = pieces.empty() ? 1 : pieces[k];
-    for (Offset next = piece; next < length; next += piece)
-      for (Offset i = 0, index = std::min(next, length - piece); i < below; i++)
-        steps[filled++] = {steps[i].from + index * from, steps[i].to + index * to};
-  }
-  return {steps, entries};
+  return fill_table(take<Offsets>(entries), loops, pieces);
 }
 
 }  // namespace cuttpy

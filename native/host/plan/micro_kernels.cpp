@@ -2,45 +2,13 @@
 
 #include <tuple>
 
+#include "loops.h"
+
 namespace cuttpy {
 namespace {
 
 // Of starting an inner loop; and of laying out a byte of a cell, shared among a few calls.
 constexpr Offset kStartInstructions = 10, kLayOutInstructions = 6;
-
-BoxLoops pick(const BoxLoops& loops, const Numbers& numbers) {
-  BoxLoops picked;
-  for (int i : numbers) picked.push(loops[i]);
-  return picked;
-}
-
-// Leading loops of each side, with none in both.
-struct Leading {
-  Numbers src, dst;
-
-  bool has(int i) const { return src.has(i) || dst.has(i); }
-};
-
-// The shorter side has the first pick.
-Leading leading_loops(const BoxLoops& loops, const Numbers& by_source, Offset unit) {
-  const Numbers src = chain(loops, by_source, kSrc, unit),
-                dst = chain(loops, result_order(loops), kDst, unit);
-  Leading taken;
-  for (Offset src_units = 1, dst_units = 1;;) {
-    const int s = taken.src.size(), d = taken.dst.size();
-    const bool src_can = s < src.size() && !taken.dst.has(src[s]);
-    const bool dst_can = d < dst.size() && !taken.src.has(dst[d]);
-    if (src_can && (!dst_can || src_units <= dst_units)) {
-      taken.src.push(src[s]);
-      src_units *= loops[src[s]].length;
-    } else if (dst_can) {
-      taken.dst.push(dst[d]);
-      dst_units *= loops[dst[d]].length;
-    } else {
-      return taken;
-    }
-  }
-}
 
 void repeat_the_rest(MovePlan& plan, const BoxLoops& loops, const Numbers& order, const Leading& used) {
   for (int i : order)
