@@ -132,12 +132,34 @@ class Gpu:
     def __init__(self, driver: str, number: int, /) -> None: ...
     def enter(self) -> bool: ...
     def leave(self) -> None: ...
+    def captures(self, stream: int, /) -> bool: ...
+
+FOR_GOOD: int
+
+def run_variant(
+    ready: Program | Launch, library: Library, gpu: Gpu | None, src: int, dst: int, stream: int, /
+) -> None: ...
 
 class Executable:
     cached: bool
     def __init__(self, empty: bool, /) -> None: ...
     def discard(self) -> None: ...
     def run(self, library: Library, gpu: Gpu | None, src: int, dst: int, stream: int, /) -> None: ...
+
+# tuner.cpp
+
+TUNING_BUDGET: float
+
+class Tuner:
+    def __init__(
+        self,
+        variants: list[Program | Launch],
+        calls: int,
+        call_seconds: float,
+        listing_seconds: float,
+        timing_seconds: float,
+        /,
+    ) -> None: ...
 
 # bound.cpp
 

@@ -16,10 +16,10 @@ std::string signature(const Problem& problem) {
 }
 
 double Family::waste(const Problem& problem) const {
-  if (problem.loops.size() != founder.loops.size()) return 1;
+  if (problem.loops.size() != base.loops.size()) return 1;
   double used = 1;
   for (int i = 0; i < problem.loops.size(); i++) {
-    const Loop &ours = problem.loops[i], &theirs = founder.loops[i];
+    const Loop &ours = problem.loops[i], &theirs = base.loops[i];
     if (box[i] == theirs.length ? ours.length != box[i] : ours.length <= box[i]) return 1;
     if ((src_run.has(i) && ours.from != theirs.from) || (dst_run.has(i) && ours.to != theirs.to)) return 1;
     used *= double(ours.length) / double(ceil_div(ours.length, box[i]) * box[i]);

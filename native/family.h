@@ -2,7 +2,7 @@
 //
 // A box depends on the loops that it holds whole, on the strides inside its two runs, and on how the other
 // strides are aligned. It does not depend on how long the loops are that it cuts or leaves out. So once one
-// problem has been planned, its relatives need only their counts and offsets filled in.
+// problem has been planned, similar ones need only their counts and offsets filled in.
 #pragma once
 
 #include <string>
@@ -17,11 +17,11 @@ constexpr Offset kSectorBytes = 32;
 std::string signature(const Problem&);
 
 struct Family {
-  Problem founder;
+  Problem base;
   Extents box;
   Numbers src_run, dst_run;  // the loops whose strides on that side the box relies on
 
-  // For a problem with the founder's signature, the share of its boxes' room that it would leave empty.
+  // For a problem with the base problem's signature, the share of its boxes' room that it would leave empty.
   // 1 if it is no member.
   double waste(const Problem&) const;
 };

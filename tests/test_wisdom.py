@@ -10,6 +10,7 @@ import cuttpy
 from cuttpy import ArraySpec, wisdom
 from cuttpy._backends import backend_for, cpu
 from cuttpy._backends.cuda import devices
+from cuttpy._backends.executable import ALIGNED
 from cuttpy._engine import cache, measured
 
 X = random_bytes((300, 400), np.float32)
@@ -40,10 +41,12 @@ def edit(path, change):
 
 
 def test_the_fastest_wins_and_survives_eviction(monkeypatch):
-    monkeypatch.setattr(cpu, "time", lambda key, executables: [abs(i - 2) for i in range(len(executables))])
+    monkeypatch.setattr(cpu, "time", lambda key, variants: [abs(i - 2) for i in range(len(variants))])
     assert choice() is None
     plan = cuttpy.plan(X, mode="measure")
-    assert plan._executable.choice == choice() == cpu.contenders(plan.key, 3)[2].choice
+    assert (
+        plan._executable.choice == choice() == cpu.executable(plan.key, None).variants(ALIGNED, True)[2].name
+    )
     cuttpy.plan_cache.clear()
     assert choice() == plan._executable.choice
     assert "measured" in plan.explain()
@@ -59,7 +62,9 @@ def test_measuring_never_touches_the_users_arrays():
 def test_every_choice_gives_the_same_bytes(device, monkeypatch):
     x = random_bytes((150, 7, 90), np.uint16)
     key = cuttpy.plan(device.put(x)).key
-    for executable in backend_for(key.device).contenders(key, 99)[:: 6 if device.name == "gpu" else 1]:
+    backend = backend_for(key.device)
+    for variant in backend.executable(key, None).variants(ALIGNED, True):
+        executable = backend.executable(key, variant.name)
         cuttpy.plan_cache.clear()
         monkeypatch.setattr(cache, "make_executable", lambda key, choice, executable=executable: executable)
         assert_same(device.get(cuttpy.transpose(device.put(x))), x.T)

@@ -2,7 +2,7 @@
 
 from functools import cache
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._request import devices
 from .._request.key import PlanKey, is_empty
@@ -18,14 +18,11 @@ class Backend(Protocol):
     def accepts(self, key: PlanKey, choice: str) -> bool:
         """Whether that names a recipe that is valid for the key. It need not be one that is offered."""
 
-    def contenders(self, key: PlanKey, count: int) -> list[Executable]:
-        """At most `count` different recipes that are worth timing, the estimate among them."""
-
     def model(self, device: str) -> str:
         """The name of the hardware that a timing holds for."""
 
-    def time(self, key: PlanKey, executables: list[Executable]) -> list[float]:
-        """Each one's seconds on scratch buffers."""
+    def time(self, key: PlanKey, variants: list[Any]) -> list[float]:
+        """The seconds that each program or launch takes on scratch buffers."""
 
 
 def make_executable(key: PlanKey, choice: str | None) -> Executable:

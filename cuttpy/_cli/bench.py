@@ -5,8 +5,8 @@ from math import prod
 from typing import Any
 
 from .._backends import backend_for
+from .._backends.autotune import fastest
 from .._backends.cuda import devices
-from .._backends.timing import fastest
 from .._request import dtypes
 from .._request.axes import permutation
 from .._request.devices import HOST, architecture

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from .._backends import make_executable
-from .._backends.executable import Executable, line_of, log
+from .._backends.executable import Executable, log, similar_to
 from .._request.axes import integer
 from .._request.environment import bad_variable
 from .._request.key import PlanKey
@@ -58,7 +58,7 @@ class PlanCache:
             self._rebuild(0)
             self._rebuild(maxsize)
             self._hits, self._misses, self._evictions = -native.hits(), 0, 0
-            line_of.cache_clear()
+            similar_to.cache_clear()
 
     def resize(self, n: int) -> None:
         """Keep at most `n` entries, the most recently used. 0 turns the cache off."""
@@ -103,7 +103,7 @@ class PlanCache:
             if key in self._lru:
                 self._hits += 1
                 return self._lru[key]
-            executable = make_executable(key, measured.choice_for(key) if measured.choices else None)
+            executable = make_executable(key, measured.choice_for(key))
             self._misses += 1
             self._add(executable)
         log("missed %s", key)

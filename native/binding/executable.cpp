@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/complex.h>
 
+#include "tuner.h"
+
 namespace cuttpy {
 namespace {
 
@@ -10,9 +12,61 @@ constexpr int kAlignments = 5;  // 1 to 16 bytes
 // These are never destroyed: Python may be gone by then.
 auto& used = *new std::vector<nb::object>;
 auto& make_backend_error = *new nb::object;
+nb::handle tuner_type;
 u64 hits = 0;
 
 int alignment_shift(Offset address) { return __builtin_ctzll(address | kWordBytes); }
+
+// The powers of two that divide a call's two addresses.
+struct Alignment {
+  int src_shift, dst_shift;
+
+  // The reference is valid until Python is called, because Python may discard what has been prepared.
+  Executable::Prepared& in(nb::handle executable) const {
+    std::vector<Executable::Prepared>& all = executable_of(executable).variants;
+    const std::size_t index = (kAlignments - 1 - src_shift) * kAlignments + kAlignments - 1 - dst_shift;
+    if (index >= all.size()) all.resize(index + 1);
+    return all[index];
+  }
+
+  nb::object to_python() const { return nb::make_tuple(1 << src_shift, 1 << dst_shift); }
+};
+
+void check_runs_on(bool on_host, nb::handle ready) {
+  if (on_host ? !nb::isinstance<Program>(ready) : !nb::isinstance<Launch>(ready))
+    throw nb::type_error("an executable was run on the wrong kind of device");
+}
+
+nb::object prepare(nb::handle self, Alignment alignment, bool on_host, bool again, bool capturing) {
+  static const nb::handle name = PyUnicode_InternFromString("prepare");
+  const nb::object chosen =
+      invoke(self.attr(name), alignment.to_python(), nb::bool_(again), nb::bool_(capturing));
+  const nb::object ready = chosen[0];
+  check_runs_on(on_host, ready);
+  alignment.in(self) = {ready, {}, to_offset(chosen[1]), nb::cast<bool>(chosen[2])};
+  return ready;
+}
+
+// While Python lists the variants, other threads go on with the plan in use.
+nb::object start_tuning(nb::handle self, Alignment alignment) {
+  const nb::object ready = alignment.in(self).ready;
+  alignment.in(self).calls_left = Executable::kForGood;
+  const nb::object tuner = invoke(self.attr("start_tuning"), alignment.to_python());
+  if (tuner.type().is(tuner_type) && nb::inst_ptr<Tuner>(tuner)->variant(0).is(alignment.in(self).ready))
+    alignment.in(self) = {ready, tuner, 0};
+  return ready;
+}
+
+nb::object finish_tuning(nb::handle self, Alignment alignment) {
+  const nb::object held = alignment.in(self).tuner;
+  const Tuner& tuner = *nb::inst_ptr<Tuner>(held);
+  const int winner = tuner.trials.winner();
+  const nb::object ready = nb::borrow(tuner.variant(winner));
+  alignment.in(self) = {ready, {}};
+  invoke(self.attr("finish_tuning"), alignment.to_python(), nb::int_(winner),
+         nb::float_(tuner.trials.ratio(winner)));
+  return ready;
+}
 
 nb::list take_used() {
   std::vector<nb::object> taken;
@@ -42,33 +96,24 @@ nb::object Executable::ready(nb::handle self, const Site& site, Offset src, Offs
   Executable& executable = executable_of(self);
   if (executable.empty) return {};
   const bool on_host = site.gpu.is_none();
-  const int src_shift = alignment_shift(on_host ? 0 : src), dst_shift = alignment_shift(on_host ? 0 : dst);
-  const std::size_t index = (kAlignments - 1 - src_shift) * kAlignments + kAlignments - 1 - dst_shift;
-  auto variant = [&]() -> Variant& {
-    if (index >= executable.variants.size()) executable.variants.resize(index + 1);
-    return executable.variants[index];
-  };
-  if (variant().ready && variant().patience < 0) return variant().ready;
+  const Alignment alignment = {alignment_shift(on_host ? 0 : src), alignment_shift(on_host ? 0 : dst)};
+  Prepared& prepared = alignment.in(self);
+  if (prepared.ready && prepared.calls_left == kForGood) return prepared.ready;
+  if (prepared.tuner && !nb::inst_ptr<Tuner>(prepared.tuner)->trials.over()) return prepared.tuner;
+  if (prepared.calls_left > 0 && !prepared.provisional) return prepared.calls_left--, prepared.ready;
 
-  // A graph will replay whatever it captures for good, so that deserves the full plan.
-  const bool captured = !on_host && nb::inst_ptr<Gpu>(site.gpu)->captures(site.stream);
-  const bool earned = captured || (variant().ready && !variant().patience);
-  if (variant().ready && !earned) {
-    variant().patience--;
-    return variant().ready;
+  const bool capturing = !on_host && nb::inst_ptr<Gpu>(site.gpu)->captures(site.stream);
+  if (prepared.ready && !prepared.provisional) {
+    if (capturing) return prepared.ready;
+    return prepared.tuner ? finish_tuning(self, alignment) : start_tuning(self, alignment);
   }
-  static const nb::handle prepare = PyUnicode_InternFromString("prepare");
-  const nb::object chosen =
-      invoke(self.attr(prepare), nb::int_(1 << src_shift), nb::int_(1 << dst_shift), nb::bool_(earned));
-  const nb::object ready = chosen[0];
-  if (on_host ? !nb::isinstance<Program>(ready) : !nb::isinstance<Launch>(ready))
-    throw nb::type_error("an executable was run on the wrong kind of device");
-  variant() = {ready, to_offset(chosen[1])};
-  return ready;
+  if (prepared.calls_left > 0 && !capturing) return prepared.calls_left--, prepared.ready;
+  return prepare(self, alignment, on_host, bool(prepared.ready), capturing);
 }
 
 void Executable::run(nb::handle ready, const Site& site, Offset src, Offset dst, const Scaling& scaling) {
   if (!ready) return;
+  if (ready.type().is(tuner_type)) return nb::inst_ptr<Tuner>(ready)->run(site, src, dst, scaling);
   if (!site.gpu.is_none()) {
     const Launch& launch = *nb::inst_ptr<Launch>(ready);
     return on_gpu(site.gpu, [&](Device& device) { device.run(launch, src, dst, scaling, site.stream); });
@@ -93,8 +138,12 @@ void bind_executable(nb::module_& m) {
   nb::class_<Gpu>(m, "Gpu")
       .def(nb::init<const char*, int>())
       .def_ro("number", &Gpu::number)
-      .def("enter", [](Gpu& self) { return self.enter(); })
-      .def("leave", [](Gpu& self) { self.leave(); });
+      .def("enter", [](Gpu& self) { return self.enter_for_runtime(); })
+      .def("leave", [](Gpu& self) { self.leave_for_runtime(); })
+      .def("captures", [](Gpu& self, Stream stream) { return self.captures(stream); });
+
+  bind_tuner(m);
+  tuner_type = nb::type<Tuner>();
 
   nb::class_<Executable>(m, "Executable")
       .def("__init__", [](Executable* self, bool empty) { (new (self) Executable)->empty = empty; })
@@ -109,6 +158,14 @@ void bind_executable(nb::module_& m) {
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 
+  m.attr("FOR_GOOD") = Executable::kForGood;
+  m.def(
+      "run_variant",
+      [](nb::handle ready, const Library& library, nb::handle gpu, Offset src, Offset dst, Stream stream) {
+        check_runs_on(gpu.is_none(), ready);
+        Executable::run(ready, {gpu, &library, 0, stream}, src, dst, make_scaling(1, 0));
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   m.def("hits", [] { return hits; });
   m.def("take_used", take_used);
 }

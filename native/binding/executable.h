@@ -35,21 +35,25 @@ void raise_backend_error(const DriverError&);
 
 class Executable {
  public:
-  // The Program or the Launch for these addresses, or null if there are no bytes. It may call Python.
+  // The Program, Launch or Tuner for these addresses, or null if there are no bytes. It may call Python.
   static nb::object ready(nb::handle self, const Site&, Offset src, Offset dst);
 
-  // Runs what ready() gave.
+  // Runs what ready() gave. It calls no Python but the library's hook for its number of threads.
   static void run(nb::handle ready, const Site&, Offset src, Offset dst, const Scaling&);
 
   bool empty = false;
   bool cached = false;  // the LRU holds it
   u64 used_at = 0;      // 0 if Python knows of its last use
 
-  struct Variant {
-    nb::object ready;
-    Offset patience = -1;  // the calls left before it has earned a full plan, or -1 if it has one
+  // What runs for one alignment of the two addresses. It starts as a provisional plan or as a full one. A
+  // full plan of a large array is then autotuned, and after that nothing changes.
+  struct Prepared {
+    nb::object ready, tuner;
+    Offset calls_left = kForGood;  // until a provisional plan is replaced, or a full one is autotuned
+    bool provisional = false;
   };
-  std::vector<Variant> variants;
+  static constexpr Offset kForGood = -1;
+  std::vector<Prepared> variants;
 };
 
 inline Executable& executable_of(nb::handle self) { return *nb::inst_ptr<Executable>(self); }

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 #include "launch.h"
 
@@ -26,6 +27,12 @@ class Device {
   bool enter();
   void leave();
 
+  // The same pair, for work by a library that uses CUDA's runtime. CuPy checks once in each thread that the
+  // runtime's current device has a context there, and then relies on it. So a thread that had no context
+  // keeps that of device 0, the runtime's default, once it has been inside that device.
+  bool enter_for_runtime();
+  void leave_for_runtime();
+
   template <class Work>
   void within(Work work) {
     struct Guard {
@@ -43,14 +50,40 @@ class Device {
              Stream) const;
   void zero(Offset address, Offset bytes, Stream) const;
   void order(Stream first, Stream then) const;
-  bool captures(Stream) const;
+
+  // Whether work on the stream would go into a CUDA graph. Any device may be current.
+  bool captures(Stream);
 
  private:
+  friend class Stopwatch;
   struct Driver;
   void check(int status) const;
 
   std::unique_ptr<Driver> driver_;
   int handle_;
+  bool is_default_;
+};
+
+// Two events around some work on a stream. It never waits and never throws: after an error it reads 0.
+// Its device must be current for each method.
+class Stopwatch {
+ public:
+  Stopwatch() = default;
+  Stopwatch(Stopwatch&& other) noexcept { *this = std::move(other); }
+  Stopwatch& operator=(Stopwatch&&) noexcept;
+  ~Stopwatch() { reset(); }
+
+  void start(const Device&, Stream);
+  void stop(Stream);
+
+  // False while the work has not finished.
+  bool read(double& seconds);
+
+ private:
+  void reset();
+
+  const Device::Driver* driver_ = nullptr;  // null unless it has been started
+  void* events_[2] = {};
 };
 
 }  // namespace cuttpy

@@ -4,6 +4,7 @@ A device address is a host address, moved to a range that is free in the emulato
 touch only the arrays that the call has looked at.
 """
 
+import contextlib
 import ctypes
 import functools
 import threading
@@ -19,6 +20,8 @@ _DEVICE, _RANGE = 0x2000_0000_0000, 1 << 44
 _LAUNCH_FAILED = 719
 _kernels = []
 launches = []  # the kernel types of the launches so far
+loads = []  # the kernel types that have been asked for so far
+clock = None  # a test may put a ScriptedClock (clock.py) here, which then takes the place of the kernels
 
 
 class _Call(threading.local):
@@ -42,6 +45,7 @@ def expose(array, writable=False):
 
 
 def load(kernel, device):
+    loads.append(kernel)
     if kernel not in _kernels:
         _kernels.append(kernel)
     return SimpleNamespace(ptr=_kernels.index(kernel) + 1)
@@ -58,9 +62,11 @@ def _on_host(address, size, writable):
     raise AssertionError(f"{size} bytes at {address:#x} are in no array of the call")
 
 
-def _launch(function, blocks, threads, shared_bytes, arguments):
+def _launch(function, blocks, threads, shared_bytes, arguments, stream):
     kernel = loaded(function)
     launches.append(kernel)
+    if clock:
+        return clock.launch(blocks, shared_bytes, arguments[2], stream)
     sizes = 8, 8, emulator.plan_bytes(kernel)
     args = [ctypes.string_at(arguments[i], size) for i, size in enumerate(sizes)]
     memory = emulator.Memory([span for span, _, _ in _call.arrays])
@@ -82,6 +88,16 @@ def _fill(to, value, size):
     ctypes.memset(_on_host(to, size, True), value, size)
 
 
+def _record(event, stream):
+    return clock and clock.record(event, stream)
+
+
+def _elapsed(milliseconds, start, stop, capture_mode):
+    if clock:
+        return clock.elapsed(milliseconds, start, stop, capture_mode)
+    milliseconds[0] = 1
+
+
 @functools.cache
 def _library():
     path = emulator.build("driver.so", "driver.cpp", "-shared", "-fPIC", "-fno-sanitize=all")
@@ -89,23 +105,48 @@ def _library():
 
     def connect(name, work, *types):
         def callback(*arguments):
-            _call.launched = True
+            _call.launched |= work not in (_record, _elapsed)
             try:
-                work(*arguments)
+                return work(*arguments) or 0
             except Exception:
                 library.text = traceback.format_exc().encode()
                 ctypes.c_char_p.in_dll(library, "last_error").value = library.text
                 return _LAUNCH_FAILED
-            return 0
 
         setattr(library, f"held_{name}", held := ctypes.CFUNCTYPE(ctypes.c_int, *types)(callback))
         ctypes.c_void_p.in_dll(library, name).value = ctypes.cast(held, ctypes.c_void_p).value
 
-    connect("on_launch", _launch, address, number, number, number, ctypes.POINTER(ctypes.c_void_p))
+    connect("on_launch", _launch, address, number, number, number, ctypes.POINTER(ctypes.c_void_p), address)
+    connect("on_record", _record, address, address)
+    connect("on_elapsed", _elapsed, ctypes.POINTER(ctypes.c_float), address, address, ctypes.c_int)
     connect("on_copy", _copy, address, address, ctypes.c_size_t)
     connect("on_fill", _fill, address, ctypes.c_ubyte, ctypes.c_size_t)
-    return library, native.Gpu(str(path), 0)
+    return library, [native.Gpu(str(path), number) for number in range(2)]
 
 
 def gpu(device):
-    return _library()[1]
+    return _library()[1][device == "cuda:1"]
+
+
+def current_device():
+    """The number of the device whose context this thread has, or None."""
+    number = ctypes.c_int()
+    return None if _library()[0].cuCtxGetDevice(ctypes.byref(number)) else number.value
+
+
+def live_events():
+    return ctypes.c_int.in_dll(_library()[0], "live_events").value
+
+
+def capturing_stream():
+    return ctypes.c_void_p.in_dll(_library()[0], "capturing_stream")
+
+
+@contextlib.contextmanager
+def capturing(stream):
+    """The driver says that this stream is capturing a graph. Its launches still run at once."""
+    capturing_stream().value = stream
+    try:
+        yield
+    finally:
+        capturing_stream().value = None

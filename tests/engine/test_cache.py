@@ -1,5 +1,6 @@
 import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,11 +64,20 @@ def test_a_miss_is_logged(caplog):
     assert caplog.messages == ["missed 2,3,2,1,0,8.cpu", "planned 2,3,2,1,0,8.cpu: direct 2x3"]
 
 
-def test_many_threads_on_one_cold_key_plan_it_once():
-    spec, start = ArraySpec((999, 997), "u1", device="sm_90"), threading.Barrier(8)
-    with ThreadPoolExecutor(8) as pool:
+@pytest.mark.parametrize("device", ["cpu", "sm_90"])
+def test_many_threads_on_one_cold_key_plan_it_once(device, caplog, monkeypatch):
+    spec, start, plans = ArraySpec((999, 997), "u1", device=device), threading.Barrier(8), []
+
+    def count(record):
+        if record.msg.startswith("planned"):
+            plans.append(record)
+            time.sleep(0.05)  # every other thread arrives while this one is still planning
+        return True
+
+    monkeypatch.setattr(logging.getLogger("cuttpy"), "filters", [count])
+    with caplog.at_level(logging.DEBUG, "cuttpy"), ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: (start.wait(), cuttpy.plan(spec)), range(8)))
-    assert plan_cache.info()[:2] == (7, 1)
+    assert (len(plans), *plan_cache.info()[:2]) == (1, 7, 1)
 
 
 @pytest.mark.parametrize("clearing", [False, True])

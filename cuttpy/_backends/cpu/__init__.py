@@ -2,9 +2,9 @@
 
 from . import threads
 from .machine import model
-from .programs import CpuExecutable, accepts, contenders
+from .programs import CpuExecutable, accepts
 from .timing import time
 
-__all__ = ["accepts", "contenders", "executable", "model", "threads", "time"]
+__all__ = ["accepts", "executable", "model", "threads", "time"]
 
 executable = CpuExecutable

@@ -11,27 +11,26 @@ import numpy as np
 from ..._planner.problem import DST, SRC, Problem, Side, simplified
 from ..._request.key import PlanKey
 from ..._request.native import native
-from ..executable import Executable
-from ..timing import fastest, scratch_reach
+from ..autotune import fastest, scratch_reach
 
 # A view that has less than this share of its span gets small pages, so that only those it touches are real.
 LEAST_DENSITY = 1 / 8
 
 
-def time(key: PlanKey, executables: list[Executable]) -> list[float]:
+def time(key: PlanKey, variants: list[native.Program]) -> list[float]:
     problem = simplified(key)
     spans = zip((SRC, DST), scratch_reach(key), strict=True)
     (_src_memory, src), (_dst_memory, dst) = (_scratch(problem, side, *span) for side, span in spans)
 
-    def seconds(executable: Executable) -> Callable[[], float]:
+    def seconds(program: native.Program) -> Callable[[], float]:
         def once() -> float:
             start = perf_counter()
-            executable.run(native.NUMPY, None, src, dst, 0)
+            native.run_variant(program, native.NUMPY, None, src, dst, 0)
             return perf_counter() - start
 
         return once
 
-    return fastest([seconds(executable) for executable in executables])
+    return fastest([seconds(variant) for variant in variants])
 
 
 def _scratch(problem: Problem, side: Side, low: int, high: int) -> tuple[Any, int]:

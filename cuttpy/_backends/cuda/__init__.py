@@ -2,8 +2,8 @@
 
 from .devices import model
 from .timing import time
-from .variants import CudaExecutable, accepts, contenders
+from .variants import CudaExecutable, accepts
 
-__all__ = ["CudaExecutable", "accepts", "contenders", "executable", "model", "time"]
+__all__ = ["CudaExecutable", "accepts", "executable", "model", "time"]
 
 executable = CudaExecutable

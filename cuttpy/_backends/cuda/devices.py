@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from ..._request.devices import ANY_GPU, gpu_named, gpu_number
+from ..._request.devices import architecture as named_architecture
 from ..._request.errors import BackendError
 from ..._request.native import native
 
@@ -82,9 +83,16 @@ def _properties(device: str) -> dict[str, Any]:
 
 
 def architecture(device: str) -> str:
-    return "{major}{minor}".format_map(_properties(device))
+    """The compute capability, such as "90", of a card or of a name such as "sm_90"."""
+    return named_architecture(device) or "{major}{minor}".format_map(_properties(device))
+
+
+@cache
+def _model(device: str) -> str:
+    if named_architecture(device):
+        return device
+    return f"{_properties(device)['name'].decode()} (sm_{architecture(device)})"
 
 
 def model(device: str) -> str:
-    device = resolve(device) if device == ANY_GPU else device
-    return f"{_properties(device)['name'].decode()} (sm_{architecture(device)})"
+    return _model(resolve(device) if device == ANY_GPU else device)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from ..._request.key import PlanKey
 from ..._request.native import native
-from ..executable import Executable
-from ..timing import fastest, scratch_reach
+from ..autotune import fastest, scratch_reach
 from . import devices
 
 
-def time(key: PlanKey, executables: list[Executable]) -> list[float]:
+def time(key: PlanKey, variants: list[native.Launch]) -> list[float]:
     cuda, gpu = devices.import_cupy().cuda, devices.gpu(key.device)
     with devices.current(key.device):
         # A stream of its own keeps the timing out of the caller's work.
@@ -18,12 +17,12 @@ def time(key: PlanKey, executables: list[Executable]) -> list[float]:
         buffers = [cuda.Memory(high - low) for low, high in spans]  # a pool would keep them
         src, dst = (buffer.ptr - low for buffer, (low, _) in zip(buffers, spans, strict=True))
 
-        def seconds(executable: Executable) -> Callable[[], float]:
+        def seconds(launch: native.Launch) -> Callable[[], float]:
             def once() -> float:
                 # The first run keeps the GPU busy while the host queues the one that is timed.
-                executable.run(native.NUMPY, gpu, src, dst, stream.ptr)
+                native.run_variant(launch, native.NUMPY, gpu, src, dst, stream.ptr)
                 start.record(stream)
-                executable.run(native.NUMPY, gpu, src, dst, stream.ptr)
+                native.run_variant(launch, native.NUMPY, gpu, src, dst, stream.ptr)
                 stop.record(stream)
                 stop.synchronize()
                 return float(cuda.get_elapsed_time(start, stop)) / 1e3
@@ -31,6 +30,6 @@ def time(key: PlanKey, executables: list[Executable]) -> list[float]:
             return once
 
         try:
-            return fastest([seconds(executable) for executable in executables])
+            return fastest([seconds(variant) for variant in variants])
         finally:
             buffers.clear()

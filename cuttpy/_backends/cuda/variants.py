@@ -1,30 +1,48 @@
-"""Which launch a key runs on a GPU. There is a variant for each alignment of the two addresses."""
+"""Which launch a key runs on a GPU. Each alignment of the two addresses has a plan of its own."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
-from ..._planner.cuda import recipes
+from ..._planner.cuda import recipes, tuning
 from ..._planner.cuda.costs import wanted_box_bytes
 from ..._planner.cuda.counters import make_counters
 from ..._planner.cuda.recipes import CudaRecipe
 from ..._planner.cuda.staging import WORD_BYTES, Alignment
-from ..._planner.cuda.tuning import CUDA
 from ..._planner.problem import Loop, Problem
-from ..._request.devices import architecture
 from ..._request.epilogue import Epilogue
 from ..._request.factors import Scaling
 from ..._request.key import PlanKey
 from ..._request.native import native
-from ..executable import FOR_GOOD, Executable, Planning, line_of, log, patience
+from .. import autotune
+from ..autotune import Variant
+from ..executable import (
+    ALIGNED,
+    INHERITED,
+    MEASURED,
+    Alignments,
+    Executable,
+    Planning,
+    Prepared,
+    Similar,
+    calls_until_hot,
+    log,
+    similar_to,
+)
 from . import devices, nvrtc
 from .launches import Filled, KernelType, Launch, Tiled, tiled, untiled
 
 # With more, the generic kernel's grid could pass 2**31 blocks.
 MOST_BYTES = 1 << 40
-ALIGNED = Alignment()
+# Problems with one signature share a few kernel types, which this many full plans are likely to have loaded.
+EARLY_PLANS = 8
+
+# The kernel types that have been loaded, each with its device.
+loaded: set[tuple[KernelType, str]] = set()
 
 
-class Variant(NamedTuple):
+class Planned(NamedTuple):
     recipe: CudaRecipe
     kernel: KernelType | None
     launch: native.Launch
@@ -34,41 +52,68 @@ class Family(NamedTuple):
     members: native.Family
     tiled: Tiled
     most_waste: float  # for a large member
+    name: str
 
 
 class CudaExecutable(Executable):
-    _variants: dict[Alignment, Variant]
+    _plans: dict[Alignments, Planned]
 
     def __init__(self, key: PlanKey, choice: str | None) -> None:
         super().__init__(False)
-        self.key, self.choice, self._variants = key, choice, {}
+        self.key, self.choice, self._plans = key, choice, {}
         self._aligned = problem = oriented(key, WORD_BYTES)
         if (span := max([high - low for low, high in (problem.src_span, problem.dst_span)])) > MOST_BYTES:
             raise ValueError(f"an array on a GPU may span at most 2**40 bytes, and this one spans {span}")
 
-    def prepare(self, src_alignment: int, dst_alignment: int, earned: bool) -> tuple[native.Launch, int]:
-        alignment = Alignment(src_alignment, dst_alignment)
-        problem, calls = self._problem(alignment), FOR_GOOD
-        if not (earned or self._variants or self.choice) and (guess := self._guess(problem, alignment)):
-            (kernel, launch), calls = guess, patience(problem.bytes, CUDA)
-        else:
-            _, kernel, launch = self.variant(*alignment)
-        if kernel:
-            launch.function = nvrtc.load(kernel, self.key.device).ptr
-        return launch, calls
+    def prepare(self, alignments: Alignments, hot: bool, capturing: bool) -> Prepared:
+        problem = self._problem(alignments)
+        # A graph replays what it captures for good, so a captured call deserves the full plan.
+        is_new = not (hot or capturing or self._plans or self.choice)
+        if is_new and (provisional := self._provisional(problem, alignments)):
+            return self._load(*provisional[0]), provisional[1], True
+        _, kernel, launch = self.variant(*alignments)
+        similar = self._similar(problem, alignments)
+        if capturing and not self._is_loaded(kernel):
+            # Older drivers cannot load a module during a capture. Whatever the warm-up ran is loaded.
+            large = problem.bytes >= tuning.CUDA.least_planned_bytes
+            gathers = [] if large else [untiled(problem, self.key.epilogue)]
+            for filled in (*self._by_families(problem, similar, large), *gathers):
+                if self._is_loaded(filled.kernel):
+                    return self._load(*filled), 0, True
+        similar.full_plans += problem.bytes >= tuning.CUDA.least_tiled_bytes
+        return self._full_plan(self._load(kernel, launch), problem.bytes)
 
     def plan_in_full(self) -> None:
         self.variant(0, 0)
 
-    def variant(self, src: int, dst: int) -> Variant:
+    def variant(self, src: int, dst: int) -> Planned:
         """The full plan for first items at these addresses."""
-        alignment = Alignment(gcd(src, WORD_BYTES), gcd(dst, WORD_BYTES))
-        with Planning.lock:
-            if alignment not in self._variants:
-                if not self._variants:
-                    self.discard()
-                self._variants[alignment] = self._plan(alignment)
-            return self._variants[alignment]
+        alignments = gcd(src, WORD_BYTES), gcd(dst, WORD_BYTES)
+        if alignments not in self._plans:
+            with Planning.lock:
+                if alignments not in self._plans:
+                    self._plans[alignments] = self._plan(alignments)
+                    if len(self._plans) == 1:
+                        self.discard()
+        return self._plans[alignments]
+
+    def variants(self, alignments: Alignments, may_compile: bool) -> list[Variant]:
+        first, problem = self.variant(*alignments), self._problem(alignments)
+        found = [first]
+        if tiling := first.recipe.tiling:
+            recipe = replace(first.recipe, block_order="src" if first.recipe.block_order == "dst" else "dst")
+            filled = tiled(tiling, tiling.counters, recipe.block_order).fill(problem, self.key.epilogue)
+            found.append(Planned(recipe, *filled))
+        return [Variant(_name(each.recipe), self._load(each.kernel, each.launch), each) for each in found]
+
+    def adopt(self, alignments: Alignments, winner: Variant) -> None:
+        recipe, kernel, launch = winner.planned
+        self._plans[alignments] = Planned(replace(recipe, why=MEASURED), kernel, launch)
+        self._add_family(self._problem(alignments), alignments, recipe, won=True)
+
+    @property
+    def model(self) -> str:
+        return devices.model(self.key.device)
 
     @property
     def kernel(self) -> str:
@@ -76,54 +121,99 @@ class CudaExecutable(Executable):
 
     def describe(self) -> dict[str, str]:
         recipe, _, launch = self.variant(0, 0)
-        return recipe.describe(launch)
+        return recipe.describe(launch) | self._describe_tuning()
 
     def lower(self, src: int, dst: int, scaling: Scaling, tables: native.Tables | None) -> tuple[Launch, ...]:
         _, kernel, launch = self.variant(src, dst)
         if not kernel:
             return ()
-        ptx = nvrtc.to_ptx(kernel, architecture(self.key.device) or devices.architecture(self.key.device))
+        ptx = nvrtc.to_ptx(kernel, devices.architecture(self.key.device))
         sizes = (launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes
         return (Launch(ptx, kernel.entry, *sizes, launch.arguments(src, dst, *scaling, tables)),)
 
-    def _problem(self, alignment: Alignment) -> native.Problem:
-        problem = self._aligned if alignment == ALIGNED else oriented(self.key, min(alignment))
+    def _problem(self, alignments: Alignments) -> native.Problem:
+        problem = self._aligned if alignments == ALIGNED else oriented(self.key, min(alignments))
         if self.key.epilogue:
-            check_aligned("x", problem.src_size, alignment.src, *self.key.src_strides or ())
-            check_aligned("out", problem.dst_size, alignment.dst, *self.key.dst_strides or ())
+            check_aligned("x", problem.src_size, alignments[0], *self.key.src_strides or ())
+            check_aligned("out", problem.dst_size, alignments[1], *self.key.dst_strides or ())
         return problem
 
-    def _guess(self, problem: native.Problem, alignment: Alignment) -> Filled | None:
-        """A launch that takes no planning, unless a plan would pay for itself now."""
-        nbytes, epilogue = problem.bytes, self.key.epilogue
-        if nbytes < CUDA.least_tiled_bytes or problem.is_copy:
-            return untiled(problem, epilogue)
-        line, large = line_of(problem.signature, alignment), nbytes >= CUDA.least_planned_bytes
-        for members, member, most_waste in line.families():
-            fits = members.waste(problem) <= (most_waste if large else CUDA.small_family_waste)
-            if fits and member.tiling.ends_well(problem):
-                return member.fill(problem, epilogue)  # type: ignore[no-any-return]
-        line.unserved_bytes += nbytes
-        if large or line.unserved_bytes >= CUDA.earning_bytes:
-            line.unserved_bytes = 0
-            return None
-        return untiled(problem, epilogue)
+    def _similar(self, problem: native.Problem, alignments: Alignments) -> Similar:
+        return similar_to(problem.signature, alignments, self.key.device)
 
-    def _plan(self, alignment: Alignment) -> Variant:
-        problem, epilogue = self._problem(alignment), self.key.epilogue
-        recipe = recipes.plan(_for_planner(problem, epilogue), alignment, self.choice)
+    def _is_loaded(self, kernel: KernelType | None) -> bool:
+        return not kernel or (kernel, self.key.device) in loaded
+
+    def _load(self, kernel: KernelType | None, launch: native.Launch) -> native.Launch:
+        if kernel:
+            launch.function = nvrtc.load(kernel, self.key.device).ptr
+            loaded.add((kernel, self.key.device))
+        return launch
+
+    def _provisional(self, problem: native.Problem, alignments: Alignments) -> tuple[Filled, int] | None:
+        """A launch that takes no planning, and its number of calls. None if a plan would pay now."""
+        nbytes, table = problem.bytes, tuning.CUDA
+        calls = calls_until_hot(nbytes, table)
+        if nbytes < table.least_tiled_bytes or problem.is_copy:
+            return untiled(problem, self.key.epilogue), calls
+        similar, large = self._similar(problem, alignments), nbytes >= table.least_planned_bytes
+        for filled in self._by_families(problem, similar, large):
+            return filled, calls
+        similar.gathered_bytes += nbytes
+        if large or similar.gathered_bytes >= table.earning_bytes:
+            similar.gathered_bytes = 0
+            return None
+        # A second call may be the warm-up for a capture, which needs the full plan's kernel to be loaded.
+        return untiled(problem, self.key.epilogue), calls if similar.full_plans >= EARLY_PLANS else 0
+
+    def _by_families(self, problem: native.Problem, similar: Similar, large: bool) -> Iterator[Filled]:
+        for members, member, most_waste, _ in similar.families:
+            fits = members.waste(problem) <= (most_waste if large else tuning.CUDA.small_family_waste)
+            if fits and member.tiling.ends_well(problem):
+                yield member.fill(problem, self.key.epilogue)
+
+    def _plan(self, alignments: Alignments) -> Planned:
+        problem, epilogue = self._problem(alignments), self.key.epilogue
+        request = _for_planner(problem, epilogue), Alignment(*alignments)
+        inherited = None if self.choice else _inherited(problem, self._similar(problem, alignments))
+        recipe = recipes.plan(*request, self.choice or inherited)
+        if inherited:
+            recipe = replace(recipe, why=INHERITED)
         log("planned %s: %s", self.key, recipe.kernel)
+        self._add_family(problem, alignments, recipe, won=bool(self.choice))
         if not (tiling := recipe.tiling):
-            return Variant(recipe, *untiled(problem, epilogue))
-        # A small array's boxes are too small for its larger relatives.
-        founds = not self.choice and wanted_box_bytes(recipe.problem, CUDA) == CUDA.box_bytes
-        if founds and (counters := make_counters(tiling.staging, tiling.deal, any_tail=True)):
+            return Planned(recipe, *untiled(problem, epilogue))
+        return Planned(recipe, *tiled(tiling, tiling.counters, recipe.block_order).fill(problem, epilogue))
+
+    def _add_family(
+        self, problem: native.Problem, alignments: Alignments, recipe: CudaRecipe, won: bool
+    ) -> None:
+        table, tiling = tuning.CUDA, recipe.tiling
+        # A small array's boxes are too small for larger ones, and its winner says little about them.
+        if not tiling or wanted_box_bytes(recipe.problem, table) != table.box_bytes:
+            return
+        if won and problem.bytes < autotune.SETTINGS.least_bytes:
+            return
+        if counters := make_counters(tiling.staging, tiling.deal, any_tail=True):
             staging = tiling.staging
             members = native.Family(problem, staging.box, staging.whole_src_run, staging.dst_run)
-            spare = min(max(1 - tiling.estimate.load, CUDA.least_family_waste), CUDA.most_family_waste)
-            family = Family(members, tiled(tiling, counters, recipe.block_order), staging.edge_waste + spare)
-            line_of(problem.signature, alignment).found(family)
-        return Variant(recipe, *tiled(tiling, tiling.counters, recipe.block_order).fill(problem, epilogue))
+            spare = min(max(1 - tiling.estimate.load, table.least_family_waste), table.most_family_waste)
+            member = tiled(tiling, counters, recipe.block_order)
+            family = Family(members, member, staging.edge_waste + spare, _name(recipe))
+            self._similar(problem, alignments).add(family, won)
+
+
+def _name(recipe: CudaRecipe) -> str:
+    return f"tiled box=16K run=256 order={recipe.block_order}" if recipe.tiling else "generic"
+
+
+def _inherited(problem: native.Problem, similar: Similar) -> str | None:
+    """The winner of a similar shape, for an array that is large enough to be autotuned itself."""
+    if problem.bytes >= autotune.SETTINGS.least_bytes:
+        for family in similar.winners:
+            if family.members.waste(problem) <= tuning.CUDA.small_family_waste:
+                return family.name  # type: ignore[no-any-return]
+    return None
 
 
 def oriented(key: PlanKey, alignment: int) -> native.Problem:
@@ -147,13 +237,3 @@ def check_aligned(name: str, itemsize: int, *offsets: int) -> None:
 
 def accepts(key: PlanKey, choice: str) -> bool:
     return choice == "generic" or recipes.tuning_named(choice) is not None
-
-
-def contenders(key: PlanKey, count: int) -> list[Executable]:
-    different: dict[tuple[bytes, ...], Executable] = {}
-    for choice in recipes.CHOICES:
-        executable = CudaExecutable(key, choice)
-        different.setdefault(executable.variant(0, 0).launch.arguments(0, 0, 1, 0), executable)
-        if len(different) == count:
-            break
-    return list(different.values())
