@@ -11,7 +11,7 @@ from fuzzing.sums import expected_sum
 import cuttpy
 from cuttpy import transpose_sum
 from cuttpy._engine import sums
-from cuttpy._planner.slabs import passes
+from cuttpy._planner.sums import passes
 from cuttpy._request.native import native
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -69,11 +69,8 @@ class ArrayOperations(Operations):
         result = _with_data(x.transpose(*dims), data)
         stale = _OF_VALUES * bool(call.scaling or data.dtype != x.dtype)
         stale += (*_PER_DIMENSION, "preferred_chunks") * (call.chunks is not None)
-        result.encoding = {
-            key: tuple(value[axis] for axis in axes) if _is_per_dimension(key, value, x.ndim) else value
-            for key, value in x.encoding.items()
-            if key not in stale
-        }
+        result.encoding = {key: value for key, value in _moved_encoding(x, axes).items() if key not in stale}
+        _move_encodings_of_coordinates(x, result)
         return result
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
@@ -158,6 +155,7 @@ class DatasetOperations(Operations):
                 result[name] = _ARRAYS.transpose(
                     x[name], its_call, own, copy, conj, dtype, None, order
                 ).variable
+        _move_encodings_of_coordinates(x, result)
         return result
 
     def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
@@ -253,6 +251,21 @@ def _by_position(factor: Any, name: str, x: Any) -> Any:
 
 def _is_per_dimension(key: str, value: Any, rank: int) -> bool:
     return key in _PER_DIMENSION and isinstance(value, tuple | list) and len(value) == rank
+
+
+def _moved_encoding(x: Any, axes: Any) -> dict[Any, Any]:
+    return {
+        key: tuple(value[axis] for axis in axes) if _is_per_dimension(key, value, x.ndim) else value
+        for key, value in x.encoding.items()
+    }
+
+
+def _move_encodings_of_coordinates(x: Any, result: Any) -> None:
+    """xarray transposes a coordinate, and leaves the chunk sizes of its encoding in their old order."""
+    for name in getattr(x, "coords", ()):
+        old, new = x.coords.variables[name], result.coords.variables[name]
+        if new.dims != old.dims:
+            new.encoding = _moved_encoding(old, [old.dims.index(dim) for dim in new.dims])
 
 
 class _Unread:

@@ -1,28 +1,77 @@
-"""What moving slabs needs of an array that is not in memory, and the simplest such array."""
+"""Stores, which are arrays that are not in memory, and the regions by which they are read and written."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import product
+from math import prod
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._request.layout import Ints, c_strides
+from .._request.devices import HOST
+from .._request.layout import Ints, Layout, c_strides
+from .overlap import share_bytes
 
 # One range on each axis, with a start and a stop inside the array, and no step.
 Region = tuple[slice, ...]
 
 
+class FileBytes(NamedTuple):
+    """The bytes of a strided array whose first item is `start` bytes into a file."""
+
+    start: int
+    layout: Layout
+
+    @classmethod
+    def run(cls, start: int, nbytes: int) -> "FileBytes":
+        return cls(start, Layout((nbytes,), (1,), np.dtype(np.uint8), 1, HOST))
+
+
+class Claim(NamedTuple):
+    """Some of the storage that holds a store's items."""
+
+    container: Hashable  # the `identity` of a file or folder, a URL, or the `id` of an object
+    part: Hashable = None  # FileBytes, or the key of an object in the container; None is all of it
+
+
+def identity(path: str | os.PathLike[str]) -> Hashable:
+    """A value that is equal for every name of one file or folder."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def share_storage(first: Iterable[Claim], second: Iterable[Claim]) -> bool:
+    """Whether writing to one of two stores could change what the other holds."""
+
+    def collide(a: Hashable, b: Hashable) -> bool:
+        if isinstance(a, FileBytes) and isinstance(b, FileBytes):
+            # The offsets stand in for addresses, and NumPy takes no array at address 0.
+            return share_bytes(a.start + 1, a.layout, b.start + 1, b.layout, "out overlaps the input")
+        return a is None or b is None or a == b
+
+    parts = defaultdict(list)
+    for container, part in first:
+        parts[container].append(part)
+    return any(collide(other, part) for container, part in second for other in parts[container])
+
+
 class Store(ABC):
-    """`shape` is in the user's order of axes. `chunks`, regions and values are in `order`."""
+    """An array that is read and written by regions.
+
+    `shape` is in the user's order of axes. `chunks`, regions and values are in `order`.
+    """
 
     chunks: Ints | None = None
     write_chunks: Ints | None = None  # where they are larger than those that can be read
-    run_cost = 64 << 10  # see _planner/transfers.py
+    run_cost = 64 << 10  # these two are explained in _planner/transfers.py
     copies = 0
-    # Two stores with the same one are used from one thread.
+    # Two stores of one group are never used from two threads at once.
     serial_group: str | None = None
     path: Path | None = None
 
@@ -42,8 +91,28 @@ class Store(ABC):
     def is_writable(self) -> bool:
         return True
 
-    def overlaps(self, other: "Store") -> bool:
-        return self is other
+    def claims(self) -> Iterator[Claim]:
+        """Where the items are kept, for `share_storage`."""
+        yield Claim(id(self))
+
+    def prepare_to_read(self) -> None:  # noqa: B027
+        """Called before the store is used as a source. It may refuse, or correct `dtype`."""
+
+    def prepare_to_write(self, shape: Ints, dtype: np.dtype[Any]) -> None:  # noqa: B027
+        """Called with the result's shape and dtype. A store that can grow or convert adopts them."""
+
+
+class Wrapper(Store):
+    """Another store's items, presented in another dtype. It has that store's costs and storage."""
+
+    def __init__(self, inner: Store, dtype: np.dtype[Any]) -> None:
+        super().__init__(inner.shape, dtype, inner.order)
+        self.inner, self.chunks, self.write_chunks = inner, inner.chunks, inner.write_chunks
+        self.run_cost, self.copies = inner.run_cost, inner.copies + 1
+        self.serial_group, self.path = inner.serial_group, inner.path
+
+    def claims(self) -> Iterator[Claim]:
+        return self.inner.claims()
 
 
 class RawFile(Store):
@@ -65,6 +134,10 @@ class RawFile(Store):
 
     def write(self, region: Region, values: Any) -> None:
         self._transfer(os.pwritev, region, values)
+
+    def claims(self) -> Iterator[Claim]:
+        status, nbytes = os.fstat(self.file.fileno()), prod(self.shape) * self.dtype.itemsize
+        yield Claim((status.st_dev, status.st_ino), FileBytes.run(self.start, nbytes))
 
     def _transfer(self, call: Callable[[int, Any, int], int], region: Region, array: Any) -> None:
         memory, descriptor = memoryview(array.reshape(-1).view(np.uint8)), self.file.fileno()
@@ -93,6 +166,12 @@ def assign(into: Any, values: Any) -> None:
     if into.dtype.names and into.dtype == values.dtype and not into.dtype.hasobject:
         into, values = into.view(f"V{into.itemsize}"), values.view(f"V{into.itemsize}")
     np.copyto(into, values, casting="equiv")
+
+
+def load(store: Store, region: Region) -> Any:
+    """The region's values, in a new array."""
+    store.read(region, values := np.empty(extents(region), store.dtype))
+    return values
 
 
 def extents(region: Region) -> Ints:

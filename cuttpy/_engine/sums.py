@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._backends import gpu_for
 from .._backends.cpu import machine
 from .._planner.boxes import Box
-from .._planner.slabs import Cache, Pass, passes
+from .._planner.sums import Cache, TermGroup, passes
 from .._request.devices import HOST, gpu_number
 from .._request.keywords import make_scaling, refuse_stream
 from .._request.layout import Ints
@@ -92,7 +92,7 @@ def add_up(addends: Sequence[Addend], out: Any, writer: Adapter, stream: Any, th
     if layout.device == HOST and stream is not None:
         raise refuse_stream(stream)
     terms = tuple([addend.strides for addend in addends])
-    schedule = [Pass(range(len(terms)), None)]
+    schedule = [TermGroup(range(len(terms)), None)]
     if is_large(addends):
         schedule = passes(layout.shape, layout.strides, terms, layout.itemsize, cache_of(layout.device))
     for numbers, slab in schedule:

@@ -1,8 +1,9 @@
 """Move an array between stores, or between a store and memory, slab by slab.
 
-A slab is laid out as its source is, so reading only fills it. Each piece of the target is transposed out
-of it just before it is written, while another thread reads the next slab. Regions and arrays here have the
-parts of the input as their axes, in its order, whatever their strides.
+A slab has its source's layout, so reading it moves nothing. Each piece of the target is transposed out of
+the slab just before that piece is written, while another thread reads the next slab. A pattern may split
+the input's axes into parts. The regions and arrays here have those parts as their axes, in the input's
+order, whatever their strides.
 """
 
 import os
@@ -20,7 +21,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from .._planner import transfers
-from .._planner.transfers import Job, Medium, Pass
+from .._planner.transfers import Job, Medium, SlabGrid
 from .._request.axes import invert
 from .._request.layout import Ints
 from .._request.memory import memory_text
@@ -31,7 +32,7 @@ Convert: TypeAlias = Callable[[Region, Any, Any], object]
 # Takes a region and its values in the source, and delivers them.
 _Write: TypeAlias = Callable[[Region, Any], object]
 
-# It is given the bytes done so far and their total, from any thread.
+# The function to call, from any thread, with the bytes done so far and their total.
 progress: ContextVar[Callable[[int, int], object] | None] = ContextVar("progress", default=None)
 
 
@@ -45,7 +46,7 @@ class TooLittleMemoryError(ValueError):
         )
 
 
-class Side:
+class Endpoint:
     """A store, and the parts that make up each of its axes."""
 
     def __init__(self, store: Store, lengths: Ints, groups: tuple[Ints, ...], writes: bool = False) -> None:
@@ -97,7 +98,7 @@ class Spill:
     """A file that is written by one grid of slabs and read by another. It holds the first grid's slabs in
     order, and in each the blocks that the second cuts from it, each packed as the source is."""
 
-    def __init__(self, file: BinaryIO, source: Side, first: Ints, second: Ints) -> None:
+    def __init__(self, file: BinaryIO, source: Endpoint, first: Ints, second: Ints) -> None:
         self.file, self.first, self.second = file, first, second
         self.lengths, self.dtype, self.order = source.lengths, source.dtype, source.order
 
@@ -115,13 +116,13 @@ class Spill:
             )
             self._block(block, slab).read(whole(extents(block)), into[within(block, region)], memory)
 
-    def _block(self, block: Region, slab: Region) -> Side:
+    def _block(self, block: Region, slab: Region) -> Endpoint:
         items = self._items_before(slab, whole(self.lengths)) + self._items_before(block, slab)
         store = RawFile(self.file, items * self.dtype.itemsize, extents(block), self.dtype, self.order)
-        return Side(store, store.shape, tuple((part,) for part in range(len(block))))
+        return Endpoint(store, store.shape, tuple((part,) for part in range(len(block))))
 
     def _items_before(self, cell: Region, region: Region) -> int:
-        """In the cells of any grid over `region` that come before this one."""
+        """How many items lie in the cells that come before `cell`, in any grid over `region`."""
         before, across = 0, 1
         for part in self.order:
             inner, outer = cell[part], region[part]
@@ -137,9 +138,9 @@ def _as_parts(buffer: Any, region: Region, order: Ints) -> Any:
 
 
 def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | None, overlap: bool) -> None:
-    """Each of `source` and `target` is a Side or a NumPy array. With `adds`, `convert` finds what the target
+    """Each of `source` and `target` is a Endpoint or a NumPy array. With `adds`, `convert` finds what the target
     held in the array that it is to fill."""
-    reader, writer = (side if isinstance(side, Side) else None for side in (source, target))
+    reader, writer = (side if isinstance(side, Endpoint) else None for side in (source, target))
     lengths = reader.lengths if reader else source.shape
     nbytes = prod(lengths) * source.dtype.itemsize
     if not nbytes:
@@ -195,13 +196,14 @@ def _check_memory(job: Job, memory: int | None) -> int:
         return max(least, transfers.DEFAULT_MEMORY_BYTES)
     if memory < least:
         chunk = max(side.chunk_bytes for side in (job.source, job.target) if side)
-        what = f"chunks of {memory_text(chunk)}" if least > transfers.CRUMB_BYTES else "an array of this size"
+        what = f"chunks of {memory_text(chunk)}" if least > transfers.FLOOR_BYTES else "an array of this size"
         raise TooLittleMemoryError(memory, what, least)
     return memory
 
 
 def _folder_for_spill(target: Store, nbytes: int) -> str | None:
-    """Beside the target, because /tmp is often memory. None if there is no room."""
+    """The folder for the temporary file, or None if there is no room. The target's own folder comes before
+    the system's, which is often in memory."""
     needed, folder = nbytes, None
     if target.path and not os.environ.get("TMPDIR") and os.access(target.path.parent, os.W_OK):
         needed, folder = nbytes + prod(target.shape) * target.dtype.itemsize, str(target.path.parent)
@@ -209,24 +211,39 @@ def _folder_for_spill(target: Store, nbytes: int) -> str | None:
     return folder if shutil.disk_usage(folder).free > needed else None
 
 
+def _has_a_thread(pool: ThreadPoolExecutor) -> bool:
+    """A process at its limit of threads can start none, and then the calling thread does all the work."""
+    try:
+        pool.submit(int).result()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _relay(
-    source: Side | Spill, write: _Write, plan: Pass, order: Ints, memory: int, stopped: threading.Event
+    source: Endpoint | Spill,
+    write: _Write,
+    plan: SlabGrid,
+    order: Ints,
+    memory: int,
+    stopped: threading.Event,
 ) -> None:
     """The calling thread reads, so a source that belongs to one thread works. If it fails or is interrupted,
     it sets `stopped`, and waits for the piece that is being written."""
     buffers = [np.empty(prod(plan.slab), source.dtype) for _ in range(plan.buffers)]
     writes: deque[Future[object]] = deque()
     with ThreadPoolExecutor(1, "cuttpy-writer") as pool:
+        overlaps = len(buffers) > 1 and plan.slab != source.lengths and _has_a_thread(pool)
         try:
             for number, region in enumerate(grid(whole(source.lengths), plan.slab, order)):
                 if len(writes) == len(buffers):
                     writes.popleft().result()
                 values = _as_parts(buffers[number % len(buffers)], region, source.order)
                 source.read(region, values, memory)
-                if len(buffers) == 1 or plan.slab == source.lengths:
-                    write(region, values)
-                else:
+                if overlaps:
                     writes.append(pool.submit(write, region, values))
+                else:
+                    write(region, values)
             for each in writes:
                 each.result()
         except BaseException:

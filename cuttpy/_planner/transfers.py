@@ -26,7 +26,7 @@ DEFAULT_MEMORY_BYTES = 512 * MIB
 # What a library's copies of a chunk may take beyond `memory`, so that a small cap is not refused for them.
 SLACK_BYTES = 32 * MIB
 # A large array is refused less memory than this, which is likelier a number that lacks its unit.
-CRUMB_BYTES = 32 << 10
+FLOOR_BYTES = 32 << 10
 # A piece is long enough to hide a call's overhead, and has enough chunks for a library's threads to share.
 PIECE_BYTES, PIECE_CHUNKS = 8 * MIB, 8
 # A chunk is usually compressed, and is looked up or opened before it is read.
@@ -36,13 +36,13 @@ BLOCK_COST = 128 << 10  # of the temporary file, to write or to read
 
 
 class Medium(NamedTuple):
-    """A store, as far as cost goes."""
+    """What the cost of reading or writing a store depends on."""
 
     groups: tuple[Ints, ...]  # the parts of each of its axes, from the slowest to the fastest
     chunks: Ints | None
     itemsize: int
-    run_cost: int  # of starting one contiguous run, where there are no chunks
-    copies: int  # of a piece, that its library holds while it works
+    run_cost: int  # the cost of starting one contiguous run, where there are no chunks
+    copies: int  # how many copies of a piece its library holds while it works
 
     @property
     def order(self) -> Ints:
@@ -53,13 +53,15 @@ class Medium(NamedTuple):
         return self.itemsize * prod(self.chunks or ())
 
 
-class Pass(NamedTuple):
+class SlabGrid(NamedTuple):
+    """The slabs of one pass over the array."""
+
     slab: Ints
     buffers: int  # with two, one is read while the other is written
 
 
 class Job(NamedTuple):
-    """A side that is None is in memory."""
+    """A source or target that is None is in memory."""
 
     lengths: Ints
     itemsize: int  # of the source
@@ -72,15 +74,15 @@ def piece_bytes(medium: Medium, memory: int) -> int:
 
 
 def least_memory(job: Job) -> int:
-    """Enough to hold a chunk, and not to cut the array into a myriad of crumbs."""
+    """The least memory that holds a chunk, and that does not cut the array into thousands of slabs."""
     for_chunks = bisect_left(
         range(1 << 62), True, key=lambda size: _reserve(job, size) + _one_chunk(job) <= size + SLACK_BYTES
     )
-    return max(for_chunks, min(CRUMB_BYTES, prod(job.lengths) * job.itemsize // 1000), 1)
+    return max(for_chunks, min(FLOOR_BYTES, prod(job.lengths) * job.itemsize // 1000), 1)
 
 
 def _reserve(job: Job, memory: int) -> int:
-    """What the pieces take."""
+    """The bytes to set aside for the pieces that are being read and written."""
     return sum((side.copies + 1) * piece_bytes(side, memory) for side in (job.source, job.target) if side)
 
 
@@ -90,10 +92,10 @@ def _one_chunk(job: Job) -> int:
     return job.itemsize * max((prod(_about_a_chunk(side, job.lengths)) for side in sides), default=0)
 
 
-def plan_passes(job: Job, memory: int, overlap: bool, may_spill: bool) -> tuple[Pass, ...]:
+def plan_passes(job: Job, memory: int, overlap: bool, may_spill: bool) -> tuple[SlabGrid, ...]:
     lengths, itemsize, source, target = job
     if not source:
-        return (Pass(lengths, 0),)
+        return (SlabGrid(lengths, 0),)
     room = min(memory * 7 // 8, max(_one_chunk(job), memory + MIB - _reserve(job, memory))) // itemsize
 
     def reading(slab: Ints) -> float:
@@ -102,9 +104,9 @@ def plan_passes(job: Job, memory: int, overlap: bool, may_spill: bool) -> tuple[
     def writing(slab: Ints) -> float:
         return _cost(target, lengths, slab, True) if target else 0
 
-    def best(cost: Callable[[Ints], float], *units: Ints) -> tuple[float, Pass]:
-        """Made of the first unit that fits. A slab's own size counts: its pages are new, and nothing
-        overlaps with reading the first one or writing the last."""
+    def best(cost: Callable[[Ints], float], *units: Ints) -> tuple[float, SlabGrid]:
+        """The cheapest slab that is a multiple of the first unit that fits. Its size counts as a cost,
+        because its pages are new, and nothing overlaps with the first read or the last write."""
         unit, buffers = next(
             (unit, buffers)
             for unit in (*units, (1,) * len(lengths))
@@ -114,7 +116,7 @@ def plan_passes(job: Job, memory: int, overlap: bool, may_spill: bool) -> tuple[
         price, slab = _grow(
             lambda slab: cost(slab) + prod(slab) * itemsize, lengths, unit, units[0], room // buffers
         )
-        return price, Pass(slab, buffers)
+        return price, SlabGrid(slab, buffers)
 
     theirs = _whole_chunks(source, lengths), _about_a_chunk(source, lengths)
     if not target:
@@ -156,7 +158,7 @@ def _whole_chunks(medium: Medium, lengths: Ints) -> Ints:
 
 
 def _about_a_chunk(medium: Medium, lengths: Ints) -> Ints:
-    """It differs from that only where a group's parts do not divide its chunks."""
+    """A box of about one chunk. It differs from `_whole_chunks` where parts do not divide a chunk."""
     return _chunk_box(medium, lengths, lambda chunk, length: chunk // length)
 
 
@@ -174,7 +176,7 @@ def _chunk_box(medium: Medium, lengths: Ints, slower: Callable[[int, int], int])
 
 
 def _stretches(length: int, a: int, b: int) -> int:
-    """Into how many a length falls when it is cut at every multiple of `a` and of `b`."""
+    """The number of ranges that result from cutting a length at every multiple of `a` and of `b`."""
     return 1 + (length - 1) // a + (length - 1) // b - (length - 1) // lcm(a, b)
 
 

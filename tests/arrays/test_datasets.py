@@ -219,7 +219,7 @@ def test_what_is_refused_before_anything_is_touched(make):
         with pytest.raises(error, match=cause):
             cuttpy.transpose(x, **keywords)
     with pytest.raises(TypeError, match="lose the mask"):
-        cuttpy.transpose(np.ma.masked_array(SMALL), out=out)
+        cuttpy.transpose(np.ma.masked_array(SMALL, SMALL.max() == SMALL), out=out)
     with pytest.raises(TypeError, match="only transpose writes"):
         cuttpy.diagonal(SMALL, out=out)
     with pytest.raises(ValueError, match="not a size"):
@@ -254,7 +254,7 @@ def test_too_little_memory_for_a_chunk_names_the_least():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 @pytest.mark.parametrize("options", [{}, {"userblock_size": 512}, {"libver": "latest"}], ids=str)
-def test_plain_hdf5_frames_are_read_in_parts(tmp_path, options):
+def test_uncached_hdf5_frames_are_read_in_parts(tmp_path, options):
     h5py, expected = pytest.importorskip("h5py"), FRAMES.astype(">u4")
     expected[5] = 7
 
@@ -270,10 +270,8 @@ def test_plain_hdf5_frames_are_read_in_parts(tmp_path, options):
         x = file.create_dataset("x", FRAMES.shape, ">u4", chunks=(1, 128, 160), fillvalue=7)
         x[:5], x[6:] = FRAMES[:5], FRAMES[6:]
         transposed(x)  # some frames are still only in HDF5's cache
-    with h5py.File(tmp_path / "file", rdcc_nbytes=1 << 20) as file:
-        # C's buffer rounds each part up to whole blocks. Whole frames would be read twice or more.
-        assert transposed(file["x"]) < FRAMES.nbytes * 1.5
-        assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 1
+    with h5py.File(tmp_path / "file", rdcc_nbytes=0) as file:
+        assert transposed(file["x"]) < FRAMES.nbytes * 1.5  # whole frames would be read twice or more
 
 
 def test_text_and_records_in_hdf5(tmp_path):

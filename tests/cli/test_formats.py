@@ -211,13 +211,13 @@ def test_what_is_refused(refused, words, cause):
 
 @pytest.mark.parametrize("target", ["in.h5:/run/frames", "in.h5:/b", "new.h5", "in.zarr", "new.zarr:/a/b"])
 def test_a_failed_run_leaves_what_was_there(refused, monkeypatch, target):
-    write = transfer.Side.write
+    write = transfer.Endpoint.write
 
     def fail(*arguments):
         write(*arguments)
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(transfer.Side, "write", fail)
+    monkeypatch.setattr(transfer.Endpoint, "write", fail)
     assert "No space left" in refused("in.npy", target, "--force")
 
 

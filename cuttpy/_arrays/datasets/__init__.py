@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import transfer
 from ..._engine.binding import open_target
 from ..._engine.stores import Region, Store, extents, grid, whole, within
 from ..._planner.transfers import PIECE_BYTES
@@ -21,7 +20,9 @@ from ..._request.memory import memory_bytes
 from ..._request.requests import Request, arranging, check_out, gives_view
 from .. import dlpack
 from ..operations import Call, Operations
-from .stores import Sliced, mapped, open_store
+from . import masks, schedule
+from .mapped import mapped
+from .schedule import check_apart, open_store
 
 
 class DatasetOperations(Operations):
@@ -49,26 +50,25 @@ class DatasetOperations(Operations):
         else:
             target = _open_target(call, request, source)
 
-        every = tuple(range(len(parts)))
-        if isinstance(source, Store):
-            reader: Any = transfer.Side(source, parts, tuple(in_groups(every, arrangement.splits)))
-        else:
-            reader = source.reshape(parts)
-        if isinstance(target, Store):
-            groups = tuple(in_groups(arrangement.axes, arrangement.merges))
-            writer: Any = transfer.Side(target, parts, groups, writes=True)
-        else:
-            writer = target.reshape(arrangement.moved).transpose(invert(arrangement.axes))
-        memory = None if call.memory is None else memory_bytes(call.memory)
-        adds = bool(call.scaling and call.scaling.beta)
-        transfer.move(reader, writer, convert, adds, memory, overlap=call.threads != 1)
-        return result
+        mask = schedule.transpose(
+            source,
+            target,
+            arrangement,
+            convert,
+            is_new=call.out is None,
+            is_plain=not (call.scaling or conj) and dtype is None,
+            adds=bool(call.scaling and call.scaling.beta),
+            memory=None if call.memory is None else memory_bytes(call.memory),
+            overlap=call.threads != 1,
+        )
+        return result if mask is None else np.ma.MaskedArray(result, mask)
 
     def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
         """It reads squares along the diagonal, and nothing else."""
         source = _open_source(x)
         if not isinstance(source, Store):
             raise _refuse_out()
+        source = masks.with_mask(source)
         first, second, start1, start2, shape = find_diagonal(source.shape, *where)
         others = [axis for axis in range(len(source.shape)) if axis not in (first, second)]
         values = np.empty(shape, source.dtype)
@@ -81,7 +81,7 @@ class DatasetOperations(Operations):
             source.read(index, square := np.empty(extents(index), source.dtype))
             square = square.transpose(invert(source.order))
             call.perform("diagonal", square, 0, first, second, out=values[region])
-        return call.again("transpose", values, range(len(shape)), None, False, None)
+        return call.again("transpose", masks.as_array(values), range(len(shape)), None, False, None)
 
     def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
         if call.writer is self:
@@ -141,7 +141,7 @@ def reroute(operations: Operations, x: Any, call: Call) -> tuple[Operations, Cal
         memory_bytes(call.memory)
     source, target = mapped(x), mapped(call.out)
     if source and target:
-        _check_apart(source, target)
+        check_apart(source, target)
     if call.writer is OPERATIONS or (call.memory is not None and (source or target)):
         return OPERATIONS, call
     # The memo would let the next two mappings through by their addresses alone.
@@ -151,14 +151,12 @@ def reroute(operations: Operations, x: Any, call: Call) -> tuple[Operations, Cal
 def _open_source(x: Any) -> Any:
     """A Store or a NumPy array."""
     if isinstance(x, np.ndarray):
-        if np.ma.isMaskedArray(x):
-            raise TypeError("a dataset would lose the mask of a masked array; pass x.filled()")
-        return mapped(x) or np.asarray(x)
-    if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
+        if not np.ma.isMaskedArray(x):
+            return mapped(x) or np.asarray(x)
+    elif hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
         return _as_numpy(x)
     store = open_store(x)
-    if isinstance(store, Sliced):
-        store.prepare_to_read()
+    store.prepare_to_read()
     return store
 
 
@@ -177,11 +175,12 @@ def _open_target(call: Call, request: Request, source: Any) -> Any:
     out, writer = call.out, call.writer
     assert writer
     if store := open_store(out) if writer is OPERATIONS else mapped(out):
+        store.prepare_to_write(request.shape, dtypes.for_numpy(request.dtype))
         check_out(_layout(store), request.shape, request.dtype, HOST)
         if not store.is_writable:
             raise ValueError("out is read-only; open it for writing")
         if isinstance(source, Store):
-            _check_apart(source, store)
+            check_apart(source, store)
         return store
     nowhere = request._replace(src=request.src._replace(shape=(0,), strides=(0,)))
     adapter, address, layout = open_target(writer.for_writing(out), out, nowhere, 0)
@@ -192,11 +191,6 @@ def _open_target(call: Call, request: Request, source: Any) -> Any:
     fields = {"shape": layout.shape, "strides": layout.strides, "typestr": f"|V{layout.itemsize}"}
     memory = SimpleNamespace(__array_interface__=fields | {"data": (address, False), "version": 3})
     return np.asarray(memory).view(dtypes.for_numpy(layout.dtype))
-
-
-def _check_apart(source: Store, target: Store) -> None:
-    if source.overlaps(target):
-        raise ValueError("out is the input itself, or overlaps it in the same file; write to another dataset")
 
 
 def _refuse_out() -> TypeError:

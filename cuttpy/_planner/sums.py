@@ -17,7 +17,7 @@ _TILE = 8
 
 
 class Cache(NamedTuple):
-    """What a slab is chosen by. Costs are in units of reading one array from main memory."""
+    """The sizes and costs that decide a slab. Costs are in units of reading one array from main memory."""
 
     full_bytes: int  # a slab of this size leaves no room for a term
     most_bytes: int
@@ -27,22 +27,29 @@ class Cache(NamedTuple):
     alone_cost: float  # of a term that reads and writes the whole result
 
 
-class Pass(NamedTuple):
+class TermGroup(NamedTuple):
+    """The terms that one pass over the result adds."""
+
     terms: range
     slab: Box | None  # None for ordinary transposes
 
 
 @lru_cache(64)
-def passes(lengths: Ints, result: Ints, terms: tuple[Ints, ...], itemsize: int, cache: Cache) -> list[Pass]:
+def passes(
+    lengths: Ints, result: Ints, terms: tuple[Ints, ...], itemsize: int, cache: Cache
+) -> list[TermGroup]:
     """The cheapest way to do the terms in order. `result` and `terms` are strides along `lengths`."""
-    best: list[tuple[float, list[Pass]]] = [(0, [])]
+    best: list[tuple[float, list[TermGroup]]] = [(0, [])]
     slabs: dict[frozenset[Ints], list[tuple[Box, dict[Ints, float]]]] = {}
     orders = [_fastest_first(strides) for strides in terms]
     own = _fastest_first(result)
     for end in range(1, len(terms) + 1):
         # A first pass does not read the result.
         options = [
-            (best[-1][0] + cache.alone_cost - (end == 1), [*best[-1][1], Pass(range(end - 1, end), None)])
+            (
+                best[-1][0] + cache.alone_cost - (end == 1),
+                [*best[-1][1], TermGroup(range(end - 1, end), None)],
+            )
         ]
         for start in range(end - 1):
             group = frozenset([own, *orders[start:end]])
@@ -50,7 +57,7 @@ def passes(lengths: Ints, result: Ints, terms: tuple[Ints, ...], itemsize: int, 
                 slabs[group] = list(_candidates(lengths, group, itemsize, cache))
             arrays = [own] * (1 + bool(start)) + orders[start:end]
             cost, slab = min((sum(costs[order] for order in arrays), slab) for slab, costs in slabs[group])
-            options.append((best[start][0] + cost, [*best[start][1], Pass(range(start, end), slab)]))
+            options.append((best[start][0] + cost, [*best[start][1], TermGroup(range(start, end), slab)]))
         best.append(min(options, key=lambda option: option[0]))
     return best[-1][1]
 
