@@ -1,4 +1,4 @@
-"""Carry the choices of `plan(..., mode="measure")` to another process.
+"""Carry the winners of autotuning and of `plan(..., mode="measure")` to another process.
 
 A file names recipes and holds no offsets. A recipe is rebuilt from its name and checked against its key, so
 no edit to a file can change which bytes are read or written.
@@ -28,7 +28,7 @@ class _Loaded(NamedTuple):
 
 
 def save(path: str | os.PathLike[str], *, merge: bool = False) -> int:
-    """Write every choice measured or loaded so far, and return how many the file then holds.
+    """Write every choice tuned, measured or loaded so far, and return how many the file then holds.
 
     The file is replaced atomically. With `merge`, its other entries are kept, under a lock, so that any
     number of processes can add to one file.

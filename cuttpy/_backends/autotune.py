@@ -73,13 +73,13 @@ def entry_for(model: str, key: PlanKey) -> tuple[str, PlanKey]:
     return model, PlanKey._make((*key[:4], devices.kind(key.device), *key[5:]))
 
 
-LEAST_ROUNDS, ENOUGH_SECONDS = 3, 0.02
+LEAST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 50, 0.02
 
 
-def fastest(timers: list[Callable[[], float]], most_rounds: int = 50) -> list[float]:
+def fastest(timers: list[Callable[[], float]]) -> list[float]:
     """Each timer's shortest time. They take turns, so that a slow spell of the machine hits them all."""
     best, spent = [timer() for timer in timers], 0.0
-    for done in range(most_rounds):
+    for done in range(MOST_ROUNDS):
         if done >= LEAST_ROUNDS and spent >= ENOUGH_SECONDS:
             break
         times = [timer() for timer in timers]

@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 from rich import progress
 from rich.console import Console
-from rich.table import Table
 
 from .._plan import plan
 from .._request.errors import BackendError
@@ -93,26 +92,7 @@ def explain(
     )
 
 
-@app.command("bench")
-def run_bench(
-    shape: Shape,
-    axes: Axes = None,
-    dtype: Dtype = "float32",
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:1.")] = "cpu",
-    as_json: Json = False,
-) -> None:
-    """Time a transpose beside a plain copy and the installed libraries."""
-    report = bench.measure(ArraySpec(arguments.shape(shape), dtype, device=device), arguments.axes(axes))
-    if as_json:
-        print(json.dumps(report, indent=2))
-        return
-    table = Table("", "microseconds", "GB/s", "share of a copy", box=None)
-    for name, row in report["results"].items():
-        table.add_row(
-            name, f"{row['seconds'] * 1e6:,.1f}", f"{row['gb_per_second']:.2f}", f"{row['share_of_copy']:.2f}"
-        )
-    print(report["device"])
-    Console().print(table)
+app.command("bench")(bench.command)
 
 
 @app.command("doctor")

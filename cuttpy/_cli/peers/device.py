@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import resources
 from importlib.util import find_spec
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,12 @@ from ..._backends.cuda.devices import import_cupy
 from ..._plan import plan
 from ..._request.layout import Ints
 from . import Contender, copy_bytes
+
+OWN_LIBRARY = "cupy"
+# As textbook_tile.cu has them.
+TILE, BLOCK_ROWS = 32, 8
+ITEM_TYPES = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "int4"}
+MOST_GRID_ROWS = 65535
 
 
 def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
@@ -25,10 +33,47 @@ def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
             source = torch.from_dlpack(x)
             target = source.new_empty(planned.out_shape)
             found["torch"] = Contender(lambda: target.copy_(source.permute(axes)), lambda: _to_host(target))
+    if tile := textbook_tile(x, axes):
+        found["textbook tile"] = tile
     return found | {
         "copy": Contender(lambda: copy.data.copy_from_device_async(copied.data, copy.nbytes)),
         "cuttpy": Contender(lambda: planned.execute(x, out=ours), ours.get),
     }
+
+
+def as_matrices(shape: Ints, axes: Ints) -> tuple[int, int, int] | None:
+    """The count, rows and columns, if the permutation only transposes each of a stack of matrices."""
+    order = [axis for axis in axes if shape[axis] > 1]
+    kept = sorted(order)
+    first = next((i for i, axis in enumerate(order) if axis != kept[i]), None)
+    if first is None:
+        return None
+    split = kept.index(order[first])
+    if order[first:] != kept[split:] + kept[first:split]:
+        return None
+    lengths = [shape[axis] for axis in kept]
+    return prod(lengths[:first]), prod(lengths[first:split]), prod(lengths[split:])
+
+
+def textbook_tile(x: Any, axes: Ints) -> Contender | None:
+    """None unless the problem is a stack of matrices that fits the kernel's grid and its 32-bit indices."""
+    matrices = as_matrices(x.shape, axes)
+    if not (matrices and x.flags.c_contiguous and x.itemsize in ITEM_TYPES and 0 < x.size < 2**31):
+        return None
+    count, rows, columns = matrices
+    grid = -(-columns // TILE), -(-rows // TILE), count
+    if max(grid[1:]) > MOST_GRID_ROWS or x.data.ptr % x.itemsize:
+        return None
+    kernel, out = _textbook_kernel(x.itemsize), import_cupy().empty([x.shape[axis] for axis in axes], x.dtype)
+    values = x.data, out.data, np.int32(rows), np.int32(columns)
+    return Contender(lambda: kernel(grid, (TILE, BLOCK_ROWS), values), out.get)
+
+
+@cache
+def _textbook_kernel(itemsize: int) -> Any:
+    source = resources.files(__package__).joinpath("textbook_tile.cu").read_text("utf-8")
+    options = "--std=c++17", f"-DITEM={ITEM_TYPES[itemsize]}"
+    return import_cupy().RawKernel(source, "textbook_tile", options)
 
 
 def torch_compiled(x: Any, axes: Ints) -> Contender | None:

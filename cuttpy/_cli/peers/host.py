@@ -16,6 +16,7 @@ from ..._request.layout import Ints
 from ..._request.native import native
 from . import Contender, copy_bytes
 
+OWN_LIBRARY = "numpy"
 LEAST_SECONDS = 0.005
 # PyTorch's and JAX's threads spin for a while after their work, and would slow whatever is timed next.
 SETTLE_SECONDS = 0.02
