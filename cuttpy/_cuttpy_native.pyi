@@ -10,6 +10,8 @@ LINE_BYTES: int
 SECTOR_BYTES: int
 WORD_BYTES: int
 WARP: int
+GENERIC_THREADS: int
+GENERIC_BLOCK_ELEMENTS: int
 FEW_LOOPS: int
 MANY_LOOPS: int
 MOST_BLOCK_THREADS: int
@@ -52,7 +54,8 @@ class Machine:
     def __init__(self, fields: dict[str, Any], instruction_set: int, /) -> None: ...
 
 Route: Mapping[str, Enum]
-Store: Mapping[str, Enum]
+StoreMode: Mapping[str, Enum]
+BlockOrder: Mapping[str, Enum]
 
 class Move:
     kernel: Enum
@@ -107,7 +110,7 @@ class SampledReads:
 
 def orient(problem: Problem, /) -> None: ...
 def device_copy(problem: Problem, /) -> Launch: ...
-def generic_launch(problem: Problem, /) -> Launch: ...
+def generic_launch(problem: Problem, order: Enum, /) -> Launch: ...
 def tiled_launch(problem: Problem, tiling: Tiling, /) -> Launch: ...
 
 # library.cpp

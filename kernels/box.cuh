@@ -20,7 +20,7 @@ using Index = CUTTPY_INDEX;
 using Element = Op::In;
 using Plan = TiledPlan<Index>;
 using Size = Plan::Size;
-using Step = Plan::Step;
+using StoreStep = Plan::StoreStep;
 
 constexpr int kBytes = sizeof(Element);
 
@@ -29,8 +29,17 @@ struct Box {
   Size size;
 };
 
-CUTTPY_INLINE Box find_box(const Plan& plan) {
-  const u32 n = blockIdx.x;
+// The number of this block's box, whose digits are the outer loops.
+CUTTPY_INLINE u32 box_number(const Plan& plan) {
+  if (!(plan.flags & kHasStrips)) return blockIdx.x;
+  const Strips& strips = plan.strips;
+  const u32 strip = quotient<u32>(strips.by_blocks, blockIdx.x), place = blockIdx.x - strip * strips.blocks;
+  const Strips::Width width = strip == strips.last ? strips.last_width : strips.full_width;
+  const u32 row = quotient(width.divider, place);
+  return row * plan.first_count + strip * strips.full_width.boxes + place - row * width.boxes;
+}
+
+CUTTPY_INLINE Box find_box(const Plan& plan, u32 n) {
   const u32 q1 = quotient<Index>(plan.outer[1].below, n), q2 = quotient<Index>(plan.outer[2].below, n);
   Box box;
   box.src = plan.src_origin + n * plan.outer[0].src + q1 * plan.outer[1].src + q2 * plan.outer[2].src;
@@ -48,8 +57,69 @@ CUTTPY_INLINE Box find_box(const Plan& plan) {
   return box;
 }
 
-// A word that may stick out of the array, which is bytes `begin` to `end` from `words`.
-CUTTPY_INLINE void load_with_care(const char* words, Index from, u32 to, Index begin, Index end) {
+// One word to load into shared memory.
+struct WordCopy {
+  u32 to;
+  const char* from;
+  bool wanted;
+};
+
+// Before sm_80, a word goes through registers, and storing it waits for its load. So a thread starts this
+// many loads before it stores the first. `next` must still be callable once `more` is false.
+constexpr int kLoadsInFlight = 4;
+
+template <class More, class Next>
+CUTTPY_INLINE void copy_through_registers(More more, Next next) {
+  using Word = Bits<kWordBytes>::In;
+#pragma unroll 1
+  do {
+    WordCopy copies[kLoadsInFlight];
+    Word words[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; i++) {
+      copies[i] = next();
+      if (copies[i].wanted) words[i] = *reinterpret_cast<const Word*>(copies[i].from);
+    }
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; i++)
+      if (copies[i].wanted) shared_at<Word>(copies[i].to) = words[i];
+  } while (more());
+}
+
+// Whether no edge clips box `n`.
+CUTTPY_INLINE bool is_whole(const AlignedLoads<Index>& loads, u32 n) {
+  const auto first = loads.loops[0], second = loads.loops[1];
+  return (n * first.magic < first.clipped) & (__umulhi(n, first.magic) * second.magic < second.clipped);
+}
+
+// A block has nothing in flight until its first load, so this reaches that load in few instructions.
+// bench/first_load.py counts them.
+CUTTPY_INLINE void load_aligned(const Plan& plan, u32 n, const char* src, u32 tile) {
+  const AlignedLoads<Index> loads = plan.aligned_loads;
+  const u32 q1 = __umulhi(n, loads.loops[0].magic), q2 = __umulhi(q1, loads.loops[1].magic);
+  const Index origin = n * loads.strides[0] + q1 * loads.strides[1] + q2 * loads.strides[2];
+  u32 at = kWordBytes * threadIdx.x;  // in the box's rows, laid end to end
+  auto more = [&] { return at < loads.box_bytes; };
+  auto next = [&] {
+    const u32 row = __umulhi(at, loads.row_magic);
+    const WordCopy copy = {tile + at + row * loads.shared_gap + (row >> plan.group_shift) * plan.group_pad,
+                           src + Index(origin + at + row * loads.src_gap), more()};
+    at += loads.block_bytes;
+    return copy;
+  };
+  if constexpr (kCopiesAreAsync) {
+#pragma unroll 1
+    do {
+      const WordCopy copy = next();
+      start_copy(copy.to, copy.from);
+    } while (more());
+  } else {
+    copy_through_registers(more, next);
+  }
+}
+
+// Loads a word that may stick out of the array, which is bytes `begin` to `end` from `words`.
+CUTTPY_INLINE void load_near_end(const char* words, Index from, u32 to, Index begin, Index end) {
   if (from >= begin && from + 16 <= end) return start_copy(to, words + from);
 #pragma unroll 1
   for (u32 at = 0; at < 16; at += kBytes)
@@ -57,31 +127,76 @@ CUTTPY_INLINE void load_with_care(const char* words, Index from, u32 to, Index b
       shared_at<Element>(to + at) = *reinterpret_cast<const Element*>(words + from + at);
 }
 
-// `origin` is the first row's lowest byte, counted from the aligned address at or before `src`.
+// The aligned words that hold one row: where they start on each side, and where the row ends in them.
+struct RowWords {
+  Index from;
+  u32 to, end;
+};
+
+// Loads any box, with some lanes on each row.
 template <bool NearEnds>
-CUTTPY_INLINE void load(const Plan& plan, const Size& size, const char* src, Index origin, u32 tile) {
+CUTTPY_INLINE void load_rows(const Plan& plan, const Size& size, const char* src, Index origin, u32 tile) {
   const u32 src_skew = u64(src) % 16;
   const char* const words = src - src_skew;
   const u32 first_row = __umulhi(2 * threadIdx.x, plan.row_lanes_magic);
-  const u32 first_word = 16 * (threadIdx.x - first_row * plan.row_lanes);
+  const u32 first_word = 16 * (threadIdx.x - first_row * plan.row_lanes), word_step = 16 * plan.row_lanes;
   if (first_row >= plan.rows_at_once) return;
   tile += size.tile_start + u32(origin) % 16;
-#pragma unroll 1
-  for (u32 row = first_row; row < size.src_rows; row += plan.rows_at_once) {
+  auto find_words = [&](u32 row) {
     Index from = origin;
     for_each(plan.src_rows, [&](Index weight, auto quotient_of) { from += quotient_of(row) * weight; });
     const u32 skew = from % 16;
     const u32 to = (tile + row * plan.pitch + (row >> plan.group_shift) * plan.group_pad) & ~15;
-    const char* const row_words = words + Index(from - skew);
+    return RowWords{from - skew, to, skew + size.src_run_bytes};
+  };
+  if constexpr (kCopiesAreAsync || NearEnds) {
 #pragma unroll 1
-    for (u32 word = first_word; word < skew + size.src_run_bytes; word += 16 * plan.row_lanes) {
-      if constexpr (NearEnds) {
-        load_with_care(words, from - skew + word, to + word, src_skew, src_skew + plan.src_bytes);
-      } else {
-        start_copy(to + word, row_words + word);
+    for (u32 row = first_row; row < size.src_rows; row += plan.rows_at_once) {
+      const RowWords found = find_words(row);
+      const char* const row_words = words + found.from;
+#pragma unroll 1
+      for (u32 word = first_word; word < found.end; word += word_step) {
+        if constexpr (NearEnds) {
+          load_near_end(words, found.from + word, found.to + word, src_skew, src_skew + plan.src_bytes);
+        } else {
+          start_copy(found.to + word, row_words + word);
+        }
       }
     }
+  } else {
+    // The loads in flight may belong to one long row or to several short ones, so the two loops become one.
+    u32 row = first_row, word = first_word;
+    RowWords found = find_words(row);
+    auto more = [&] { return row < size.src_rows; };
+    copy_through_registers(more, [&] {
+      const WordCopy copy = {found.to + word, words + Index(found.from + word), more() && word < found.end};
+      if ((word += word_step) >= found.end) word = first_word, found = find_words(row += plan.rows_at_once);
+      return copy;
+    });
   }
+}
+
+// The first row's lowest byte, counted from the aligned address at or before `src`.
+CUTTPY_INLINE Index origin_of(const Box& box, const char* src) {
+  return box.src - box.size.src_back + u64(src) % 16;
+}
+
+// Starts to load this block's box. It is in shared memory after finish_copies() and a barrier.
+CUTTPY_INLINE Box load_box(const Plan& plan, const char* src, u32 tile) {
+  // The usual aligned launch passes a single test of its flags.
+  const bool plain = plan.flags == kHasAlignedLoads;
+  const u32 n = plain ? blockIdx.x : box_number(plan);
+  if ((plain || plan.flags & kHasAlignedLoads) && is_whole(plan.aligned_loads, n)) {
+    load_aligned(plan, n, src, tile);
+    return find_box(plan, n);
+  }
+  const Box box = find_box(plan, n);
+  if (box.src - box.size.safe_first < box.size.safe_count) {
+    load_rows<false>(plan, box.size, src, origin_of(box, src), tile);
+  } else {
+    load_rows<true>(plan, box.size, src, origin_of(box, src), tile);
+  }
+  return box;
 }
 
 // Turns column numbers into shared addresses. `first` is the box's first element, packed as a column.

@@ -35,13 +35,13 @@ struct GenericPlan {
 
 // tiled.cu
 
-enum class Store { aligned, shifted, ragged, walking };
+enum class StoreMode { aligned, shifted, ragged, walking };
 
-constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 32, kMostDigits = 12;
+constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 28, kMostDigits = 12;
 
 // Steps are taken this many at a time, and padded to a multiple of it.
-CUTTPY_INLINE constexpr int unroll(Store store, int word_bytes) {
-  return store == Store::aligned && word_bytes > 4 ? 2 : 4;
+CUTTPY_INLINE constexpr int unroll(StoreMode store, int word_bytes) {
+  return store == StoreMode::aligned && word_bytes > 4 ? 2 : 4;
 }
 
 // The lowest counter counts columns, in this many bits.
@@ -69,6 +69,45 @@ struct Digits {
   u32 count;  // at least 1
 };
 
+// The grouped block order cuts the grid's first loop into strips, and finishes each strip before it starts
+// the next. With 5 x 3 boxes and strips 2 wide, the boxes go to these blocks:
+//
+//   0  1 |  6  7 | 12
+//   2  3 |  8  9 | 13
+//   4  5 | 10 11 | 14
+struct Strips {
+  struct Width {
+    u32 boxes;
+    Divider<u32> divider;
+  };
+
+  u32 blocks, last;  // the blocks of a full strip, and the number of the last strip
+  Divider<u32> by_blocks;
+  Width full_width, last_width;
+};
+
+// All that a block needs to load a box that no edge clips, if the grid has at most three loops and the box's
+// rows are whole aligned words with one stride, and no stride is negative. The fields are paired so that few
+// constant loads fetch them.
+template <class Index>
+struct alignas(16) AlignedLoads {
+  // The 64-bit product of a number and `magic` has the quotient by the loop's length in its high half. Its
+  // low half grows with the remainder, and reaches `clipped` at a last box that an edge clips.
+  struct GridLoop {
+    u32 magic, clipped;
+  };
+
+  GridLoop loops[2];
+  Index strides[3];  // folded, as index.cuh explains
+  u32 row_magic;     // divides by a row's bytes
+  Index src_gap;     // from the end of one row to the start of the next
+  u32 shared_gap;
+  u32 block_bytes, box_bytes;  // the first is one word for each thread, and the second is no less
+};
+
+// The bits of TiledPlan::flags.
+constexpr u32 kHasStrips = 1, kHasAlignedLoads = 2;
+
 template <class Index>
 struct TiledPlan {
   // The box's size, which is smaller where it is the last along one of the two cut loops.
@@ -78,11 +117,14 @@ struct TiledPlan {
     u32 tile_start;                // of the first row in shared memory
     Index safe_first, safe_count;  // the origins at which no aligned word can stick out of the array
   };
-  struct alignas(16) Step : Place<Index> {};
+  struct alignas(16) StoreStep : Place<Index> {};
 
+  u32 group_shift, group_pad, flags;
+  AlignedLoads<Index> aligned_loads;
+  Strips strips;
   Index src_bytes, src_origin, dst_origin;
-  u32 outer_count, first_count, second_count;  // the first two outer loops are the cut ones
-  u32 pitch, group_shift, group_pad;
+  u32 outer_count, first_count, second_count;  // an edge can clip a box only along the first two outer loops
+  u32 pitch;
   u32 row_lanes, row_lanes_magic, rows_at_once;
   u32 warp_lanes, store_threads, store_columns, last_column, guard, step_count, walk, rotation_mask, dst_rows;
   Size sizes[4];
@@ -90,7 +132,7 @@ struct TiledPlan {
   Digits<Index> src_rows;
   Digits<Place<Index>> threads;  // the lowest counter is the thread's first column
   Digits<u32> columns;
-  Digits<Place<Index>> fringes;  // every destination run
-  Step steps[kMostSteps];
+  Digits<Place<Index>> dst_runs;  // every destination run
+  StoreStep steps[kMostSteps];
   Scaling scaling;
 };

@@ -29,6 +29,9 @@ CUTTPY_INLINE u32 load_shared(u32 address) {
   return value;
 }
 
+// From sm_80 on, a thread can copy to shared memory without waiting for the data.
+constexpr bool kCopiesAreAsync = __CUDA_ARCH__ >= 800;
+
 // Starts to copy 16 aligned bytes. They have arrived after finish_copies().
 CUTTPY_INLINE void start_copy(u32 to, const char* from) {
 #if __CUDA_ARCH__ >= 800

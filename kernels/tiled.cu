@@ -17,23 +17,23 @@
 //
 // Compile with CUTTPY_OP (Bits or Convert), CUTTPY_INDEX (u32 or u64), CUTTPY_WIDTH and CUTTPY_STORE.
 // cuttpy/_planner/cuda/tiled.py chooses the layout, and native/cuda/tiled.cpp fills in the plan.
-#include "ragged.cuh"
+#include "small_items.cuh"
 
-constexpr Store kStore = Store::CUTTPY_STORE;
+constexpr StoreMode kStore = StoreMode::CUTTPY_STORE;
 constexpr int kWidth = CUTTPY_WIDTH, kOutBytes = sizeof(Op::Out);
 constexpr int kUnroll = unroll(kStore, kWidth* kBytes);
-constexpr bool kPicks = kStore == Store::shifted && kOnlyMoves<Op> && kBytes == 1;
-constexpr bool kLends = kStore == Store::ragged || kStore == Store::walking;
+constexpr bool kPicks = kStore == StoreMode::shifted && kOnlyMoves<Op> && kBytes == 1;
+constexpr bool kShuffles = kStore == StoreMode::ragged || kStore == StoreMode::walking;
 
 // Calls store(destination, shared offset) for each of a thread's steps that is inside the box.
 template <int Unroll, class StoreWord>
 CUTTPY_INLINE void take_steps(const Plan& plan, char* dst, Place<Index> mine, StoreWord store) {
 #pragma unroll 1
   for (u32 k = 0; k < plan.step_count; k += Unroll) {
-    const Step* const steps = plan.steps + k;
+    const StoreStep* const steps = plan.steps + k;
 #pragma unroll
     for (int i = 0; i < Unroll; i++) {
-      const Step step = steps[i];
+      const StoreStep step = steps[i];
       if ((mine.counters + step.counters) & plan.guard) continue;
       store(dst + Index(mine.global + step.global), step.shared);
     }
@@ -73,7 +73,7 @@ CUTTPY_INLINE void store_picked(const Plan& plan, char* dst, Place<Index> mine, 
 CUTTPY_INLINE u32 head_of(const char* address) { return -u32(u64(address)) % 4 / kOutBytes; }
 
 // A head and a tail are under 4 bytes each. Slot j of a run's threads writes element j of both.
-CUTTPY_INLINE void store_fringes(const Plan& plan, const Box& box, char* dst, u32 tile, u32 first) {
+CUTTPY_INLINE void store_heads_and_tails(const Plan& plan, const Box& box, char* dst, u32 tile, u32 first) {
   constexpr u32 kSlots = kOutBytes == 1 ? 3 : 1, kPerWord = kSlots + 1;
   const u32 slot = threadIdx.x % kSlots, rows_at_once = blockDim.x / kSlots, run = box.size.dst_run;
   if (slot >= run || threadIdx.x / kSlots >= min(rows_at_once, plan.dst_rows)) return;
@@ -81,7 +81,7 @@ CUTTPY_INLINE void store_fringes(const Plan& plan, const Box& box, char* dst, u3
   find_columns(plan, tile, first, columns);
 #pragma unroll 1
   for (u32 row = threadIdx.x / kSlots; row < plan.dst_rows; row += rows_at_once) {
-    const Place<Index> place = locate(plan.fringes, row);
+    const Place<Index> place = locate(plan.dst_runs, row);
     if ((place.counters + box.size.bias) & plan.guard) continue;
     char* const start = dst + Index(box.dst + place.global);
     auto store = [&](u32 column, u32 address) {
@@ -97,9 +97,9 @@ CUTTPY_INLINE void store_fringes(const Plan& plan, const Box& box, char* dst, u3
 template <int Width>
 CUTTPY_INLINE void store_words(const Plan& plan, char* dst, Place<Index> mine, const u32 (&columns)[Width],
                                u32 first_address) {
-  if constexpr (kStore == Store::walking) {
+  if constexpr (kStore == StoreMode::walking) {
     store_by_walks(plan, RaggedWriter(plan, dst, mine), columns);
-  } else if constexpr (kStore == Store::ragged) {
+  } else if constexpr (kStore == StoreMode::ragged) {
     store_by_steps(plan, RaggedWriter(plan, dst, mine), columns);
   } else if constexpr (kPicks) {
     store_picked(plan, dst, mine, WordPicker(columns, rotation(plan), first_address & ~3));
@@ -113,32 +113,27 @@ CUTTPY_INLINE void store_words(const Plan& plan, char* dst, Place<Index> mine, c
 // The pointers are to each side's lowest byte.
 extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
     tiled(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan) {
-  const Box box = find_box(plan);
   const u32 tile = shared_base();
-  const Index origin = box.src - box.size.src_back + u64(src) % 16;
-  if (box.src - box.size.safe_first < box.size.safe_count) {
-    load<false>(plan, box.size, src, origin, tile);
-  } else {
-    load<true>(plan, box.size, src, origin, tile);
-  }
+  const Box box = load_box(plan, src, tile);
+  const Index origin = origin_of(box, src);
 
   const u32 lead = box.size.tile_start + box.size.src_back, first = (u32(origin) << kSkewShift) + lead;
   const u32 lane = threadIdx.x % 32, number = threadIdx.x / 32 * plan.warp_lanes + lane;
   const bool needed = number < plan.store_threads;
   Place<Index> mine = locate(plan.threads, needed ? number : 0);
   mine.global += box.dst;
-  if constexpr (kStore == Store::shifted) {
+  if constexpr (kStore == StoreMode::shifted) {
     const u32 head = head_of(dst + mine.global);
     mine.global += head * kOutBytes;
     mine.counters += head;
   }
   const u32 first_column = mine.counters % (1u << kColumnBits);
-  const u32 rotated = kPicks || kStore == Store::walking ? rotation(plan) : 0;
+  const u32 rotated = kPicks || kStore == StoreMode::walking ? rotation(plan) : 0;
   u32 columns[kWidth];
 #pragma unroll
   for (int j = 0; j < kWidth; j++) {
     columns[j] = first_column + (j + rotated) % kWidth;
-    if constexpr (kLends) columns[j] = min(columns[j], plan.last_column);
+    if constexpr (kShuffles) columns[j] = min(columns[j], plan.last_column);
   }
   find_columns(plan, tile + mine.shared, first, columns);
   mine.counters += box.size.bias + kWidth - 1;
@@ -147,10 +142,10 @@ extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
   __syncthreads();
 
   // Idle threads still vote, or lend their word to the one before.
-  if (!needed || lane >= plan.warp_lanes || (kLends && first_column >= plan.store_columns)) {
-    if constexpr (kStore == Store::aligned) return;
+  if (!needed || lane >= plan.warp_lanes || (kShuffles && first_column >= plan.store_columns)) {
+    if constexpr (kStore == StoreMode::aligned) return;
     mine.counters += kIdle;
   }
   store_words(plan, dst, mine, columns, tile + lead + u32(origin) % 16);
-  if constexpr (kStore != Store::aligned) store_fringes(plan, box, dst, tile, first);
+  if constexpr (kStore != StoreMode::aligned) store_heads_and_tails(plan, box, dst, tile, first);
 }

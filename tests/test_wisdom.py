@@ -109,6 +109,7 @@ def test_the_entries_of_format_1_apply_on_their_hardware(monkeypatch):
     monkeypatch.setattr(cpu, "model", lambda device: "Example CPU (avx2, L2 512 KiB, L3 32768 KiB)")
     monkeypatch.setattr(devices, "present", lambda: ["cuda:0"])
     monkeypatch.setattr(devices, "model", lambda device: "Example GPU (sm_90)")
+    monkeypatch.setattr(devices, "architecture", lambda device: "90")
     monkeypatch.setattr(cuttpy._backends.cuda, "model", devices.model)
     assert wisdom.load(Path(__file__).parent / "released/wisdom-1.json") == (2, 0, 0)
 

@@ -17,6 +17,7 @@ void read_tiling(Tiling* self, nb::dict fields) {
 #define CUTTPY_READ(name) self->name = to_list<Numbers>(fields[#name]);
   CUTTPY_TILING_LOOPS(CUTTPY_READ)
 #undef CUTTPY_READ
+  self->block_order = nb::cast<BlockOrder>(fields["block_order"]);
   self->box = to_list<Extents>(fields["box"]);
   for (auto [name, pieces] : {std::pair{"threads", &self->threads}, {"steps", &self->steps}})
     for (nb::handle piece : fields[name])
@@ -45,6 +46,8 @@ void read_reading(SampledReads* self, nb::dict fields) {
 
 void bind_launches(nb::module_& m) {
   m.attr("WARP") = kWarp;
+  m.attr("GENERIC_THREADS") = kGenericThreads;
+  m.attr("GENERIC_BLOCK_ELEMENTS") = kGenericThreads * kGenericEach;
   m.attr("FEW_LOOPS") = kFewLoops;
   m.attr("MANY_LOOPS") = kManyLoops;
   m.attr("MOST_BLOCK_THREADS") = kMostThreads;
@@ -55,12 +58,16 @@ void bind_launches(nb::module_& m) {
   m.attr("COLUMN_BITS") = kColumnBits;
   m.attr("IDLE") = kIdle;
 
-  nb::enum_<Store>(m, "Store")
-      .value("aligned", Store::aligned)
-      .value("shifted", Store::shifted)
-      .value("ragged", Store::ragged)
-      .value("walking", Store::walking);
-  m.def("unroll", [](Store store, int word_bytes) { return unroll(store, word_bytes); });
+  nb::enum_<StoreMode>(m, "StoreMode")
+      .value("aligned", StoreMode::aligned)
+      .value("shifted", StoreMode::shifted)
+      .value("ragged", StoreMode::ragged)
+      .value("walking", StoreMode::walking);
+  nb::enum_<BlockOrder>(m, "BlockOrder")
+      .value("dst", BlockOrder::dst)
+      .value("src", BlockOrder::src)
+      .value("grouped", BlockOrder::grouped);
+  m.def("unroll", [](StoreMode store, int word_bytes) { return unroll(store, word_bytes); });
   m.def("layout_assertions", layout_assertions);
 
   nb::class_<SampledReads>(m, "SampledReads")
@@ -76,7 +83,7 @@ void bind_launches(nb::module_& m) {
       .def_ro("loop_capacity", &Launch::loop_capacity)
       .def_ro("blocks", &Launch::blocks)
       .def_ro("threads", &Launch::threads)
-      .def_ro("shared_bytes", &Launch::shared_bytes)
+      .def_rw("shared_bytes", &Launch::shared_bytes)
       .def(
           "arguments",
           [](const Launch& self, u64 src, u64 dst, nb::handle alpha, std::complex<double> beta,

@@ -42,6 +42,13 @@ struct Launch {
   static constexpr std::size_t kMostPlanBytes = 4096 - 16;
 };
 
+// Which runs consecutive blocks continue: the destination's, the source's, or some of both.
+enum class BlockOrder { dst, src, grouped };
+
+// The grouped order takes this many boxes along one side's runs before it moves along the other's. With runs
+// of 256 bytes, that covers the pages of any DRAM, and it leaves most of a wave of blocks to the other side.
+constexpr Offset kStripWidth = 16;
+
 // `length` values of a loop's index, `unit` apart.
 struct Piece {
   Offset length, shared_stride, unit;
@@ -61,7 +68,7 @@ struct Counter {
 #define CUTTPY_TILING_NUMBERS(X) \
   X(block_threads) X(shared_bytes) X(pitch) X(group_shift) X(group_pad) X(row_lanes) X(warp_lanes) \
   X(store_threads) X(store_columns) X(last_column) X(walk) X(padded_walk) X(step_count) X(rotation_mask) \
-  X(width) X(aligned) X(in_result_order) X(front) X(linear_rows)
+  X(width) X(aligned) X(front) X(linear_rows) X(src_alignment)
 // clang-format on
 #define CUTTPY_TILING_LOOPS(X) X(cut) X(src_run) X(src_rows) X(column_loops)
 
@@ -72,6 +79,7 @@ struct Tiling {
 #define CUTTPY_MEMBER(name) Numbers name;
   CUTTPY_TILING_LOOPS(CUTTPY_MEMBER)
 #undef CUTTPY_MEMBER
+  BlockOrder block_order;
   Extents box;
   std::vector<Piece> threads, steps;
   std::vector<Counter> counters;
@@ -85,7 +93,7 @@ struct Tiling {
 void orient(Problem&);
 
 Launch device_copy(const Problem&);
-Launch generic_launch(const Problem&);
+Launch generic_launch(const Problem&, BlockOrder);
 Launch tiled_launch(const Problem&, const Tiling&);
 
 // C++ that asserts the size and the offsets of every plan, as this build has them.

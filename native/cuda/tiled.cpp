@@ -22,51 +22,79 @@ class Filler {
         loops_(problem.loops),
         tiling_(tiling),
         box_(tiling.box),
-        cut_(tiling.cut),
         plan_(launch.start_plan<TiledPlan<Index>>()) {
     plan_.src_bytes = problem.span(kSrc).bytes();
     plan_.src_origin = problem.src_start - launch.src_low;
     plan_.dst_origin = problem.dst_start - launch.dst_low;
-    cut_.sort_by([&](int i) { return place_in_grid(loops_[i]); });
   }
 
   void fill() {
+    order_grid();
     write_grid();
     for (int ends = 0; ends < 4; ends++) write_size(ends);
     write_loads();
+    write_aligned_loads();
     write_stores();
     write_columns();
     write_steps();
   }
 
  private:
-  Offset place_in_grid(const Loop& loop) const {
-    return std::abs(tiling_.in_result_order ? loop.to : loop.from);
+  Loop in_boxes(int i) const {
+    return {ceil_div(loops_[i].length, box_[i]), loops_[i].from * box_[i], loops_[i].to * box_[i]};
   }
 
-  // The kernel always divides by the first three loops, so there are that many.
-  void write_grid() {
-    Loops outer, rest;
-    for (int i : cut_)
-      outer.push({ceil_div(loops_[i].length, box_[i]), loops_[i].from * box_[i], loops_[i].to * box_[i]});
-    while (outer.size() < 2) outer.push({1, 0, 0});
+  // The cut loops come first, because the kernel looks for clipped boxes only along the first two. In the
+  // grouped order, each further loop continues the side whose runs are shorter so far, which is the side that
+  // has the smallest stride left.
+  void order_grid() {
+    const BlockOrder order = tiling_.block_order;
+    auto stride = [&](int i) {
+      const Offset from = std::abs(loops_[i].from), to = std::abs(loops_[i].to);
+      return order == BlockOrder::dst                  ? to
+             : order == BlockOrder::src || box_[i] > 1 ? from
+                                                       : std::min(from, to);
+    };
+    Numbers rest;
     for (int i = 0; i < loops_.size(); i++)
-      if (box_[i] == 1) rest.push(loops_[i]);
-    rest.sort_by([&](const Loop& loop) { return place_in_grid(loop); });
-    for (const Loop& loop : rest) outer.push(loop);
-    if (rest.empty()) outer.push({1, 0, 0});
-    if (outer.size() > kMostOuter) throw std::length_error("too many loops");
-    plan_.outer_count = outer.size();
-    plan_.first_count = outer[0].length;
-    plan_.second_count = outer[1].length;
-    write_radixes(plan_.outer, outer);
+      if (box_[i] == 1 && loops_[i].length > 1) rest.push(i);
+    grid_ = tiling_.cut;
+    grid_.sort_by(stride);
+    rest.sort_by(stride);
+    for (int i : rest) grid_.push(i);
+    // Only the first loop can be cut into strips.
+    if (order == BlockOrder::grouped && grid_.size() > 1 && in_boxes(grid_[0]).length <= kStripWidth &&
+        in_boxes(grid_[1]).length > kStripWidth)
+      std::swap(grid_[0], grid_[1]);
   }
 
-  // Each bit of `ends` says that the box is the last along one of the cut loops.
+  void write_grid() {
+    for (int i : grid_) outer_.push(in_boxes(i));
+    // The kernel always divides by the first three loops.
+    while (outer_.size() < 3) outer_.push({1, 0, 0});
+    if (outer_.size() > kMostOuter) throw std::length_error("too many loops");
+    plan_.outer_count = outer_.size();
+    plan_.first_count = outer_[0].length;
+    plan_.second_count = outer_[1].length;
+    write_radixes(plan_.outer, outer_);
+    if (tiling_.block_order == BlockOrder::grouped && grid_.size() > 1 && outer_[0].length > kStripWidth)
+      write_strips();
+  }
+
+  void write_strips() {
+    const Offset length = outer_[0].length, blocks = count(outer_) / length * kStripWidth;
+    const Offset last = (length - 1) / kStripWidth;
+    auto width = [](Offset boxes) { return Strips::Width{u32(boxes), divider<u32>(boxes)}; };
+    plan_.flags |= kHasStrips;
+    plan_.strips = {u32(blocks), u32(last), divider<u32>(blocks), width(kStripWidth),
+                    width(length - last * kStripWidth)};
+  }
+
+  // Each bit of `ends` says that the box is the last along one of the grid's first two loops.
   void write_size(int ends) {
     Extents extents = box_;
-    for (int k = 0; k < cut_.size(); k++)
-      if (ends >> k & 1) extents[cut_[k]] = tail(problem_, tiling_, cut_[k]);
+    for (int k = 0; k < std::min(2, grid_.size()); k++)
+      if (ends >> k & 1) extents[grid_[k]] = tail(problem_, tiling_, grid_[k]);
     Span run{0, problem_.src_size}, whole = run;
     for (int i : tiling_.src_run) run.stretch(extents[i], loops_[i].from);
     for (int i = 0; i < loops_.size(); i++) whole.stretch(extents[i], loops_[i].from);
@@ -94,6 +122,38 @@ class Filler {
     for (int i : tiling_.src_rows) rows.add(box_[i], loops_[i].from);
   }
 
+  bool rows_are_aligned() const {
+    Offset bytes = plan_.sizes[0].src_run_bytes | problem_.src_start | tiling_.src_alignment;
+    for (int i : tiling_.src_rows) bytes |= loops_[i].from;
+    for (const Loop& loop : outer_) bytes |= loop.from;
+    return (bytes | tiling_.pitch) % kWordBytes == 0 && !plan_.src_origin && !tiling_.front;
+  }
+
+  void write_aligned_loads() {
+    if (outer_.size() > 3 || tiling_.src_rows.size() > 1 || !rows_are_aligned()) return;
+    const Offset row_bytes = plan_.sizes[0].src_run_bytes, box_bytes = plan_.sizes[0].src_rows * row_bytes;
+    if (box_bytes < tiling_.block_threads * kWordBytes) return;
+    AlignedLoads<Index>& loads = plan_.aligned_loads;
+    u64 quotients = count(outer_);
+    for (int k = 0; k < 2; k++) {
+      const u64 length = outer_[k].length, whole = u64(1) << 32;
+      quotients /= length;
+      // Each quotient adds the rounding of `magic` to the product's low half, where it must stay under one
+      // step.
+      const u64 magic = quotients == 1 ? (whole - 1) / length : ceil_div(whole, length);
+      if (quotients > 1 && quotients * (magic * length - whole) >= magic) return;
+      const bool clips = k < grid_.size() && loops_[grid_[k]].length % box_[grid_[k]];
+      loads.loops[k] = {u32(magic), clips ? u32((length - 1) * magic) : ~0u};
+    }
+    for (int k = 0; k < 3; k++) loads.strides[k] = plan_.outer[k].src;
+    loads.row_magic = small_divider(row_bytes);
+    loads.block_bytes = tiling_.block_threads * kWordBytes;
+    loads.src_gap = plan_.src_rows.digit[0].weight - row_bytes;
+    loads.shared_gap = tiling_.pitch - row_bytes;
+    loads.box_bytes = box_bytes;
+    plan_.flags |= kHasAlignedLoads;
+  }
+
   void write_stores() {
     plan_.warp_lanes = tiling_.warp_lanes;
     plan_.store_threads = tiling_.store_threads;
@@ -102,7 +162,7 @@ class Filler {
     plan_.rotation_mask = tiling_.rotation_mask;
     plan_.guard = 3 * kIdle;
     for (const Counter& counter : tiling_.counters) plan_.guard += 1u << (counter.shift + counter.bits);
-    DigitWriter threads(plan_.threads), fringes(plan_.fringes);
+    DigitWriter threads(plan_.threads), dst_runs(plan_.dst_runs);
     for (const Piece& piece : tiling_.threads) threads.add(piece.length, place(piece));
     if (tiling_.aligned) return;
     plan_.dst_rows = 1;
@@ -110,7 +170,7 @@ class Filler {
       for (int i : loops) {
         if (tiling_.column_loops.has(i)) continue;
         plan_.dst_rows *= box_[i];
-        fringes.add(box_[i], place({box_[i], shared_stride(i), 1, i}));
+        dst_runs.add(box_[i], place({box_[i], shared_stride(i), 1, i}));
       }
   }
 
@@ -165,7 +225,8 @@ class Filler {
   const Loops& loops_;
   const Tiling& tiling_;
   const Extents& box_;
-  Numbers cut_;
+  Numbers grid_;  // the loops that have several boxes, the fastest first
+  Loops outer_;   // the same, counted in boxes
   TiledPlan<Index>& plan_;
 };
 

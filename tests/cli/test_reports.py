@@ -6,7 +6,7 @@ import pytest
 
 import cuttpy
 from cuttpy._cli import doctor
-from cuttpy._planner.cuda.stores import Store
+from cuttpy._planner.cuda.mapping import StoreMode
 from cuttpy._request.native import native
 
 
@@ -48,10 +48,10 @@ def test_doctors_checks_reach_every_family():
         if device == "cpu":
             return executable.planned().program.first_box.move.kernel.name
         recipe = executable.variant(0, 0).recipe
-        return recipe.tiling.deal.store if recipe.tiling else recipe.kernel
+        return recipe.tiling.mapping.store if recipe.tiling else recipe.kernel
 
     families = {family(device, *check) for check in doctor.CHECKS.values() for device in ("cpu", "sm_90")}
-    assert families == {*native.MicroKernel.__members__, *get_args(Store), "copy", "generic"}
+    assert families == {*native.MicroKernel.__members__, *get_args(StoreMode), "copy", "generic"}
 
 
 def test_doctor_notices_wrong_bytes_and_says_what_is_missing(command, monkeypatch):

@@ -227,7 +227,7 @@ int main() {
     if (std::cin >> blockDim.x; !blockDim.x) continue;
     std::size_t shared_bytes, blocks;
     std::cin >> shared_bytes >> hex;
-    require(blockDim.x % 32 == 0 && blockDim.x <= fibers.size() && shared_bytes <= 48 << 10, "bad launch");
+    require(blockDim.x % 32 == 0 && blockDim.x <= fibers.size() && shared_bytes <= 114 << 10, "bad launch");
     shared = std::vector<char>(shared_bytes);
     args.resize(hex.size() / 2);
     for (std::size_t i = 0; i < args.size(); i++)

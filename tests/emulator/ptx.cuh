@@ -8,6 +8,12 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 
+// A test defines CUTTPY_ARCHITECTURE to run the code for an older GPU.
+#ifndef CUTTPY_ARCHITECTURE
+#define CUTTPY_ARCHITECTURE 90
+#endif
+constexpr bool kCopiesAreAsync = CUTTPY_ARCHITECTURE >= 80;
+
 inline void __syncthreads() { wait_for_block(); }
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
 inline u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }

@@ -1,13 +1,23 @@
 """A recipe as a kernel type and a launch. native/cuda/ fills in the plan that kernels/plan.cuh defines."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from ..._planner.boxes import ceil_div
-from ..._planner.cuda.counters import Counter
+from ..._planner.cuda import recipes
+from ..._planner.cuda.mapping import Counter, make_counters
+from ..._planner.cuda.recipes import Choice, CudaRecipe
 from ..._planner.cuda.tiled import Tiling
+from ..._planner.cuda.tuning import CUDA, SHARED_MEMORY
 from ..._request.epilogue import Epilogue
 from ..._request.native import native
+
+# The length of a list of alternatives, and how many of its places go to other boxes if there are any.
+MOST_ALTERNATIVES, OTHER_BOXES = 8, 2
+# An SM hands out shared memory in units that divide this.
+SHARED_UNIT_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -59,18 +69,98 @@ class Tiled(NamedTuple):
         )
 
 
-def untiled(problem: native.Problem, epilogue: Epilogue | None) -> Filled:
+def untiled(problem: native.Problem, epilogue: Epilogue | None, block_order: str = "dst") -> Filled:
+    """A device copy or a gather. Neither takes any planning."""
     if problem.is_copy:
         return Filled(None, native.device_copy(problem))
-    launch = native.generic_launch(problem)
+    launch = native.generic_launch(problem, native.BlockOrder[block_order])
     options = (("LOOPS", launch.loop_capacity),)
     return Filled(KernelType("generic", epilogue or problem.src_size, launch.index_bits, options), launch)
 
 
-def tiled(tiling: Tiling, counters: list[Counter], block_order: str) -> Tiled:
-    staging, deal = tiling.staging, tiling.deal
+def fill(recipe: CudaRecipe, problem: native.Problem, architecture: str) -> Filled:
+    """The launch of a recipe that was planned for `problem`. `architecture` is a compute capability: "90"."""
+    choice, epilogue = recipe.choice or Choice(), recipe.problem.epilogue
+    if tiling := recipe.tiling:
+        return _tiled(tiling, tiling.counters, choice, architecture).fill(problem, epilogue)
+    filled = untiled(problem, epilogue, choice.block_order)
+    filled.launch.shared_bytes = _capping_bytes(choice.resident_blocks, architecture)
+    return filled
+
+
+def for_family(recipe: CudaRecipe, architecture: str) -> Tiled | None:
+    """The recipe's tiling for similar shapes, whose last boxes may end anywhere; or None if it has none."""
+    tiling = recipe.tiling
+    counters = tiling and make_counters(tiling.staging, tiling.mapping, any_tail=True)
+    return (
+        _tiled(tiling, counters, recipe.choice, architecture)
+        if tiling and counters and recipe.choice
+        else None
+    )
+
+
+def alternatives(
+    recipe: CudaRecipe,
+    problem: native.Problem,
+    architecture: str,
+    *,
+    replan: bool = False,
+    any_kernel: bool = False,
+) -> Iterator[tuple[CudaRecipe, Filled]]:
+    """`recipe` and up to seven others to time against it, no two of which launch alike.
+
+    They differ in block order and in their cap on resident blocks. With `replan`, the last few have other
+    boxes, which take a full plan each. Unless `any_kernel`, all have the kernel type of `recipe`, so running
+    them compiles and loads nothing.
+    """
+    first = fill(recipe, problem, architecture)
+    seen = {_identity(first)}
+
+    def different(candidates: Iterator[CudaRecipe]) -> Iterator[tuple[CudaRecipe, Filled]]:
+        for candidate in candidates:
+            filled = fill(candidate, problem, architecture)
+            if (any_kernel or filled.kernel == first.kernel) and (identity := _identity(filled)) not in seen:
+                seen.add(identity)
+                yield candidate, filled
+
+    yield recipe, first
+    same_box = different(recipes.other_orders_and_caps(recipe))
+    yield from islice(same_box, MOST_ALTERNATIVES - OTHER_BOXES - 1)
+    if replan and (recipe.tiling or any_kernel):
+        yield from islice(different(recipes.other_boxes(recipe)), MOST_ALTERNATIVES - len(seen))
+    yield from islice(same_box, MOST_ALTERNATIVES - len(seen))
+
+
+def _identity(filled: Filled) -> object:
+    return (
+        filled.kernel,
+        filled.launch.threads,
+        filled.launch.shared_bytes,
+        filled.launch.arguments(0, 0, 1, 0),
+    )
+
+
+def _capping_bytes(resident_blocks: int, architecture: str) -> int:
+    """The least shared memory that a block must ask for, so that an SM holds at most `resident_blocks`.
+    A GPU that the table lacks is capped as far as it can be without opting in to more."""
+    if not resident_blocks:
+        return 0
+    sm_bytes, reserved_bytes = SHARED_MEMORY.get(architecture, SHARED_MEMORY["90"])
+    units = sm_bytes // (resident_blocks + 1) // SHARED_UNIT_BYTES + 1
+    return min(units * SHARED_UNIT_BYTES - reserved_bytes, most_shared_bytes(architecture))
+
+
+def most_shared_bytes(architecture: str) -> int:
+    """What a kernel must opt in to, so that it can run under every cap."""
+    memory = SHARED_MEMORY.get(architecture)
+    alone = memory.sm_bytes // 2 + SHARED_UNIT_BYTES - memory.reserved_bytes if memory else 0
+    return max(alone, CUDA.most_shared_bytes)
+
+
+def _tiled(tiling: Tiling, counters: list[Counter], choice: Choice, architecture: str) -> Tiled:
+    staging, mapping = tiling.staging, tiling.mapping
     fields = {
-        **deal._asdict(),
+        **mapping._asdict(),
         **tiling.padding._asdict(),
         "box": staging.box,
         "cut": staging.cut,
@@ -79,15 +169,16 @@ def tiled(tiling: Tiling, counters: list[Counter], block_order: str) -> Tiled:
         "threads": tiling.threads,
         "counters": counters,
         "block_threads": tiling.block_threads,
-        "shared_bytes": tiling.shared_bytes,
+        "shared_bytes": max(tiling.shared_bytes, _capping_bytes(choice.resident_blocks, architecture)),
         "row_lanes": tiling.row_lanes,
-        "store_threads": deal.store_threads,
-        "store_columns": deal.columns,
-        "last_column": deal.words * deal.width - 1 if deal.periodic else deal.columns - 1,
-        "padded_walk": ceil_div(deal.walk, deal.unroll) * deal.unroll,
-        "aligned": not deal.fringed,
+        "store_threads": mapping.store_threads,
+        "store_columns": mapping.columns,
+        "last_column": mapping.words * mapping.width - 1 if mapping.periodic else mapping.columns - 1,
+        "padded_walk": ceil_div(mapping.walk, mapping.unroll) * mapping.unroll,
+        "aligned": not mapping.has_head_tail,
         "front": tiling.front,
         "linear_rows": staging.linear_rows,
-        "in_result_order": block_order == "dst",
+        "src_alignment": staging.alignment.src,
+        "block_order": native.BlockOrder[choice.block_order],
     }
-    return Tiled(native.Tiling(fields), (("WIDTH", deal.width), ("STORE", deal.store)))
+    return Tiled(native.Tiling(fields), (("WIDTH", mapping.width), ("STORE", mapping.store)))

@@ -13,7 +13,7 @@ from ..._request.errors import BackendError
 from ..._request.native import native
 from . import devices
 from .devices import INSTALL, import_cupy
-from .launches import KernelType
+from .launches import KernelType, most_shared_bytes
 
 OPTIONS = ("--std=c++17",)
 # What RawModule adds to those.
@@ -57,7 +57,11 @@ def load(kernel: KernelType, device: str) -> Any:
     """CuPy's function, whose `ptr` the driver launches. It stays loaded."""
     cupy = import_cupy()
     with devices.current(device), _compiling(kernel):
-        return cupy.RawModule(code=source(kernel), options=OPTIONS).get_function(kernel.entry).kernel
+        function = cupy.RawModule(code=source(kernel), options=OPTIONS).get_function(kernel.entry)
+        if kernel.entry in ("generic", "tiled"):
+            # A recipe caps its resident blocks by asking for shared memory that it does not use.
+            function.max_dynamic_shared_size_bytes = most_shared_bytes(devices.architecture(device))
+        return function.kernel
 
 
 @cache

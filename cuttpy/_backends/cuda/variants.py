@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ..._planner.cuda import recipes, tuning
 from ..._planner.cuda.costs import wanted_box_bytes
-from ..._planner.cuda.counters import make_counters
 from ..._planner.cuda.recipes import CudaRecipe
 from ..._planner.cuda.staging import WORD_BYTES, Alignment
 from ..._planner.problem import Loop, Problem
@@ -31,7 +30,7 @@ from ..executable import (
     similar_to,
 )
 from . import devices, nvrtc
-from .launches import Filled, KernelType, Launch, Tiled, tiled, untiled
+from .launches import Filled, KernelType, Launch, Tiled, alternatives, fill, for_family, untiled
 
 # With more, the generic kernel's grid could pass 2**31 blocks.
 MOST_BYTES = 1 << 40
@@ -99,12 +98,12 @@ class CudaExecutable(Executable):
 
     def variants(self, alignments: Alignments, may_compile: bool) -> list[Variant]:
         first, problem = self.variant(*alignments), self._problem(alignments)
-        found = [first]
-        if tiling := first.recipe.tiling:
-            recipe = replace(first.recipe, block_order="src" if first.recipe.block_order == "dst" else "dst")
-            filled = tiled(tiling, tiling.counters, recipe.block_order).fill(problem, self.key.epilogue)
-            found.append(Planned(recipe, *filled))
-        return [Variant(_name(each.recipe), self._load(each.kernel, each.launch), each) for each in found]
+        architecture = devices.architecture(self.key.device)
+        _, *others = alternatives(
+            first.recipe, problem, architecture, replan=may_compile, any_kernel=may_compile
+        )
+        found = [first, *[Planned(recipe, *filled) for recipe, filled in others]]
+        return [Variant(each.recipe.name, self._load(each.kernel, each.launch), each) for each in found]
 
     def adopt(self, alignments: Alignments, winner: Variant) -> None:
         recipe, kernel, launch = winner.planned
@@ -181,9 +180,7 @@ class CudaExecutable(Executable):
             recipe = replace(recipe, why=INHERITED)
         log("planned %s: %s", self.key, recipe.kernel)
         self._add_family(problem, alignments, recipe, won=bool(self.choice))
-        if not (tiling := recipe.tiling):
-            return Planned(recipe, *untiled(problem, epilogue))
-        return Planned(recipe, *tiled(tiling, tiling.counters, recipe.block_order).fill(problem, epilogue))
+        return Planned(recipe, *fill(recipe, problem, devices.architecture(self.key.device)))
 
     def _add_family(
         self, problem: native.Problem, alignments: Alignments, recipe: CudaRecipe, won: bool
@@ -194,17 +191,12 @@ class CudaExecutable(Executable):
             return
         if won and problem.bytes < autotune.SETTINGS.least_bytes:
             return
-        if counters := make_counters(tiling.staging, tiling.deal, any_tail=True):
+        if member := for_family(recipe, devices.architecture(self.key.device)):
             staging = tiling.staging
             members = native.Family(problem, staging.box, staging.whole_src_run, staging.dst_run)
             spare = min(max(1 - tiling.estimate.load, table.least_family_waste), table.most_family_waste)
-            member = tiled(tiling, counters, recipe.block_order)
-            family = Family(members, member, staging.edge_waste + spare, _name(recipe))
+            family = Family(members, member, staging.edge_waste + spare, recipe.name)
             self._similar(problem, alignments).add(family, won)
-
-
-def _name(recipe: CudaRecipe) -> str:
-    return f"tiled box=16K run=256 order={recipe.block_order}" if recipe.tiling else "generic"
 
 
 def _inherited(problem: native.Problem, similar: Similar) -> str | None:
@@ -236,4 +228,4 @@ def check_aligned(name: str, itemsize: int, *offsets: int) -> None:
 
 
 def accepts(key: PlanKey, choice: str) -> bool:
-    return choice == "generic" or recipes.tuning_named(choice) is not None
+    return recipes.parse(choice) is not None

@@ -5,8 +5,8 @@ from math import gcd
 from typing import NamedTuple
 
 from ..._request.native import native
+from .mapping import COLUMNS, Piece, ThreadMapping
 from .staging import WORD_BYTES, Staging
-from .stores import COLUMNS, Deal, Piece
 
 BANK_BYTES, WAVEFRONT_BYTES = 4, 128
 
@@ -22,7 +22,7 @@ class Padding(NamedTuple):
         return row * self.pitch + (row >> self.group_shift) * self.group_pad
 
 
-def paddings(staging: Staging, deal: Deal) -> Iterator[Padding]:
+def paddings(staging: Staging, mapping: ThreadMapping) -> Iterator[Padding]:
     """The likeliest first.
 
     Neighbouring lanes are `width` rows apart, and their rows' skews put up to four of them in different
@@ -33,8 +33,8 @@ def paddings(staging: Staging, deal: Deal) -> Iterator[Padding]:
         yield Padding(pitch)
         return
     row_stride = staging.problem.loops[staging.src_rows[0]].src_stride
-    skews = WORD_BYTES // max(gcd(WORD_BYTES, deal.width * row_stride), BANK_BYTES)
-    likeliest = (deal.width * skews).bit_length() - 1
+    skews = WORD_BYTES // max(gcd(WORD_BYTES, mapping.width * row_stride), BANK_BYTES)
+    likeliest = (mapping.width * skews).bit_length() - 1
 
     def grouped(pitch: int, shift: int) -> Padding:
         return Padding(pitch, shift, WORD_BYTES * (1 - (pitch << shift) // WORD_BYTES % 2))
@@ -63,10 +63,10 @@ class _Digit(NamedTuple):
     src_gap: int = 0
 
 
-def sample_reads(staging: Staging, deal: Deal, threads: list[Piece]) -> native.SampledReads:
-    problem, box, shifts = staging.problem, staging.box, deal.store == "shifted"
+def sample_reads(staging: Staging, mapping: ThreadMapping, threads: list[Piece]) -> native.SampledReads:
+    problem, box, shifts = staging.problem, staging.box, mapping.store == "shifted"
     columns, rows = [], 1
-    for i in deal.column_loops:
+    for i in mapping.column_loops:
         if i in staging.shared_strides:
             columns.append(_Digit(box[i], staging.shared_strides[i]))
         else:
@@ -75,14 +75,14 @@ def sample_reads(staging: Staging, deal: Deal, threads: list[Piece]) -> native.S
     fields = {
         "src_size": problem.src_size,
         "dst_size": problem.dst_size,
-        "width": deal.width,
-        "warp_lanes": deal.warp_lanes,
-        "store_threads": deal.store_threads,
-        "rotation_mask": deal.rotation_mask,
-        "picks": deal.picks,
+        "width": mapping.width,
+        "warp_lanes": mapping.warp_lanes,
+        "store_threads": mapping.store_threads,
+        "rotation_mask": mapping.rotation_mask,
+        "picks": mapping.picks,
         "back": staging.back,
         "src_align": staging.src_align,
-        "step": deal.steps[0].shared_stride if deal.steps else 0,
+        "step": mapping.steps[0].shared_stride if mapping.steps else 0,
         "columns": columns,
         "threads": [
             _Digit(length, column=unit) if loop == COLUMNS else _Digit(length, shared, dst=dst * shifts)

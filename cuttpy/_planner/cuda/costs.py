@@ -10,8 +10,8 @@ from math import gcd, prod
 from ..boxes import ceil_div
 from ..problem import Problem
 from .banks import WAVEFRONT_BYTES
+from .mapping import WARP, ThreadMapping
 from .staging import SECTOR_BYTES, WORD_BYTES, Staging
-from .stores import WARP, Deal
 from .tuning import COSTS, INSTRUCTIONS, CudaTuning
 
 UNIT_BYTES = 512
@@ -34,8 +34,8 @@ def box_cost(staging: Staging, tuning: CudaTuning) -> float:
     return waste + bursts + COSTS.edge_waste * staging.edge_waste + COSTS.misfit * misfit
 
 
-def block_threads(deal: Deal) -> int:
-    return max(2, deal.warps) * WARP
+def block_threads(mapping: ThreadMapping) -> int:
+    return max(2, mapping.warps) * WARP
 
 
 def row_lanes(staging: Staging, threads: int) -> int:
@@ -44,22 +44,22 @@ def row_lanes(staging: Staging, threads: int) -> int:
     return min(staging.row_words, max(lanes, threads // staging.row_count // lanes * lanes))
 
 
-def instructions(staging: Staging, deal: Deal) -> float:
-    threads = block_threads(deal)
-    total: float = threads // WARP * (_setup(staging, deal) + _loads(staging, threads))
-    total += deal.warps * deal.step_count * _step(deal, staging.problem)
-    if deal.fringed:
-        total += _fringes(staging, deal, threads)
+def instructions(staging: Staging, mapping: ThreadMapping) -> float:
+    threads = block_threads(mapping)
+    total: float = threads // WARP * (_setup(staging, mapping) + _loads(staging, threads))
+    total += mapping.warps * mapping.step_count * _step(mapping, staging.problem)
+    if mapping.has_head_tail:
+        total += _head_tail(staging, mapping, threads)
     return total * UNIT_BYTES / staging.mean_bytes
 
 
-def _setup(staging: Staging, deal: Deal) -> int:
+def _setup(staging: Staging, mapping: ThreadMapping) -> int:
     each, loops = INSTRUCTIONS, staging.problem.loops
     outer = sum([extent < loop.length for extent, loop in zip(staging.box, loops, strict=True)])
-    column_digit = each.column_digit + each.column_digit_column * deal.width
-    places = each.setup + each.outer_loop * max(0, outer - 3) + each.thread_digit * len(deal.rows)
-    places += each.picker * deal.picks
-    return places + each.column * deal.width + column_digit * (len(deal.column_loops) - 1)
+    column_digit = each.column_digit + each.column_digit_column * mapping.width
+    places = each.setup + each.outer_loop * max(0, outer - 3) + each.thread_digit * len(mapping.rows)
+    places += each.picker * mapping.picks
+    return places + each.column * mapping.width + column_digit * (len(mapping.column_loops) - 1)
 
 
 def _loads(staging: Staging, threads: int) -> int:
@@ -70,61 +70,65 @@ def _loads(staging: Staging, threads: int) -> int:
     )
 
 
-def _step(deal: Deal, problem: Problem) -> float:
+def _step(mapping: ThreadMapping, problem: Problem) -> float:
     each, size = INSTRUCTIONS, problem.src_size
     element = {1: each.gather_one_byte, 2: each.gather_two_bytes}.get(size, each.gather_element)
-    gather = each.gather_word if deal.store == "walking" else deal.width * element
-    if deal.picks:
+    gather = each.gather_word if mapping.store == "walking" else mapping.width * element
+    if mapping.picks:
         gather = each.pick_word
     if problem.epilogue:
-        gather = each.convert_step + deal.width * (each.gather_element + each.convert_element)
-    if deal.store == "walking":
-        gather += each.walk_start * deal.width / max(deal.walk, deal.unroll)
-    return gather + (each.ragged_step if deal.lends else each.aligned_step)
+        gather = each.convert_step + mapping.width * (each.gather_element + each.convert_element)
+    if mapping.store == "walking":
+        gather += each.walk_start * mapping.width / max(mapping.walk, mapping.unroll)
+    return gather + (each.ragged_step if mapping.shuffles else each.aligned_step)
 
 
-def _fringes(staging: Staging, deal: Deal, threads: int) -> int:
+def _head_tail(staging: Staging, mapping: ThreadMapping, threads: int) -> int:
     each = INSTRUCTIONS
-    warps = ceil_div(_dst_rows(staging, deal) * (3 if staging.problem.dst_size == 1 else 1), WARP)
-    setup = each.fringe_setup + each.fringe_column_digit * (len(deal.column_loops) - 1)
+    warps = ceil_div(_dst_rows(staging, mapping) * (3 if staging.problem.dst_size == 1 else 1), WARP)
+    setup = each.head_tail_setup + each.head_tail_column_digit * (len(mapping.column_loops) - 1)
     return min(warps, threads // WARP) * setup + warps * (
-        each.fringe + each.fringe_digit * len(staging.src_run)
+        each.head_tail + each.head_tail_digit * len(staging.src_run)
     )
 
 
-def _dst_rows(staging: Staging, deal: Deal) -> int:
-    return prod([staging.box[i] for i in staging.shared_strides if i not in deal.column_loops])
+def _dst_rows(staging: Staging, mapping: ThreadMapping) -> int:
+    return prod([staging.box[i] for i in staging.shared_strides if i not in mapping.column_loops])
 
 
-def l1_cycles(staging: Staging, deal: Deal, lanes_across: int) -> tuple[float, float, float]:
+def l1_cycles(staging: Staging, mapping: ThreadMapping, lanes_across: int) -> tuple[float, float, float]:
     """Cycles without the gather, the gather's reads, and sectors stored over the fewest possible."""
     per_unit = UNIT_BYTES / staging.mean_bytes * (1 - staging.edge_waste)
     row_bytes = staging.row_words * WORD_BYTES
     # Short rows share a wavefront, but their padding spoils some of that.
     row_pieces = min(ceil_div(row_bytes, WAVEFRONT_BYTES), 2 * row_bytes / WAVEFRONT_BYTES)
     pieces = row_pieces * staging.row_count * per_unit
-    request_bytes = min(row_lanes(staging, block_threads(deal)), WARP) * WORD_BYTES
+    request_bytes = min(row_lanes(staging, block_threads(mapping)), WARP) * WORD_BYTES
     sectors = max(
         staging.src_sectors, 1 + (SECTOR_BYTES - staging.src_align) / max(request_bytes, WAVEFRONT_BYTES) / 2
     )
     loads = UNIT_CYCLES * sectors * staging.loaded_bytes / staging.mean_bytes
     loads += pieces * (1 + (staging.src_align < SECTOR_BYTES) / COSTS.split_pieces)
 
-    word_bytes = deal.width * staging.problem.dst_size
-    segment_bytes = min(lanes_across, deal.warp_lanes + deal.lends) * word_bytes
-    row_strides = [piece.dst_stride for piece in deal.rows + deal.steps]
+    word_bytes = mapping.width * staging.problem.dst_size
+    segment_bytes = min(lanes_across, mapping.warp_lanes + mapping.shuffles) * word_bytes
+    row_strides = [piece.dst_stride for piece in mapping.rows + mapping.steps]
     align = gcd(staging.dst_align, lanes_across * word_bytes, segment_bytes, *row_strides)
     stores = 1 + (SECTOR_BYTES - align) / segment_bytes
     # Ragged steps read even where an edge keeps them from storing.
-    stepped = deal.warps * deal.step_count * (UNIT_BYTES / staging.mean_bytes if deal.lends else per_unit)
-    reads, others = stepped * (1 if deal.picks else deal.width), 0.0
+    stepped = (
+        mapping.warps
+        * mapping.step_count
+        * (UNIT_BYTES / staging.mean_bytes if mapping.shuffles else per_unit)
+    )
+    reads, others = stepped * (1 if mapping.picks else mapping.width), 0.0
     stored = staging.problem.elements * staging.problem.dst_size / staging.blocks / staging.mean_bytes
-    if deal.fringed:
-        fringes = COSTS.fringe_sectors * _dst_rows(staging, deal) * per_unit / stored
-        stores += fringes * SECTOR_BYTES / UNIT_BYTES
-        others = 1 + stepped * deal.lends
-    if deal.store == "walking":
-        reads = stepped * (1 + deal.width / deal.walk)
+    if mapping.has_head_tail:
+        head_tail = COSTS.head_tail_sectors * _dst_rows(staging, mapping) * per_unit / stored
+        stores += head_tail * SECTOR_BYTES / UNIT_BYTES
+        others = 1 + stepped * mapping.shuffles
+    if mapping.store == "walking":
+        reads = stepped * (1 + mapping.width / mapping.walk)
     return loads + UNIT_CYCLES * stores * stored + others, reads, stores
 
 

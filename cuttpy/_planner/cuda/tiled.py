@@ -10,10 +10,18 @@ from ..boxes import Grower, ceil_div, chain
 from ..problem import DST, SRC, Problem
 from . import costs
 from .banks import Padding, paddings, sample_reads
-from .counters import Counter, make_counters
+from .mapping import (
+    MOST_THREADS,
+    WARP,
+    Counter,
+    Piece,
+    ThreadMapping,
+    make_counters,
+    thread_mappings,
+    thread_pieces,
+)
 from .staging import ROW_BYTES, SECTOR_BYTES, SHORT_ROW_BYTES, WORD_BYTES, Alignment, Staging, source_chain
-from .stores import MOST_THREADS, WARP, Deal, Piece, deals, thread_pieces
-from .tuning import COSTS, CudaTuning
+from .tuning import COSTS, SHARED_MEMORY, CudaTuning
 
 LEAST_BOX_BYTES = 256
 
@@ -30,7 +38,7 @@ class Estimate(NamedTuple):
 @dataclass(frozen=True)
 class Tiling:
     staging: Staging
-    deal: Deal
+    mapping: ThreadMapping
     threads: list[Piece]
     padding: Padding
     counters: list[Counter]
@@ -40,17 +48,17 @@ class Tiling:
 
     @property
     def block_threads(self) -> int:
-        return costs.block_threads(self.deal)
+        return costs.block_threads(self.mapping)
 
     @property
     def row_lanes(self) -> int:
         return costs.row_lanes(self.staging, self.block_threads)
 
     @property
-    def resident_bytes(self) -> float:
-        """What the blocks on one SM of an H100 can be loading at once."""
-        blocks = min(32, 2048 // self.block_threads, (228 << 10) // (self.shared_bytes + 1024))
-        return blocks * self.staging.loaded_bytes
+    def resident_blocks(self) -> int:
+        """How many fit on one SM of an H100."""
+        sm_bytes, reserved_bytes = SHARED_MEMORY["90"]
+        return min(32, 2048 // self.block_threads, sm_bytes // (self.shared_bytes + reserved_bytes))
 
 
 def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Tiling | None:
@@ -136,38 +144,40 @@ class _Search:
         outer = len(staging.problem.loops) - len({*staging.src_run, *staging.dst_run})
         if len(staging.src_rows) > native.MOST_DIGITS or outer > native.MOST_OUTER - 2:
             return
-        for deal, lanes_across, counters in self._layouts(staging):
-            self._pad(staging, deal, lanes_across, counters)
+        for mapping, lanes_across, counters in self._layouts(staging):
+            self._pad(staging, mapping, lanes_across, counters)
             estimate = self.best and self.best.estimate
             if estimate and (
                 self.is_spent or (estimate.load <= COSTS.comfortable and estimate.conflicts < 2)
             ):
                 return
 
-    def _layouts(self, staging: Staging) -> Iterator[tuple[Deal, int, list[Counter]]]:
+    def _layouts(self, staging: Staging) -> Iterator[tuple[ThreadMapping, int, list[Counter]]]:
         """Every way to store gets its likeliest shape of warp before any gets a second."""
         later = []
-        for found in filter(None, deals(staging)):
+        for found in filter(None, thread_mappings(staging)):
             self.effort_left -= 2 * len(found)
-            deal = min(found, key=lambda deal: costs.instructions(staging, deal))
-            counters = make_counters(staging, deal)
+            mapping = min(found, key=lambda mapping: costs.instructions(staging, mapping))
+            counters = make_counters(staging, mapping)
             digits = (
-                len(deal.column_loops),
-                len(deal.rows) + 2,
-                len(staging.shared_strides) * deal.fringed,
+                len(mapping.column_loops),
+                len(mapping.rows) + 2,
+                len(staging.shared_strides) * mapping.has_head_tail,
             )
             if counters and max(digits) <= native.MOST_DIGITS:
-                first, *others = [(*shape, counters) for shape in _warp_shapes(staging, deal)]
+                first, *others = [(*shape, counters) for shape in _warp_shapes(staging, mapping)]
                 yield first
                 later += others
         yield from later
 
-    def _pad(self, staging: Staging, deal: Deal, lanes_across: int, counters: list[Counter]) -> None:
-        instructions = costs.instructions(staging, deal)
-        fixed_cycles, reads_per_unit, stores = costs.l1_cycles(staging, deal, lanes_across)
+    def _pad(
+        self, staging: Staging, mapping: ThreadMapping, lanes_across: int, counters: list[Counter]
+    ) -> None:
+        instructions = costs.instructions(staging, mapping)
+        fixed_cycles, reads_per_unit, stores = costs.l1_cycles(staging, mapping, lanes_across)
         shares = instructions / self._issue_budget, stores / COSTS.store_budget
         base = costs.box_cost(staging, self._tuning) + sum(map(costs.strain, shares))
-        fewest = 2 if deal.picks else max(1, self._size // 4)
+        fewest = 2 if mapping.picks else max(1, self._size // 4)
         self.effort_left -= 1
         if (
             self.best
@@ -175,11 +185,11 @@ class _Search:
             >= self.best.estimate.cost
         ):
             return
-        threads = thread_pieces(deal, lanes_across, staging.problem.dst_size)
-        reads, (front, last_row_bytes) = sample_reads(staging, deal, threads), _room(staging, deal)
+        threads = thread_pieces(mapping, lanes_across, staging.problem.dst_size)
+        reads, (front, last_row_bytes) = sample_reads(staging, mapping, threads), _room(staging, mapping)
         self.effort_left -= 3
         least = inf
-        for padding in paddings(staging, deal):
+        for padding in paddings(staging, mapping):
             self.effort_left -= COSTS.padding_effort
             if (conflicts := max(1, reads.wavefronts(*padding) / fewest)) >= least:
                 continue
@@ -203,66 +213,68 @@ class _Search:
                     conflicts,
                     max(cycles / self._l1_budget, *shares),
                 )
-                self.best = Tiling(staging, deal, threads, padding, counters, front, shared_bytes, estimate)
+                self.best = Tiling(
+                    staging, mapping, threads, padding, counters, front, shared_bytes, estimate
+                )
             if conflicts == 1:
                 return
 
 
-def _warp_shapes(staging: Staging, deal: Deal) -> Iterator[tuple[Deal, int]]:
+def _warp_shapes(staging: Staging, mapping: ThreadMapping) -> Iterator[tuple[ThreadMapping, int]]:
     """Ways to fill a warp, each with the lanes that lie along one run. With fewer of those, a warp takes
     neighbours in the source too. Some patterns, of three channels for one, fit the banks only with lanes
     left idle."""
-    if deal.lends:
-        yield deal, deal.words
+    if mapping.shuffles:
+        yield mapping, mapping.words
         return
-    narrow = [lanes for lanes in (8, 7, 6, 5, 4) if deal.rows and deal.words % lanes == 0][:2]
-    if deal.fringed:
+    narrow = [lanes for lanes in (8, 7, 6, 5, 4) if mapping.rows and mapping.words % lanes == 0][:2]
+    if mapping.has_head_tail:
         narrow = []
-    wide = [lanes for lanes in (16, 12, 14, 10) if deal.rows and deal.words % lanes == 0][:1]
-    shapes = list(dict.fromkeys([*narrow[:1], deal.words, *wide, *narrow[1:]]))
+    wide = [lanes for lanes in (16, 12, 14, 10) if mapping.rows and mapping.words % lanes == 0][:1]
+    shapes = list(dict.fromkeys([*narrow[:1], mapping.words, *wide, *narrow[1:]]))
     for lanes in shapes:
-        yield deal, lanes
-    if deal.picks and deal.rows:
+        yield mapping, lanes
+    if mapping.picks and mapping.rows:
         for lanes in shapes:
-            yield deal._replace(rotation_mask=deal.rotation_mask ^ 3), lanes
+            yield mapping._replace(rotation_mask=mapping.rotation_mask ^ 3), lanes
         for lanes in 16, 8:
-            padded = deal._replace(words=ceil_div(deal.words, lanes) * lanes)
-            if lanes not in shapes and not deal.periodic and padded.warps <= MOST_THREADS // WARP:
+            padded = mapping._replace(words=ceil_div(mapping.words, lanes) * lanes)
+            if lanes not in shapes and not mapping.periodic and padded.warps <= MOST_THREADS // WARP:
                 yield padded, lanes
-    sparser = [_whole_periods(staging, deal), 24] if deal.picks else [24] * (deal.width >= 8)
+    sparser = [_whole_periods(staging, mapping), 24] if mapping.picks else [24] * (mapping.width >= 8)
     for warp_lanes in dict.fromkeys(sparser):
-        sparse = deal._replace(warp_lanes=warp_lanes)
+        sparse = mapping._replace(warp_lanes=warp_lanes)
         if warp_lanes < WARP and sparse.warps * WARP <= MOST_THREADS:
             for lanes in shapes:
-                if warp_lanes % lanes == 0 or lanes == deal.words:
+                if warp_lanes % lanes == 0 or lanes == mapping.words:
                     yield sparse, lanes
 
 
-def _whole_periods(staging: Staging, deal: Deal) -> int:
+def _whole_periods(staging: Staging, mapping: ThreadMapping) -> int:
     """The lanes that cover whole turns of the leading loops, such as whole tiny matrices. If those lie
     together in the source, their words are all in different banks."""
-    most, period = WARP * deal.width, 1
-    for i in deal.column_loops:
+    most, period = WARP * mapping.width, 1
+    for i in mapping.column_loops:
         if period * staging.box[i] > most:
             break
         period *= staging.box[i]
-    return ceil_div(most // period * period, deal.width)
+    return ceil_div(most // period * period, mapping.width)
 
 
-def _room(staging: Staging, deal: Deal) -> tuple[int, int]:
+def _room(staging: Staging, mapping: ThreadMapping) -> tuple[int, int]:
     """The shared memory that is needed before the first element, and from the last row's start."""
     front, row_bytes, forwards = staging.back, staging.row_words * WORD_BYTES, 0
-    if deal.lends:
+    if mapping.shuffles:
         # These threads read before they know whether they will store, so even past the box's edges.
-        strides, last = staging.shared_strides, deal.column_loops[-1]
-        reaches = [(piece.length - 1) * piece.shared_stride for piece in deal.rows + deal.steps]
+        strides, last = staging.shared_strides, mapping.column_loops[-1]
+        reaches = [(piece.length - 1) * piece.shared_stride for piece in mapping.rows + mapping.steps]
         reaches += [
             (staging.box[i] - 1) * strides[i]
-            for i in deal.column_loops[: -1 if deal.periodic else None]
+            for i in mapping.column_loops[: -1 if mapping.periodic else None]
             if i in strides
         ]
-        if deal.periodic:
-            reaches.append(deal.steps[-1].shared_stride + (deal.width - 1) * strides[last])
+        if mapping.periodic:
+            reaches.append(mapping.steps[-1].shared_stride + (mapping.width - 1) * strides[last])
         front = max(front, -sum([reach for reach in reaches if reach < 0]))
         forwards = sum([reach for reach in reaches if reach > 0]) + 2 * WORD_BYTES
         if staging.linear_rows:

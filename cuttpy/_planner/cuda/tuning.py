@@ -33,10 +33,10 @@ class Instructions(NamedTuple):
     aligned_step: float = 9.5
     ragged_step: float = 16
     # The second pass of a ragged store, for the heads and tails of runs.
-    fringe_setup: int = 60
-    fringe_column_digit: int = 11
-    fringe: int = 25
-    fringe_digit: int = 9
+    head_tail_setup: int = 60
+    head_tail_column_digit: int = 11
+    head_tail: int = 25
+    head_tail_digit: int = 9
 
 
 class Costs(NamedTuple):
@@ -58,7 +58,7 @@ class Costs(NamedTuple):
     # The L1 cache merges no stores, and twice the fewest sectors is the most that L2 hides.
     store_budget: float = 2
     # A ragged run's head and tail touch this many more sectors, in the mean.
-    fringe_sectors: float = 1.5
+    head_tail_sectors: float = 1.5
     # A row that starts off a sector needs another wavefront for one piece in this many.
     split_pieces: int = 8
     # Shares of the wanted box and run, in the order tried. A larger box with shorter runs gives each thread
@@ -76,15 +76,18 @@ class CudaTuning(NamedTuple):
     box_bytes: int = 16 * KIB
     # Whole DRAM bursts. Halved for 1- and 2-byte elements, whose boxes would otherwise outgrow shared memory.
     run_bytes: int = 256
-    # Which side's run the next block continues. Writes merge in L2 only while their neighbours are there.
-    block_order: str = "dst"
+    # Too many loads in flight make DRAM change pages often, and too few leave it idle. Only a card can tell
+    # which is worse, so the estimate sets no cap, and its alternatives cap an SM's loads at these sizes.
+    capped_bytes: tuple[int, ...] = 64 * KIB, 32 * KIB, 96 * KIB, 48 * KIB
+    # The boxes and runs of the alternatives, in KiB and in bytes.
+    other_boxes: tuple[tuple[int, int], ...] = (32, 512), (8, 256), (16, 512), (32, 256), (8, 128), (16, 128)
     # Smaller tensors get smaller boxes, down to this, until there are this many blocks (two for each of
     # an H100's SMs).
     least_box_bytes: int = 2 * KIB
     least_blocks: int = 264
     # Under this, one pass with no barrier beats coalescing.
     least_tiled_bytes: int = 64 * KIB
-    # No kernel needs to opt in to more shared memory, on any architecture.
+    # Every architecture gives a block this much.
     most_shared_bytes: int = 48 * KIB
     # For every 512 bytes at copy speed, an H100's SM has about 80 cycles of 4 issue slots. A kernel
     # that takes more than these shares of its L1 cycles and its slots can no longer hide its latencies.
@@ -105,6 +108,22 @@ class CudaTuning(NamedTuple):
     most_family_waste: float = 0.03
     small_family_waste: float = 0.5
 
+
+class SharedMemory(NamedTuple):
+    """What one SM has, and what the driver reserves of that for each block."""
+
+    sm_bytes: int
+    reserved_bytes: int = KIB
+
+
+# By compute capability, from the CUDA programming guide's table.
+SHARED_MEMORY = {
+    "70": SharedMemory(96 * KIB, 0),
+    "75": SharedMemory(64 * KIB, 0),
+    **dict.fromkeys(["80", "87"], SharedMemory(164 * KIB)),
+    **dict.fromkeys(["86", "89", "120", "121"], SharedMemory(100 * KIB)),
+    **dict.fromkeys(["90", "100", "103", "110"], SharedMemory(228 * KIB)),
+}
 
 CUDA = CudaTuning()
 INSTRUCTIONS = Instructions()

@@ -15,7 +15,7 @@ import cuttpy
 from cuttpy._backends.cuda import batches, nvrtc
 from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._backends.cuda.launches import KernelType
-from cuttpy._planner.cuda.stores import MOST_CONVERTED
+from cuttpy._planner.cuda.mapping import MOST_CONVERTED
 from cuttpy._planner.cuda.tuning import CUDA
 from cuttpy._request.epilogue import FORMATS, Epilogue
 from cuttpy._request.native import native

@@ -56,7 +56,7 @@ def test_pixels_of_32_bytes_are_padded_apart(channels, dtype):
 
 
 def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
-    """For 512 bytes, over a few blocks. The model counts a warp that an edge leaves idle, and no fringes."""
+    """For 512 bytes, over a few blocks. The model counts idle warps, but no heads or tails."""
     stores = set()
     for case in LARGE if full else LARGE[::12] + [case for case in LARGE if case["dtype"] == "uint8"]:
         (recipe, kernel, launch), spans, args = plan_case(case)
@@ -70,8 +70,8 @@ def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
             "name"
         ]
         counted, estimated = 512 * wavefronts / staging.mean_bytes, tiling.estimate.gather_cycles
-        assert 0.75 * estimated <= counted <= 1.2 * estimated + 3 * tiling.deal.fringed, case["name"]
-        stores.add(tiling.deal.store)
+        assert 0.75 * estimated <= counted <= 1.2 * estimated + 3 * tiling.mapping.has_head_tail, case["name"]
+        stores.add(tiling.mapping.store)
     assert stores >= {"aligned", "shifted", "walking"}
 
 

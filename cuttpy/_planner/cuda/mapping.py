@@ -1,4 +1,4 @@
-"""Deal a box's destination runs to threads and steps.
+"""ThreadMapping a box's destination runs to threads and steps.
 
 The leading loops of the destination run are the columns; a thread owns `width` of them. Shared
 addresses are linear in every other loop, which goes to the threads, to the steps, or is split between
@@ -13,7 +13,7 @@ from ..._request.native import native
 from ..boxes import ceil_div
 from .staging import SECTOR_BYTES, WORD_BYTES, Staging
 
-Store = Literal["aligned", "shifted", "ragged", "walking"]
+StoreMode = Literal["aligned", "shifted", "ragged", "walking"]
 MOST_THREADS, MOST_STEPS, WARP = native.MOST_BLOCK_THREADS, native.MOST_STEPS, native.WARP
 # The `loop` of a piece that counts columns.
 COLUMNS = native.COLUMNS
@@ -33,8 +33,8 @@ class Piece(NamedTuple):
     unit: int
 
 
-class Deal(NamedTuple):
-    store: Store
+class ThreadMapping(NamedTuple):
+    store: StoreMode
     width: int
     column_loops: list[int]
     columns: int  # covered at once: all of them, or a period
@@ -47,11 +47,11 @@ class Deal(NamedTuple):
     unroll: int
     rotation_mask: int
     warp_lanes: int  # of each warp's threads, those that store
-    fringed: bool  # a second pass writes each run's head and tail
+    has_head_tail: bool  # a second pass writes each run's head and tail
     picks: bool  # single bytes are picked from whole words of shared memory
 
     @property
-    def lends(self) -> bool:
+    def shuffles(self) -> bool:
         """Whether threads pass words to their neighbours, and so read even where they store nothing."""
         return self.store in ("ragged", "walking")
 
@@ -64,7 +64,7 @@ class Deal(NamedTuple):
         return ceil_div(self.store_threads, self.warp_lanes)
 
 
-def deals(staging: Staging) -> Iterator[list[Deal]]:
+def thread_mappings(staging: Staging) -> Iterator[list[ThreadMapping]]:
     """For each way to store, the likeliest first, its deals for a few sizes of block."""
     problem = staging.problem
     size = problem.dst_size
@@ -75,9 +75,11 @@ def deals(staging: Staging) -> Iterator[list[Deal]]:
     moves = not problem.epilogue
     usual = min(256, max(64, int(min(staging.mean_bytes, 2 * staging.loaded_bytes) / 128)))
 
-    def sized(store: Store, width: int, *thread_counts: int) -> list[Deal]:
+    def sized(store: StoreMode, width: int, *thread_counts: int) -> list[ThreadMapping]:
         return [
-            deal for threads in thread_counts if (deal := _deal(staging, store, width, threads, word_bytes))
+            mapping
+            for threads in thread_counts
+            if (mapping := _map_threads(staging, store, width, threads, word_bytes))
         ]
 
     # Idle lanes cost the stores of small words the most, so they try more sizes.
@@ -110,7 +112,9 @@ class _Columns(NamedTuple):
     period: list[Piece]  # the step from one period to the next, if they are not all covered
 
 
-def _deal(staging: Staging, store: Store, width: int, threads: int, word_bytes: int) -> Deal | None:
+def _map_threads(
+    staging: Staging, store: StoreMode, width: int, threads: int, word_bytes: int
+) -> ThreadMapping | None:
     """`word_bytes` divides the address and the length of every destination run."""
     problem = staging.problem
     picks = store == "shifted" and problem.src_size == 1 and not problem.epilogue
@@ -122,12 +126,12 @@ def _deal(staging: Staging, store: Store, width: int, threads: int, word_bytes: 
     whole_words = word_bytes >= width * problem.dst_size and _ends_on_words(staging, columns.loops, width)
     if store == "aligned" and not whole_words:
         return None
-    lends = store in ("ragged", "walking")
-    # A ragged period ends with a thread that only lends its word.
-    words = ceil_div(columns.at_once, width) + (bool(columns.period) and lends)
+    shuffles = store in ("ragged", "walking")
+    # A ragged period ends with a thread that only shuffles its word.
+    words = ceil_div(columns.at_once, width) + (bool(columns.period) and shuffles)
     if store == "shifted":
         words = max(1, columns.at_once // width)
-    unroll = native.unroll(native.Store[store], width * staging.problem.src_size)
+    unroll = native.unroll(native.StoreMode[store], width * staging.problem.src_size)
     if store == "walking":
         room = min(MOST_STEPS // _count(columns.period), ceil_div(words * _count(pieces), threads))
         steps, rows = _share(pieces, max(room, 2 * unroll), unroll)
@@ -139,7 +143,7 @@ def _deal(staging: Staging, store: Store, width: int, threads: int, word_bytes: 
     steps = sorted(steps + columns.period, key=lambda piece: abs(piece.dst_stride) * bool(problem.epilogue))
     lane_stride = problem.loops[staging.dst_run[0]].src_stride * width
     rotates = lane_stride % (WORD_BYTES // 2 if picks else WORD_BYTES) == 0 and (picks or store == "walking")
-    deal = Deal(
+    mapping = ThreadMapping(
         store=store,
         width=width,
         column_loops=columns.loops,
@@ -152,11 +156,11 @@ def _deal(staging: Staging, store: Store, width: int, threads: int, word_bytes: 
         periodic=bool(columns.period),
         unroll=unroll,
         rotation_mask=width - 1 if rotates else 0,
-        warp_lanes=WARP - lends,
-        fringed=lends or not whole_words,
+        warp_lanes=WARP - shuffles,
+        has_head_tail=shuffles or not whole_words,
         picks=picks,
     )
-    return deal if deal.step_count <= MOST_STEPS and deal.warps * WARP <= MOST_THREADS else None
+    return mapping if mapping.step_count <= MOST_STEPS and mapping.warps * WARP <= MOST_THREADS else None
 
 
 def _pieces(
@@ -256,10 +260,39 @@ def _walk(steps: list[Piece], size: int) -> int:
     return count
 
 
-def thread_pieces(deal: Deal, lanes_across: int, dst_size: int) -> list[Piece]:
+def thread_pieces(mapping: ThreadMapping, lanes_across: int, dst_size: int) -> list[Piece]:
     """A thread's digits: `lanes_across` words, then the rows, then the rest of the words."""
-    near = Piece(lanes_across, deal.width * dst_size, 0, COLUMNS, deal.width)
+    near = Piece(lanes_across, mapping.width * dst_size, 0, COLUMNS, mapping.width)
     far = Piece(
-        deal.words // lanes_across, lanes_across * near.dst_stride, 0, COLUMNS, lanes_across * near.unit
+        mapping.words // lanes_across, lanes_across * near.dst_stride, 0, COLUMNS, lanes_across * near.unit
     )
-    return [piece for piece in (near, *deal.rows, far) if piece.length > 1]
+    return [piece for piece in (near, *mapping.rows, far) if piece.length > 1]
+
+
+class Counter(NamedTuple):
+    """A field of the word that holds all of a thread's edge checks, so that one add and one mask test them.
+
+    The field has a guard bit above it. It is biased by its capacity less its limit, so the guard bit is set
+    exactly when the counter reaches the limit. The lowest field counts columns.
+    """
+
+    loop: int
+    shift: int
+    bits: int
+
+
+def make_counters(
+    staging: Staging, mapping: ThreadMapping, *, any_tail: bool = False
+) -> list[Counter] | None:
+    """A counter for each loop whose pieces can overshoot a box, or None if they do not fit in the word. With
+    `any_tail`, the last box along a cut loop may have any extent."""
+    reach: dict[int, int] = {}
+    for piece in mapping.rows + mapping.steps:
+        if piece.loop != COLUMNS:
+            reach[piece.loop] = reach.get(piece.loop, 0) + (piece.length - 1) * piece.unit
+    counters, shift = [Counter(COLUMNS, 0, native.COLUMN_BITS)], native.COLUMN_BITS + 1
+    for loop, highest in reach.items():
+        if highest >= (1 if any_tail and loop in staging.cut else staging.tail(loop)):
+            counters.append(Counter(loop, shift, highest.bit_length()))
+            shift += highest.bit_length() + 1
+    return counters if 1 << shift <= native.IDLE else None
