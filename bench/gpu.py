@@ -19,13 +19,12 @@ import gpu_calls
 import gpu_jobs
 import pytest
 import report
-from gpu_cases import Bench, shrunk
+from gpu_cases import SWEPT, Bench, shrunk
 
 import cuttpy
 from cuttpy._backends import cuda
 from cuttpy._backends.cuda import devices
 from cuttpy._cli.peers import device
-from cuttpy._planner.cuda.recipes import CHOICES
 
 ROOT = Path(__file__).parent.parent
 SANITIZER_SECONDS = 45
@@ -66,7 +65,7 @@ def attempt(name, checks):
 def write(folder, bench, jobs, calls, checks):
     extra = {"checks": checks, "sweep": bench.sweep, "jobs": jobs}
     text = report.write(folder, "gpu", cuda.model("cuda"), list(bench.rows.values()), **extra)
-    shares = {name: [case[name] for case in bench.sweep.values()] for name in CHOICES if bench.sweep}
+    shares = {name: [case[name] for case in bench.sweep.values()] for name in SWEPT if bench.sweep}
     ranked = sorted(shares, key=lambda name: -geometric_mean(shares[name]))
     sweep = [[name, report.mean_and_worst(shares[name])] for name in ranked]
     tables = report.table(["Choice", "Share of a copy"], sweep), gpu_jobs.table(jobs), calls

@@ -9,11 +9,12 @@ import cuttpy
 from cuttpy._backends.cuda import CudaExecutable, devices
 from cuttpy._cli import peers
 from cuttpy._cli.peers import device
-from cuttpy._planner.cuda.recipes import CHOICES
+from cuttpy._planner.cuda.recipes import BLOCK_ORDERS, CHOICES, Choice
 from cuttpy._request.native import native
 
-# Only these are long enough, and many enough, to rank recipes by.
+# Only these groups have enough large cases to rank recipes by.
 SWEPT_GROUPS = "ttc57", "workloads", "odd"
+SWEPT = CHOICES + [str(Choice(16, 256, order, cap)) for order in BLOCK_ORDERS for cap in (2, 3, 4, 6)]
 
 
 def shrunk(case, most_bytes):
@@ -75,6 +76,7 @@ class Bench:
         if plan.kernel == "tiled":
             out = self.cupy.empty(plan.out_shape, x.dtype)
             arguments = native.NUMPY, devices.gpu(plan.key.device), x.data.ptr, out.data.ptr, 0
-            calls = {name: partial(CudaExecutable(plan.key, name).run, *arguments) for name in CHOICES}
+            calls = {name: partial(CudaExecutable(plan.key, name).run, *arguments) for name in SWEPT}
             times = race(calls | {"copy": copy}, self.rounds)
             self.sweep[case.name] = {name: times["copy"] / times[name] for name in calls}
+            cuttpy.plan_cache.clear()  # or similar cases would take a named recipe for a winner

@@ -7,11 +7,13 @@ namespace {
 
 // A variant is dropped after its first turn if it was this slow. That turn met caches in A's state.
 constexpr double kSlowAtFirst = 1.3;
-// After that it is dropped if even its best turn was this slow, or if its median is no gain.
-constexpr double kSlowAtBest = 1.15;
-constexpr int kTurnsForMedian = 3;
+// Then it is dropped if its median is this slow, and from the fourth turn on if its median is no gain.
+constexpr double kSlowEarly = 1.1;
+constexpr int kTurnsForMedian = 4;
+// The budget assumes this of a variant until its first turn has been reported.
+constexpr double kUnknownRatio = 2;
 // It wins if its median ratio is this low, and it was the faster in this share of enough turns. Noise alone
-// wins a third of the turns, and so passes this test about once in 700 times.
+// wins a third of the turns, and so passes this test about once in 500 times.
 constexpr double kWinningRatio = 0.97, kWinningShare = 0.8;
 constexpr int kLeastTurns = 9, kMostTurns = 15;
 // The cost of the trials is itself an estimate, so they stop short of the budget.
@@ -35,7 +37,7 @@ constexpr Move kLaterTurn[] = {{false, 0}, {true, kNone}, {true, 1}, {false, kNo
 
 Trials::Trials(int variants, int calls, const Costs& costs)
     : variants_(variants), costs_(costs), calls_(calls) {
-  variants_.at(0) = {State::dropped, 0, 0, 1, {}};
+  variants_.at(0) = {State::dropped, 0, 0, {1}};
 }
 
 Trials::Step Trials::next(std::int64_t conditions) {
@@ -64,7 +66,7 @@ bool Trials::begin_turn(std::int64_t conditions) {
   for (int i = 1; i < int(variants_.size()); i++) {
     const Variant& each = variants_[i];
     const bool waits =
-        each.state == State::untried || (each.state == State::running && each.turns <= kMostTurns);
+        each.state == State::untried || (each.state == State::running && each.turns < kMostTurns);
     if (waits && (!chosen || each.turns < variants_[chosen].turns) &&
         cost_in_calls(i) <= kSpentShare * kBudget * calls_)
       chosen = i;
@@ -101,6 +103,13 @@ void Trials::report(int sample, double seconds) {
   if (++turn.reports == 3) close(turn, false);
 }
 
+void Trials::drop(int variant) {
+  for (Turn& turn : turns_)
+    if (turn.variant == variant) close(turn, true);
+  if (in_turn_ && turns_.back().variant == variant) in_turn_ = false;
+  variants_.at(variant).state = State::dropped;
+}
+
 void Trials::close(Turn& turn, bool lost) {
   if (turn.closed) return;
   turn.closed = true;
@@ -114,21 +123,18 @@ void Trials::close(Turn& turn, bool lost) {
   const double base = std::min(turn.seconds[0], turn.seconds[2]), ratio = turn.seconds[1] / base;
   costs_.call_seconds = has_timed_ ? std::min(costs_.call_seconds, base) : base;
   has_timed_ = true;
-  if (turn.first) {
-    variant.first_ratio = ratio;
-    variant.state = ratio > kSlowAtFirst ? State::dropped : State::running;
-  } else if (variant.state == State::running) {
-    variant.ratios.insert(std::upper_bound(variant.ratios.begin(), variant.ratios.end(), ratio), ratio);
-    variant.state = judge(variant, this->ratio(turn.variant));
-  }
+  if (variant.state != State::screening && variant.state != State::running) return;
+  variant.ratios.insert(std::upper_bound(variant.ratios.begin(), variant.ratios.end(), ratio), ratio);
+  variant.state = judge(turn.variant);
 }
 
-Trials::State Trials::judge(const Variant& variant, double median) {
-  const std::vector<double>& ratios = variant.ratios;
+Trials::State Trials::judge(int variant) const {
+  const std::vector<double>& ratios = variants_[variant].ratios;
   const int turns = int(ratios.size());
+  const double median = ratio(variant);
   const auto wins = std::lower_bound(ratios.begin(), ratios.end(), 1.) - ratios.begin();
   if (turns >= kLeastTurns && median <= kWinningRatio && wins >= kWinningShare * turns) return State::won;
-  const bool slow = turns < kTurnsForMedian ? ratios[0] > kSlowAtBest : median >= 1;
+  const bool slow = median > (turns == 1 ? kSlowAtFirst : turns < kTurnsForMedian ? kSlowEarly : 1);
   return slow || turns >= kMostTurns ? State::dropped : State::running;
 }
 
@@ -148,7 +154,7 @@ int Trials::winner() const {
 
 double Trials::ratio(int variant) const {
   const Variant& each = variants_[variant];
-  return each.ratios.empty() ? each.first_ratio : each.ratios[each.ratios.size() / 2];
+  return each.ratios.empty() ? kUnknownRatio : each.ratios[(each.ratios.size() - 1) / 2];
 }
 
 }  // namespace cuttpy

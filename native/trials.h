@@ -23,7 +23,7 @@ class Trials {
   static constexpr int kUntimed = -1;
 
   struct Costs {
-    double call_seconds;     // a lower bound for one call, which serves until a call has been timed
+    double call_seconds;     // a low guess for one call, which serves until a call has been timed
     double listing_seconds;  // what it took to list the variants
     double timing_seconds;   // what timing adds to a call
   };
@@ -42,12 +42,15 @@ class Trials {
   // A time that is not positive means that the call could not be timed.
   void report(int sample, double seconds);
 
+  // The variant could not run at all.
+  void drop(int variant);
+
   bool over() const;
 
   // The fastest variant that has won, or else 0.
   int winner() const;
 
-  // A variant's time, as a share of variant 0's.
+  // A variant's time, as a share of variant 0's: the median of its turns, which ignores an interrupted call.
   double ratio(int variant) const;
 
  private:
@@ -56,8 +59,7 @@ class Trials {
   struct Variant {
     State state = State::untried;
     int turns = 0, runs = 0;     // that have begun
-    double first_ratio = 2;      // the budget assumes this much until the first turn has been reported
-    std::vector<double> ratios;  // of the later turns, in ascending order
+    std::vector<double> ratios;  // of its turns, in ascending order
   };
 
   struct Turn {
@@ -72,7 +74,7 @@ class Trials {
   bool begin_turn(std::int64_t conditions);
   double cost_in_calls(int next_variant) const;
   void close(Turn&, bool lost);
-  static State judge(const Variant&, double ratio);
+  State judge(int variant) const;
 
   std::vector<Variant> variants_;
   std::vector<Turn> turns_;

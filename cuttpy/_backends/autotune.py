@@ -17,9 +17,9 @@ MOST_VARIANTS = 8
 
 
 class Costs(NamedTuple):
-    """What autotuning assumes of a device until it has timed a call. Each errs towards starting late."""
+    """What autotuning assumes of a device until it has timed a call."""
 
-    bytes_per_second: float  # no transpose is faster
+    bytes_per_second: float  # of a transpose on a fast device
     listing_seconds: float  # to list and prepare the variants
     timing_seconds: float  # added to a timed call
 
@@ -31,7 +31,7 @@ class Settings(NamedTuple):
     # 2% of this many calls pay for one call of a variant that is twice as slow.
     least_calls: int = 50
     host: Costs = Costs(40e9, 2e-3, 1e-7)
-    gpu: Costs = Costs(2e12, 1e-4, 2e-6)
+    gpu: Costs = Costs(2e12, 1.5e-4, 2e-6)
 
     def costs(self, device: str) -> Costs:
         return self.host if device == devices.HOST else self.gpu

@@ -148,7 +148,7 @@ class Similar:
     # These are for a GPU.
     gathered_bytes = 0  # moved since the last full plan by problems that found no family
     full_plans = 0  # that have run, and so have loaded their kernels
-    gather_winner: str | None = None  # the name of a winning gather, which has no box to make a family
+    winning_gather: str | None = None  # its name; a gather has no box, and so no family
 
 
 @lru_cache(MOST_SIGNATURES)

@@ -32,7 +32,9 @@ class PlanCache:
     """A thread-safe LRU of recipes, shared by every request with the same key."""
 
     def __init__(self, maxsize: int) -> None:
-        self._lru: LRUCache[PlanKey, Executable] = LRUCache(maxsize)
+        # The LRU orders the executables themselves, because it would hash a key nine times in a miss.
+        self._by_key: dict[PlanKey, Executable] = {}
+        self._lru: LRUCache[Executable, None] = LRUCache(maxsize)
         self._maxsize = maxsize
         self._hits = self._misses = self._evictions = 0
         self._make_lock()
@@ -71,38 +73,41 @@ class PlanCache:
         hits, misses, evictions, size, maxsize = self.info()
         return f"<plan cache: {size} of {maxsize} plans, {hits} hits, {misses} misses, {evictions} evictions>"
 
-    def _settle(self) -> None:
+    def _count_memo_hits(self) -> None:
         """Tell the LRU of the memo's hits, in their order."""
         for executable in native.take_used():
             if executable.cached:
-                self._lru[executable.key]
+                self._lru[executable]
 
     def _rebuild(self, maxsize: int) -> list[PlanKey]:
         """Popping is cachetools' only way to tell the order of use."""
-        self._settle()
-        entries = [self._lru.popitem()[1] for _ in range(len(self._lru))]
-        self._lru, self._maxsize = LRUCache(maxsize), maxsize
+        self._count_memo_hits()
+        entries = [self._lru.popitem()[0] for _ in range(len(self._lru))]
+        self._by_key, self._lru, self._maxsize = {}, LRUCache(maxsize), maxsize
         for executable in entries:
             self._add(executable)
-        return list(self._lru)
+        return list(self._by_key)
 
     def _add(self, executable: Executable) -> None:
-        lru = self._lru
         if not self._maxsize:
             return _retire(executable)
-        if len(lru) == self._maxsize:
-            _retire(lru.popitem()[1])
+        if len(self._by_key) == self._maxsize:
+            oldest = self._lru.popitem()[0]
+            del self._by_key[oldest.key]
+            _retire(oldest)
             self._evictions += 1
-        lru[executable.key] = executable
+        self._by_key[executable.key] = executable
+        self._lru[executable] = None
         executable.cached = True
 
     def _get(self, key: PlanKey) -> Executable:
         """A new entry is quick to make, because it plans nothing until it runs."""
         with self._lock:
-            self._settle()
-            if key in self._lru:
+            self._count_memo_hits()
+            if executable := self._by_key.get(key):
                 self._hits += 1
-                return self._lru[key]
+                self._lru[executable]
+                return executable
             executable = make_executable(key, measured.choice_for(key))
             self._misses += 1
             self._add(executable)
@@ -110,13 +115,15 @@ class PlanCache:
         return executable
 
     def _refresh(self) -> None:
-        """Bring the entries in line with the measured choices, in the same order."""
+        """Replace each entry whose recipe has been chosen by timing since it was made."""
         with self._lock:
             for key in self.keys():
-                executable, choice = self._lru[key], measured.choice_for(key)
+                executable, choice = self._by_key.pop(key), measured.choice_for(key)
+                del self._lru[executable]
                 if choice != executable.choice:
-                    _retire(self._lru.pop(key))
-                    self._add(make_executable(key, choice))
+                    _retire(executable)
+                    executable = make_executable(key, choice)
+                self._add(executable)
 
 
 def _retire(executable: Executable) -> None:

@@ -37,6 +37,7 @@ void Tuner::run_on_host(const Site& site, Offset src, Offset dst, const Scaling&
                 &plan = *nb::inst_ptr<Program>(variant(0));
   const Call call = {reinterpret_cast<const char*>(src), reinterpret_cast<char*>(dst), &scaling};
   std::chrono::duration<double> taken{};
+  bool failed = false;
   without_gil([&] {
     try {
       const Clock::time_point start = Clock::now();
@@ -44,9 +45,11 @@ void Tuner::run_on_host(const Site& site, Offset src, Offset dst, const Scaling&
       taken = Clock::now() - start;
     } catch (const std::bad_alloc&) {
       // The variant had no room for its stage, and has written nothing.
+      failed = true;
       plan.run(call, threads);
     }
   });
+  if (failed) return trials.drop(step.variant);
   if (step.sample != Trials::kUntimed) trials.report(step.sample, taken.count());
 }
 
@@ -55,16 +58,24 @@ void Tuner::run_on_gpu(const Site& site, Offset src, Offset dst, const Scaling& 
     return Executable::run(variant(0), site, src, dst, scaling);
   if (!gpu_) gpu_ = nb::borrow(site.gpu);
   const Trials::Step step = trials.next(conditions(0, scaling));
-  const Launch& launch = *nb::inst_ptr<Launch>(variant(step.variant));
+  const Launch &launch = *nb::inst_ptr<Launch>(variant(step.variant)),
+               &plan = *nb::inst_ptr<Launch>(variant(0));
 
   // This call takes the stopwatches for itself, because other threads run while it has no GIL.
   std::vector<Pending> polled;
   if (++launches_ % kLaunchesPerPoll == 0) polled.swap(pending_);
   std::size_t finished = 0;
   Stopwatch stopwatch;
+  bool failed = false;
   on_gpu(site.gpu, [&](Device& device) {
     if (step.sample != Trials::kUntimed) stopwatch.start(device, site.stream);
-    device.run(launch, src, dst, scaling, site.stream);
+    try {
+      device.run(launch, src, dst, scaling, site.stream);
+    } catch (const DriverError&) {
+      // A device may refuse the shared memory that a variant asks for. Any other error comes again.
+      failed = true;
+      device.run(plan, src, dst, scaling, site.stream);
+    }
     stopwatch.stop(site.stream);
     while (finished < polled.size() && polled[finished].stopwatch.read(polled[finished].seconds)) finished++;
   });
@@ -72,6 +83,7 @@ void Tuner::run_on_gpu(const Site& site, Offset src, Offset dst, const Scaling& 
   for (std::size_t i = 0; i < finished; i++) trials.report(polled[i].sample, polled[i].seconds);
   pending_.insert(pending_.begin(), std::make_move_iterator(polled.begin() + finished),
                   std::make_move_iterator(polled.end()));
+  if (failed) return trials.drop(step.variant);
   if (step.sample != Trials::kUntimed) pending_.push_back({step.sample, std::move(stopwatch)});
 }
 

@@ -26,10 +26,10 @@ SECONDS, STREAM = 1e-3, 0x100
 class Key:
     """A float32 matrix on the scripted GPU. `factors` has each variant's time; the last serves the rest."""
 
-    def __init__(self, monkeypatch, factors, noise=lambda call: 1, lag=0, shape=(8192, 8192)):
+    def __init__(self, monkeypatch, factors, noise=lambda call: 1, lag=0, shape=(8192, 8192), axes=None):
         cuttpy.plan_cache.clear()
         autotune.choices.clear()
-        self.plan = cuttpy.plan(ArraySpec(shape, "f4", device="sm_90"))
+        self.plan = cuttpy.plan(ArraySpec(shape, "f4", device="sm_90"), axes)
         self.variants = self.plan._executable.variants(ALIGNED, False)
         self.factors = (factors + factors[-1:] * len(self.variants))[: len(self.variants)]
         launches = [variant.ready for variant in self.variants]
@@ -95,6 +95,13 @@ def test_a_winner_is_the_first_guess_for_a_similar_shape(key):
     assert "fastest for a similar shape" in plan.explain()
     for other in ArraySpec(similar.shape, "f4", device="sm_80"), ArraySpec((64, 8192), "f4", device="sm_90"):
         assert "similar" not in cuttpy.plan(other).explain()
+
+
+def test_so_is_a_winning_gather(key):
+    tuned = key([1, 0.8, 1], shape=(512, 512, 256), axes=(1, 0, 2)).call(2001)
+    plan = cuttpy.plan(ArraySpec((768, 512, 256), "f4", device="sm_90"), (1, 0, 2))
+    assert plan.kernel == "generic"
+    assert plan._executable.variants(ALIGNED, False)[0].name == tuned.variants[1].name
 
 
 def test_a_small_gain_changes_nothing(key):
@@ -184,6 +191,17 @@ def test_events_that_fail_cost_no_call(key):
     tuned.clock.error = 2
     assert len(tuned.call(2050).clock.ran) == 2050
     assert tuned.settled_on() == 0
+
+
+def test_a_variant_that_the_device_refuses_costs_no_call(key):
+    tuned = key([1, 0.5, 0.8, 1])
+    tuned.clock.refused = {1}
+    assert len(tuned.call(2050).clock.ran) == 2050
+    assert tuned.settled_on() == 2
+
+
+def test_the_fastest_of_several_winners_is_kept(key):
+    assert key([1, 0.9, 1.1, 0.8, 0.85, 1], rough(0)).call(2050).settled_on() == 3
 
 
 def test_a_small_key_is_left_alone(key):

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 
-NOT_READY, RELAXED_MODE = 600, 2
+INVALID_VALUE, NOT_READY, RELAXED_MODE = 1, 600, 2
 
 
 class ScriptedClock:
@@ -22,13 +22,17 @@ class ScriptedClock:
         self._lock, self._now, self._events = threading.Lock(), {}, {}
         self.ran = []  # each launch's variant
         self.event_calls = 0
+        self.refused = set()  # the variants whose launches fail
         self.error = 0  # what a record of an event returns
 
     def launch(self, blocks, shared_bytes, plan, stream):
         variant = self._numbers[blocks, shared_bytes, ctypes.string_at(plan, self._plan_bytes)]
+        if variant in self.refused:
+            return INVALID_VALUE
         with self._lock:
             self._now[stream] = self._now.get(stream, 0) + self._seconds(variant, len(self.ran))
             self.ran.append(variant)
+        return 0
 
     def record(self, event, stream):
         with self._lock:

@@ -1,8 +1,7 @@
 """Which launch a key runs on a GPU. Each alignment of the two addresses has a plan of its own."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from ..._planner.cuda import recipes, tuning
@@ -17,7 +16,6 @@ from ..._request.native import native
 from .. import autotune
 from ..autotune import Variant
 from ..executable import (
-    ALIGNED,
     INHERITED,
     MEASURED,
     Alignments,
@@ -30,7 +28,7 @@ from ..executable import (
     similar_to,
 )
 from . import devices, nvrtc
-from .launches import Filled, KernelType, Launch, Tiled, alternatives, fill, for_family, untiled
+from .launches import KernelType, Launch, Tiled, alternatives, fill, for_family, untiled
 
 # With more, the generic kernel's grid could pass 2**31 blocks.
 MOST_BYTES = 1 << 40
@@ -52,6 +50,11 @@ class Family(NamedTuple):
     tiled: Tiled
     most_waste: float  # for a large member
     name: str
+    functions: dict[int, int]  # the handles of its loaded kernels, by the bits of their indices
+
+    def serves(self, problem: native.Problem, large: bool) -> bool:
+        most_waste = self.most_waste if large else tuning.CUDA.small_family_waste
+        return self.members.waste(problem) <= most_waste and self.tiled.tiling.ends_well(problem)
 
 
 class CudaExecutable(Executable):
@@ -60,26 +63,20 @@ class CudaExecutable(Executable):
     def __init__(self, key: PlanKey, choice: str | None) -> None:
         super().__init__(False)
         self.key, self.choice, self._plans = key, choice, {}
-        self._aligned = problem = oriented(key, WORD_BYTES)
-        if (span := max([high - low for low, high in (problem.src_span, problem.dst_span)])) > MOST_BYTES:
-            raise ValueError(f"an array on a GPU may span at most 2**40 bytes, and this one spans {span}")
+        # Most keys are plainly within the limit, and a new shape should not pay for finding its spans.
+        if key.src_strides or key.dst_strides or prod(key.shape) * (key.dsize + WORD_BYTES) > MOST_BYTES:
+            _check_span(native.Problem(key))
 
     def prepare(self, alignments: Alignments, hot: bool, capturing: bool) -> Prepared:
         problem = self._problem(alignments)
         # A graph replays what it captures for good, so a captured call deserves the full plan.
         is_new = not (hot or capturing or self._plans or self.choice)
         if is_new and (provisional := self._provisional(problem, alignments)):
-            return self._load(*provisional[0]), provisional[1], True
+            return provisional
         _, kernel, launch = self.variant(*alignments)
-        similar = self._similar(problem, alignments)
-        if capturing and not self._is_loaded(kernel):
-            # Older drivers cannot load a module during a capture. Whatever the warm-up ran is loaded.
-            large = problem.bytes >= tuning.CUDA.least_planned_bytes
-            gathers = [] if large else [untiled(problem, self.key.epilogue)]
-            for filled in (*self._by_families(problem, similar, large), *gathers):
-                if self._is_loaded(filled.kernel):
-                    return self._load(*filled), 0, True
-        similar.full_plans += problem.bytes >= tuning.CUDA.least_tiled_bytes
+        if capturing and not self._is_loaded(kernel) and (warm := self._warmed_up(problem, alignments)):
+            return warm, 0, True
+        self._similar(problem, alignments).full_plans += problem.bytes >= tuning.CUDA.least_tiled_bytes
         return self._full_plan(self._load(kernel, launch), problem.bytes)
 
     def plan_in_full(self) -> None:
@@ -131,7 +128,8 @@ class CudaExecutable(Executable):
         return (Launch(ptx, kernel.entry, *sizes, launch.arguments(src, dst, *scaling, tables)),)
 
     def _problem(self, alignments: Alignments) -> native.Problem:
-        problem = self._aligned if alignments == ALIGNED else oriented(self.key, min(alignments))
+        problem = native.Problem(self.key, min(alignments))
+        native.orient(problem)
         if self.key.epilogue:
             check_aligned("x", problem.src_size, alignments[0], *self.key.src_strides or ())
             check_aligned("out", problem.dst_size, alignments[1], *self.key.dst_strides or ())
@@ -149,33 +147,50 @@ class CudaExecutable(Executable):
             loaded.add((kernel, self.key.device))
         return launch
 
-    def _provisional(self, problem: native.Problem, alignments: Alignments) -> tuple[Filled, int] | None:
-        """A launch that takes no planning, and its number of calls. None if a plan would pay now."""
-        nbytes, table = problem.bytes, tuning.CUDA
+    def _provisional(self, problem: native.Problem, alignments: Alignments) -> Prepared | None:
+        """A launch that takes no planning, unless a plan would pay now. Each new shape comes here."""
+        nbytes, table, epilogue = problem.bytes, tuning.CUDA, self.key.epilogue
         calls = calls_until_hot(nbytes, table)
         if nbytes < table.least_tiled_bytes or problem.is_copy:
-            return untiled(problem, self.key.epilogue), calls
+            return self._load(*untiled(problem, epilogue)), calls, True
         similar, large = self._similar(problem, alignments), nbytes >= table.least_planned_bytes
-        for filled in self._by_families(problem, similar, large):
-            return filled, calls
+        for family in similar.families:
+            if family.serves(problem, large):
+                launch = native.tiled_launch(problem, family.tiled.tiling)
+                if (bits := launch.index_bits) not in family.functions:
+                    family.functions[bits] = self._load(*family.tiled.fill(problem, epilogue)).function
+                launch.function = family.functions[bits]
+                return launch, calls, True
         similar.gathered_bytes += nbytes
         if large or similar.gathered_bytes >= table.earning_bytes:
             similar.gathered_bytes = 0
             return None
         # A second call may be the warm-up for a capture, which needs the full plan's kernel to be loaded.
-        return untiled(problem, self.key.epilogue), calls if similar.full_plans >= EARLY_PLANS else 0
+        return (
+            self._load(*untiled(problem, epilogue)),
+            calls if similar.full_plans >= EARLY_PLANS else 0,
+            True,
+        )
 
-    def _by_families(self, problem: native.Problem, similar: Similar, large: bool) -> Iterator[Filled]:
-        for members, member, most_waste, _ in similar.families:
-            fits = members.waste(problem) <= (most_waste if large else tuning.CUDA.small_family_waste)
-            if fits and member.tiling.ends_well(problem):
-                yield member.fill(problem, self.key.epilogue)
+    def _warmed_up(self, problem: native.Problem, alignments: Alignments) -> native.Launch | None:
+        """A provisional launch whose kernel is loaded, because older drivers cannot load one in a capture."""
+        large, epilogue = problem.bytes >= tuning.CUDA.least_planned_bytes, self.key.epilogue
+        families = [
+            each for each in self._similar(problem, alignments).families if each.serves(problem, large)
+        ]
+        found = [family.tiled.fill(problem, epilogue) for family in families]
+        found += [] if large else [untiled(problem, epilogue)]
+        return next((self._load(*filled) for filled in found if self._is_loaded(filled.kernel)), None)
 
     def _plan(self, alignments: Alignments) -> Planned:
         problem, epilogue = self._problem(alignments), self.key.epilogue
         request = _for_planner(problem, epilogue), Alignment(*alignments)
-        inherited = None if self.choice else _inherited(problem, self._similar(problem, alignments))
+        similar = self._similar(problem, alignments)
+        inherits = not self.choice and problem.bytes >= autotune.SETTINGS.least_bytes
+        inherited = _winning_box(problem, similar) if inherits else None
         recipe = recipes.plan(*request, self.choice or inherited)
+        if inherits and recipe.kernel == "generic" and (inherited := similar.winning_gather):
+            recipe = recipes.plan(*request, inherited)
         if inherited:
             recipe = replace(recipe, why=INHERITED)
         log("planned %s: %s", self.key, recipe.kernel)
@@ -186,32 +201,29 @@ class CudaExecutable(Executable):
         self, problem: native.Problem, alignments: Alignments, recipe: CudaRecipe, won: bool
     ) -> None:
         table, tiling = tuning.CUDA, recipe.tiling
-        # A small array's boxes are too small for larger ones, and its winner says little about them.
-        if not tiling or wanted_box_bytes(recipe.problem, table) != table.box_bytes:
-            return
+        # A small array's winner says little about large ones, and its boxes are too small for them.
         if won and problem.bytes < autotune.SETTINGS.least_bytes:
+            return
+        if won and recipe.kernel == "generic":
+            self._similar(problem, alignments).winning_gather = recipe.name
+        if not tiling or wanted_box_bytes(recipe.problem, table) != table.box_bytes:
             return
         if member := for_family(recipe, devices.architecture(self.key.device)):
             staging = tiling.staging
             members = native.Family(problem, staging.box, staging.whole_src_run, staging.dst_run)
             spare = min(max(1 - tiling.estimate.load, table.least_family_waste), table.most_family_waste)
-            family = Family(members, member, staging.edge_waste + spare, recipe.name)
+            family = Family(members, member, staging.edge_waste + spare, recipe.name, {})
             self._similar(problem, alignments).add(family, won)
 
 
-def _inherited(problem: native.Problem, similar: Similar) -> str | None:
-    """The winner of a similar shape, for an array that is large enough to be autotuned itself."""
-    if problem.bytes >= autotune.SETTINGS.least_bytes:
-        for family in similar.winners:
-            if family.members.waste(problem) <= tuning.CUDA.small_family_waste:
-                return family.name  # type: ignore[no-any-return]
-    return None
+def _winning_box(problem: native.Problem, similar: Similar) -> str | None:
+    names = (family.name for family in similar.winners if family.serves(problem, False))
+    return next(names, None)
 
 
-def oriented(key: PlanKey, alignment: int) -> native.Problem:
-    problem = native.Problem(key, alignment)
-    native.orient(problem)
-    return problem
+def _check_span(problem: native.Problem) -> None:
+    if (span := max(high - low for low, high in (problem.src_span, problem.dst_span))) > MOST_BYTES:
+        raise ValueError(f"an array on a GPU may span at most 2**40 bytes, and this one spans {span}")
 
 
 def _for_planner(problem: native.Problem, epilogue: Epilogue | None) -> Problem:
