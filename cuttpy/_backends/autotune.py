@@ -32,9 +32,15 @@ class Settings(NamedTuple):
     least_calls: int = 50
     host: Costs = Costs(40e9, 2e-3, 1e-7)
     gpu: Costs = Costs(2e12, 1.5e-4, 2e-6)
+    # From this size on, a key on a GPU can also pay for planning other boxes.
+    least_replanned_bytes: int = 10**9
+    replanning_seconds: float = 5e-3
 
-    def costs(self, device: str) -> Costs:
-        return self.host if device == devices.HOST else self.gpu
+    def costs(self, nbytes: int, device: str) -> Costs:
+        if device == devices.HOST:
+            return self.host
+        more = self.replanning_seconds if nbytes >= self.least_replanned_bytes else 0
+        return self.gpu._replace(listing_seconds=self.gpu.listing_seconds + more)
 
 
 def _enabled() -> bool:
@@ -51,7 +57,7 @@ def calls_before_trials(nbytes: int, device: str) -> int:
     """After this many calls, the budget has paid for listing the variants."""
     if nbytes < SETTINGS.least_bytes or not SETTINGS.enabled:
         return native.FOR_GOOD
-    costs = SETTINGS.costs(device)
+    costs = SETTINGS.costs(nbytes, device)
     calls = costs.listing_seconds / (native.TUNING_BUDGET * nbytes / costs.bytes_per_second)
     return max(int(calls), SETTINGS.least_calls)
 

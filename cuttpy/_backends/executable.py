@@ -85,7 +85,7 @@ class Executable(native.Executable):
         vars(self).setdefault("_trying", {})[alignments] = variants
         self._outcome = f"{len(variants)} variants are taking turns on this key's calls"
         nbytes, device = native.Problem(self.key).bytes, self.key.device
-        costs, calls = autotune.SETTINGS.costs(device), autotune.calls_before_trials(nbytes, device)
+        costs, calls = autotune.SETTINGS.costs(nbytes, device), autotune.calls_before_trials(nbytes, device)
         seconds = nbytes / costs.bytes_per_second, thread_time() - start, costs.timing_seconds
         return native.Tuner([variant.ready for variant in variants], calls, *seconds)
 

@@ -204,6 +204,13 @@ def test_the_fastest_of_several_winners_is_kept(key):
     assert key([1, 0.9, 1.1, 0.8, 0.85, 1], rough(0)).call(2050).settled_on() == 3
 
 
+def test_a_huge_key_tries_other_boxes_of_the_same_kernel(key):
+    tuned = key([1, 1.1], shape=(16384, 16384))
+    assert len({variant.planned.recipe.tiling.staging.box for variant in tuned.variants}) > 1
+    assert len({variant.planned.kernel for variant in tuned.variants}) == 1
+    assert set(tuned.call(2001).clock.ran) == set(range(len(tuned.variants)))
+
+
 def test_a_small_key_is_left_alone(key):
     assert key([1, 0.5], shape=(1984, 1984)).call(2050).clock.event_calls == 0
 

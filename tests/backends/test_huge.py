@@ -58,7 +58,7 @@ def block_of(recipe, dst_offset):
 def test_first_last_and_boundary_blocks(shape, axes, dtype, strides, bits):
     spec = cuttpy.ArraySpec(shape, dtype, strides=strides, device="sm_90")
     plan = cuttpy.plan(spec, axes)
-    variant = plan._executable.variant(0, 0)
+    variant = plan._executable.planned(0, 0)
     launch, out_spec = variant.launch, cuttpy.ArraySpec(plan.out_shape, dtype)
     assert launch.index_bits == bits
     src, dst = (

@@ -47,7 +47,7 @@ def test_doctors_checks_reach_every_family():
         executable = cuttpy.plan(cuttpy.ArraySpec(shape, dtype, device=device), axes)._executable
         if device == "cpu":
             return executable.planned().program.first_box.move.kernel.name
-        recipe = executable.variant(0, 0).recipe
+        recipe = executable.planned(0, 0).recipe
         return recipe.tiling.mapping.store if recipe.tiling else recipe.kernel
 
     families = {family(device, *check) for check in doctor.CHECKS.values() for device in ("cpu", "sm_90")}

@@ -73,16 +73,16 @@ class CudaExecutable(Executable):
         is_new = not (hot or capturing or self._plans or self.choice)
         if is_new and (provisional := self._provisional(problem, alignments)):
             return provisional
-        _, kernel, launch = self.variant(*alignments)
+        _, kernel, launch = self.planned(*alignments)
         if capturing and not self._is_loaded(kernel) and (warm := self._warmed_up(problem, alignments)):
             return warm, 0, True
         self._similar(problem, alignments).full_plans += problem.bytes >= tuning.CUDA.least_tiled_bytes
         return self._full_plan(self._load(kernel, launch), problem.bytes)
 
     def plan_in_full(self) -> None:
-        self.variant(0, 0)
+        self.planned(0, 0)
 
-    def variant(self, src: int, dst: int) -> Planned:
+    def planned(self, src: int, dst: int) -> Planned:
         """The full plan for first items at these addresses."""
         alignments = gcd(src, WORD_BYTES), gcd(dst, WORD_BYTES)
         if alignments not in self._plans:
@@ -94,11 +94,10 @@ class CudaExecutable(Executable):
         return self._plans[alignments]
 
     def variants(self, alignments: Alignments, may_compile: bool) -> list[Variant]:
-        first, problem = self.variant(*alignments), self._problem(alignments)
+        first, problem = self.planned(*alignments), self._problem(alignments)
         architecture = devices.architecture(self.key.device)
-        _, *others = alternatives(
-            first.recipe, problem, architecture, replan=may_compile, any_kernel=may_compile
-        )
+        replan = may_compile or problem.bytes >= autotune.SETTINGS.least_replanned_bytes
+        _, *others = alternatives(first.recipe, problem, architecture, replan=replan, any_kernel=may_compile)
         found = [first, *[Planned(recipe, *filled) for recipe, filled in others]]
         return [Variant(each.recipe.name, self._load(each.kernel, each.launch), each) for each in found]
 
@@ -113,14 +112,14 @@ class CudaExecutable(Executable):
 
     @property
     def kernel(self) -> str:
-        return self.variant(0, 0).recipe.kernel
+        return self.planned(0, 0).recipe.kernel
 
     def describe(self) -> dict[str, str]:
-        recipe, _, launch = self.variant(0, 0)
+        recipe, _, launch = self.planned(0, 0)
         return recipe.describe(launch) | self._describe_tuning()
 
     def lower(self, src: int, dst: int, scaling: Scaling, tables: native.Tables | None) -> tuple[Launch, ...]:
-        _, kernel, launch = self.variant(src, dst)
+        _, kernel, launch = self.planned(src, dst)
         if not kernel:
             return ()
         ptx = nvrtc.to_ptx(kernel, devices.architecture(self.key.device))

@@ -53,7 +53,7 @@ def test_the_list_has_every_type_that_the_planner_uses():
         src, dst = rng.choice(fuzz.CONVERSIONS)
         shape = fuzz.draw_shape(rng, 8, 1 << 34, 2)
         plan = cuttpy.plan(cuttpy.ArraySpec(shape, src, device="sm_90"), dtype=dst if seed % 2 else None)
-        assert plan.kernel in ("copy", "empty") or plan._executable.variant(0, 0).kernel in PLAIN + FUSED
+        assert plan.kernel in ("copy", "empty") or plan._executable.planned(0, 0).kernel in PLAIN + FUSED
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
@@ -97,7 +97,7 @@ def test_nothing_spills_and_enough_boxes_are_resident(architecture, full, tmp_pa
             assert resident_bytes(kernel, 256, CUDA.box_bytes, CUDA.box_bytes * 5 // 4) >= 64 << 10, kernel
     for case in json.loads((Path(__file__).parents[3] / "bench/cases.json").read_text()):
         spec = cuttpy.ArraySpec(case["shape"], case["dtype"], device="sm_90")
-        variant = cuttpy.plan(spec, case["axes"])._executable.variant(0, 0)
+        variant = cuttpy.plan(spec, case["axes"])._executable.planned(0, 0)
         if case["group"] != "small" and (tiling := variant.recipe.tiling):
             sizes = variant.launch.threads, tiling.staging.mean_bytes, variant.launch.shared_bytes
             assert resident_bytes(variant.kernel, *sizes) >= 64 << 10, case["name"]

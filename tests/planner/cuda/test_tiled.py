@@ -17,8 +17,8 @@ LARGE = [case for case in CASES if case["group"] != "small"]
 SRC, DST = 0x2000_0000_0000, 0x3000_0000_0000
 
 
-def variant(shape, axes, dtype):
-    return cuttpy.plan(ArraySpec(shape, dtype, device="sm_90"), axes)._executable.variant(0, 0)
+def planned(shape, axes, dtype):
+    return cuttpy.plan(ArraySpec(shape, dtype, device="sm_90"), axes)._executable.planned(0, 0)
 
 
 def random_variants(count, most_bytes):
@@ -35,7 +35,7 @@ def plan_case(case):
     strides = case.get("strides") and tuple(case["strides"])
     spec = ArraySpec(case["shape"], case["dtype"], strides=strides, device="sm_90")
     (low, high), nbytes = layout_of(spec).span, math.prod(spec.shape) * np.dtype(case["dtype"]).itemsize
-    planned = cuttpy.plan(spec, case["axes"])._executable.variant(SRC - low, DST)
+    planned = cuttpy.plan(spec, case["axes"])._executable.planned(SRC - low, DST)
     spans = emulator.Span(SRC, SRC + high - low, False), emulator.Span(DST, DST + nbytes, True)
     return planned, spans, planned.launch.arguments(SRC - low, DST, 1, 0)
 
