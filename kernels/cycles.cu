@@ -84,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(kWarp)
       return column.write(values, dst + group * cycles.run_bytes);
     }
     char* const end = follow(cycles, column, dst, run, [&](u32 source) { return cycles.is_marked(source); });
-    column.read(values, src + (run >> cycles.group_shift) * cycles.run_bytes);
+    column.read(values, src + (run >> cycles.log2_group) * cycles.run_bytes);
     return column.write(values, end);
   }
 

@@ -15,8 +15,8 @@ struct Cycles {
   u64 run_bytes, gap_bytes;
   Divider<u32> row;        // a gap follows every so many runs
   u32 count;               // of runs; under 2^31
-  u32 src_turn, dst_turn;  // how far each side is rotated towards its start, in runs
-  u32 group_shift;         // from 1 to 31
+  u32 src_shift, dst_shift;  // how far each side is shifted cyclically towards its start, in runs
+  u32 log2_group;         // from 1 to 31
   u32 digit_count;
   struct Digit {
     Divider<u32> below;
@@ -26,22 +26,22 @@ struct Cycles {
   CUTTPY_INLINE u64 place_of(u32 run) const { return run * run_bytes + divided(run, row) * gap_bytes; }
 
   CUTTPY_INLINE u32 source_of(u32 run) const {
-    const u32 number = wrapped(run + dst_turn);
+    const u32 number = wrapped(run + dst_shift);
     u32 source = 0;
     for (u32 k = 0; k < digit_count; k++) source += divided(number, digits[k].below) * digits[k].stride;
-    return wrapped(source + count - src_turn);
+    return wrapped(source + count - src_shift);
   }
 
   // A last group that is not whole has no mark.
-  CUTTPY_INLINE u32 marks() const { return count >> group_shift; }
+  CUTTPY_INLINE u32 marks() const { return count >> log2_group; }
 
   // Marks at even steps could all fall in a few of the cycles, because those are as regular as they are.
   CUTTPY_INLINE u32 mark(u32 group) const {
-    return (group << group_shift) + (scrambled(group) >> (32 - group_shift));
+    return (group << log2_group) + (scrambled(group) >> (32 - log2_group));
   }
 
   CUTTPY_INLINE bool is_marked(u32 run) const {
-    return (mark(run >> group_shift) == run) & (run >> group_shift < marks());
+    return (mark(run >> log2_group) == run) & (run >> log2_group < marks());
   }
 
   // Whether it leads a cycle that moves and has no mark. Most runs find a lesser one in a few steps.

@@ -17,7 +17,7 @@ from cuttpy import transpose_inplace
 from cuttpy._backends.cuda import nvrtc
 from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._planner import inplace as planner
-from cuttpy._planner.inplace import panels, passes, tuning
+from cuttpy._planner.inplace import gather, panels, tuning
 from cuttpy._planner.inplace.steps import Cycles, dense
 from cuttpy._request.key import make_key
 
@@ -57,7 +57,7 @@ def force(monkeypatch, make, chunks=None):
 
     def schedule(key, memory, threads, table):
         whole = dense(key)
-        method = make(whole, table._replace(group_shift=2))
+        method = make(whole, table._replace(log2_group=2))
         memory = method.least_bytes + (whole.nbytes // chunks if chunks else 0)
         made = method.schedule(memory, threads)
         assert made.scratch_bytes <= memory
@@ -85,22 +85,22 @@ def test_the_result_is_in_the_memory_of_x(device, shape, axes, dtype, memory):
 )
 def test_every_arrangement_of_passes(device, monkeypatch, shape, axes, box):
     """The box is in the source's order, fastest first, after fusing."""
-    force(monkeypatch, lambda whole, table: passes.Passes(whole, table, whole.result_order, box), 5)
+    force(monkeypatch, lambda whole, table: gather.GatherScatter(whole, table, whole.result_order, box), 5)
     check(device, random_bytes(shape, "u4"), axes)
 
 
-@pytest.mark.parametrize("undone", [False, True])
+@pytest.mark.parametrize("by_columns", [False, True])
 @pytest.mark.parametrize(
-    ("shape", "turn"), [((41, 29), 1), ((43, 30), 2), ((101, 5), 2)], ids=["wide", "outgrowing", "narrow"]
+    ("shape", "shift"), [((41, 29), 1), ((43, 30), 2), ((101, 5), 2)], ids=["wide", "outgrowing", "narrow"]
 )
-def test_panels(device, monkeypatch, shape, turn, undone):
+def test_panels(device, monkeypatch, shape, shift, by_columns):
     def make(_, table):
-        method = panels.Panels(dense(make_key(shape, (1, 0), 4, "cpu")), table, 10, undone)
-        assert method.turn == turn
+        method = panels.Panels(dense(make_key(shape, (1, 0), 4, "cpu")), table, 10, by_columns)
+        assert method.shift == shift
         return method
 
     force(monkeypatch, make)
-    check(device, random_bytes(shape[::-1] if undone else shape, "u4"), (1, 0))
+    check(device, random_bytes(shape[::-1] if by_columns else shape, "u4"), (1, 0))
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_chains_and_cycles_both_occur(device):
     for table in tuning.HOST, tuning.GPU:
         (step,) = planner.schedule(make_key(shape, axes, 4, "cpu"), 4096, 1, table).steps
         assert isinstance(step, Cycles)
-        assert 0 < 512 >> step.group_shift <= 8
+        assert 0 < 512 >> step.log2_group <= 8
     check(device, random_bytes(shape, "u4"), axes, memory=4096)
 
 

@@ -105,10 +105,10 @@ class GpuSteps : public Steps {
 
 void bind_inplace(nb::module_& m) {
   nb::class_<Cycles>(m, "Cycles")
-      .def("__init__", [](Cycles* self, Offset run_bytes, nb::handle loops, Offset src_turn, Offset dst_turn,
-                          int group_shift, Offset row_runs, Offset gap_bytes) {
+      .def("__init__", [](Cycles* self, Offset run_bytes, nb::handle loops, Offset src_shift, Offset dst_shift,
+                          int log2_group, Offset row_runs, Offset gap_bytes) {
         new (self) Cycles(
-            make_cycles(run_bytes, to_loops(loops), src_turn, dst_turn, group_shift, row_runs, gap_bytes));
+            make_cycles(run_bytes, to_loops(loops), src_shift, dst_shift, log2_group, row_runs, gap_bytes));
       });
   nb::class_<Steps>(m, "Steps").def_ro("finished", &Steps::finished);
   nb::class_<HostSteps, Steps>(m, "HostSteps")

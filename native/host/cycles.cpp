@@ -64,7 +64,7 @@ void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) 
       std::memcpy(scratch + group * run_bytes, array + cycles.place_of(cycles.mark(group)), run_bytes);
   });
 
-  parallel_for(threads, marks * pieces, 1 + (share >> cycles.group_shift), [&](WorkQueue& queue) {
+  parallel_for(threads, marks * pieces, 1 + (share >> cycles.log2_group), [&](WorkQueue& queue) {
     Pipeline pipeline(piece_bytes);
     for (Offset task; queue.take(task);) {
       const Offset offset = task % pieces * piece_bytes, bytes = length(offset);
@@ -74,7 +74,7 @@ void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) 
         if (!offset) moved[source] = true;
         pipeline.copy(at(run), at(source), bytes);
       }
-      pipeline.copy(at(run), scratch + (source >> cycles.group_shift) * run_bytes + offset, bytes);
+      pipeline.copy(at(run), scratch + (source >> cycles.log2_group) * run_bytes + offset, bytes);
     }
   });
 

@@ -1,15 +1,13 @@
 """Schedules that transpose a dense array in its own memory, with a little scratch.
 
-A method is a way to do it, with a cost and the least scratch that it needs. Every method that suits the
-permutation is listed, and the cheapest that fits is spelled out as steps.
+A method is one way to do that, with a cost and the least scratch that it needs. The planner lists every method
+that suits the permutation, and turns the cheapest that fits into the steps of steps.py. A pass reads and writes
+the whole array once.
 
     pairs.py   one pass    boxes that stay where they are, or trade places two by two
     runs.py    one pass    long items
     panels.py  two         any matrix
-    tiles.py   two         extents that divide one another, on the host
-    passes.py  up to five  any permutation
-
-steps.py has what the executors are given.
+    gather.py  up to five  any permutation
 """
 
 from collections.abc import Iterator
@@ -20,7 +18,7 @@ from typing import Protocol
 from ..._request.key import PlanKey
 from ..._request.layout import MOST_BYTES
 from ..boxes import ceil_div
-from . import pairs, panels, passes, runs, tiles
+from . import gather, pairs, panels, runs
 from .steps import Dense, Schedule, dense
 from .tuning import InplaceTuning
 
@@ -32,7 +30,7 @@ class Method(Protocol):
     def least_bytes(self) -> int: ...
 
     def cost(self, memory: int, threads: int) -> float:
-        """In copies of the array."""
+        """The estimated time, in copies of the array."""
 
     def schedule(self, memory: int, threads: int) -> Schedule: ...
 
@@ -43,11 +41,11 @@ def default_memory(nbytes: int) -> int:
 
 @lru_cache(MOST_SCHEDULES)
 def schedule(key: PlanKey, memory: int, threads: int, tuning: InplaceTuning) -> Schedule | None:
-    """None if `memory` is too little. The key's source is contiguous."""
+    """Gives None if `memory` is too little. The key's source must be contiguous."""
     array = dense(key)
     if not array.loops:
         return Schedule((), 0)
-    # Short runs make most of the methods, and are seldom needed.
+    # Most methods have short runs and are seldom needed, so those with long runs are searched first.
     for least_run_bytes in tuning.long_run_bytes, 1:
         best, best_cost = None, inf
         for least_cost, methods in _kinds(array, tuning, least_run_bytes, memory):
@@ -71,11 +69,11 @@ def every_method(array: Dense, tuning: InplaceTuning) -> Iterator[Method]:
 def _kinds(
     array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int
 ) -> Iterator[tuple[float, Iterator[Method]]]:
-    """Each with the cost that it is not expected to beat. `memory` spares a search of boxes too large."""
+    """Gives each kind of method with a lower bound on its cost. Boxes larger than `memory` are left out."""
     yield 1, pairs.methods(array, tuning, least_run_bytes)
     least_run_bytes = max(least_run_bytes, ceil_div(array.nbytes, runs.MOST_RUNS))
     yield 1, runs.methods(array, tuning, least_run_bytes)
     yield 2, panels.methods(array, tuning, least_run_bytes)
-    yield 2, passes.methods(array, tuning, least_run_bytes, memory)
-    # Slides are about as quick, so tiles are worth their search only where they save a pass, with ample runs.
-    yield 2.5, tiles.methods(array, tuning, 8 * least_run_bytes, memory)
+    yield 2, gather.gathering_methods(array, tuning, least_run_bytes, memory)
+    # Overwriting is no quicker than a slide, so it is worth a search only where it saves a whole pass.
+    yield 2.5, gather.overwriting_methods(array, tuning, 8 * least_run_bytes, memory)

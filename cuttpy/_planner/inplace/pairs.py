@@ -1,4 +1,4 @@
-"""One pass, for boxes that end up where they are, or where their partner is.
+"""Transposes in one pass, where each box either stays in its place or trades places with one partner.
 
 That holds for a batch of arrays that each fit in the scratch, and for a permutation that keeps the shape and
 is its own inverse: a square matrix, or swapped qubits. The last box along a loop may be short, so prime
@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 from ..boxes import Box, ceil_div
 from ..problem import Loop
-from .buffers import between_buffers, buffer_for
 from .steps import Copy, Dense, Exchange, Loops, Pattern, Schedule, Step, offsets, through_scratch
 from .tuning import InplaceTuning
 
+# An extent that is a multiple of this has no partial tile.
 _WHOLE_TILES = 16
+_LINE_BYTES = 64
 
 
 class Group(NamedTuple):
-    """The pairs whose boxes have these shapes. If they start alike, the grid has each both ways round."""
+    """All the pairs whose boxes have these two shapes. The fields mean what those of Exchange do."""
 
     first: int
     second: int
@@ -32,7 +33,7 @@ class Group(NamedTuple):
 class Pairing(NamedTuple):
     array: Dense
     box: Box
-    mates: list[int]  # for each loop that the box does not hold whole, the one whose place it takes
+    partners: list[int]  # for each loop that the box cuts, the loop whose place it takes
 
     @property
     def box_bytes(self) -> int:
@@ -43,7 +44,7 @@ class Pairing(NamedTuple):
         return self.array.run_bytes(self.box, range(len(self.box)))
 
     def groups(self, sweep_bytes: int = 0) -> Iterator[Group]:
-        """Boxes whose runs continue one another, on either side, follow in time for about `sweep_bytes`."""
+        """Each grid visits neighbouring boxes together, until their runs add up to about `sweep_bytes`."""
         loops = self.array.loops
         choices = [_stretches(loop, n, sweep_bytes) for loop, n in zip(loops, self.box, strict=True)]
         for stretches in product(*choices):
@@ -53,7 +54,7 @@ class Pairing(NamedTuple):
                     [loop for each in stretches for loop in each.grid], key=lambda loop: min(loop[1:])
                 )
                 extents = [each.extent for each in stretches]
-                boxes = self.array.box(extents), self.array.box([extents[mate] for mate in self.mates])
+                boxes = self.array.box(extents), self.array.box([extents[partner] for partner in self.partners])
                 yield Group(first, second, tuple(grid), *boxes)
 
 
@@ -66,7 +67,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretches(loop: Loop, extent: int, sweep_bytes: int) -> list[_Stretch]:
-    """Whole sweeps, the whole boxes that are left, and a short last one."""
+    """Splits a loop into whole sweeps, the whole boxes that are left, and a short last box."""
     length, src, dst = loop
     boxes, tail = divmod(length, extent)
     sweep, stretches, start = max(1, sweep_bytes // (extent * min(src, dst))), [], 0
@@ -80,21 +81,51 @@ def _stretches(loop: Loop, extent: int, sweep_bytes: int) -> list[_Stretch]:
     return stretches
 
 
+class Buffer(NamedTuple):
+    """How a box lies in a thread's buffer, where each of its runs is a row."""
+
+    runs: Pattern  # from the array to the buffer
+    strides: dict[int, int]  # in the buffer, for each in the array
+    nbytes: int
+
+
+def buffer_for(box: Pattern) -> Buffer:
+    """Lays out the buffer for the box's source side."""
+    strides, size, run_bytes = {}, box.item_bytes, box.item_bytes
+    rows: list[Loop] = []
+    for length, stride, _ in sorted(box.loops, key=lambda loop: loop.src_stride):
+        if stride == run_bytes:
+            run_bytes *= length
+        else:
+            if not rows and size > _LINE_BYTES:
+                # Rows that are an odd number of lines apart spread over all of the cache's sets.
+                size = (ceil_div(size, _LINE_BYTES) | 1) * _LINE_BYTES
+            rows.append(Loop(length, stride, size))
+        strides[stride] = size
+        size *= length
+    return Buffer(Pattern(run_bytes, tuple(rows)), strides, size + -size % _LINE_BYTES)
+
+
+def between_buffers(box: Pattern) -> Pattern:
+    src, dst = buffer_for(box).strides, buffer_for(box.inverse()).strides
+    return Pattern(box.item_bytes, tuple([Loop(n, src[one], dst[other]) for n, one, other in box.loops]))
+
+
 class Copied:
-    """One pair at a time, with all threads or a whole GPU on each of its three copies."""
+    """Exchanges one pair at a time by three copies, each of which uses all threads or the whole GPU."""
 
     def __init__(self, pairing: Pairing, tuning: InplaceTuning) -> None:
         self.pairing, self.tuning, self.least_bytes = pairing, tuning, pairing.box_bytes
 
     def cost(self, memory: int, threads: int) -> float:
         pairing, tuning = self.pairing, self.tuning
-        alone = all(
-            mate == i or pairing.box[i] == pairing.array.loops[i].length
-            for i, mate in enumerate(pairing.mates)
+        stays = all(
+            partner == i or pairing.box[i] == pairing.array.loops[i].length
+            for i, partner in enumerate(pairing.partners)
         )
         jumps = tuning.run_jump_bytes / pairing.run_bytes
-        # Of the two or three copies, that from the scratch finds some of it in the cache.
-        return (1.8 if alone else 1.5) * (1 + jumps + tuning.chunk_cost(pairing.box_bytes))
+        # The copy out of the scratch is cheaper than the others, because some of it is still in the cache.
+        return (1.8 if stays else 1.5) * (1 + jumps + tuning.chunk_cost(pairing.box_bytes))
 
     def schedule(self, memory: int, threads: int) -> Schedule:
         steps: list[Step] = []
@@ -119,54 +150,49 @@ class Buffered:
     def cost(self, memory: int, threads: int) -> float:
         pairing, tuning = self.pairing, self.tuning
         off_the_best = abs(log2(pairing.box_bytes / tuning.best_buffer_bytes))
-        alone = 1 + tuning.run_jump_bytes / pairing.run_bytes / 4 + off_the_best / 12
-        return alone * threads / self._team(memory, threads)
+        all_threads = 1 + tuning.run_jump_bytes / pairing.run_bytes / 4 + off_the_best / 12
+        return all_threads * threads / self._threads_that_fit(memory, threads)
 
-    def _team(self, memory: int, threads: int) -> int:
+    def _threads_that_fit(self, memory: int, threads: int) -> int:
         return max(
             1, min(threads, memory // self.least_bytes, self.pairing.array.nbytes // self.least_bytes // 2)
         )
 
     def schedule(self, memory: int, threads: int) -> Schedule:
-        team, steps = self._team(memory, threads), []
+        threads, steps = self._threads_that_fit(memory, threads), []
         for first, second, grid, one, other in self.pairing.groups(self.tuning.sweep_bytes):
-            runs, moves = (
-                (buffer_for(one).runs, buffer_for(other).runs),
-                (between_buffers(one), between_buffers(other)),
-            )
-            steps.append(Exchange(first, second, grid, *runs, *moves, self.least_bytes // 2, team))
-        return Schedule(tuple(steps), team * self.least_bytes)
+            runs = buffer_for(one).runs, buffer_for(other).runs
+            moves = between_buffers(one), between_buffers(other)
+            steps.append(Exchange(first, second, grid, *runs, *moves, self.least_bytes // 2, threads))
+        return Schedule(tuple(steps), threads * self.least_bytes)
 
 
 def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterator[Copied | Buffered]:
     least_chunk_bytes = array.nbytes // tuning.most_chunks
+    least_buffer_bytes = min(least_chunk_bytes, tuning.best_buffer_bytes // 16)
     for pairing in _pairings(array):
         if pairing.run_bytes >= min(least_run_bytes, array.nbytes):
             if pairing.box_bytes >= least_chunk_bytes:
                 yield Copied(pairing, tuning)
-            if (
-                min(least_chunk_bytes, tuning.best_buffer_bytes // 16)
-                <= pairing.box_bytes
-                <= tuning.most_buffer_bytes
-            ):
+            if least_buffer_bytes <= pairing.box_bytes <= tuning.most_buffer_bytes:
                 yield Buffered(pairing, tuning)
 
 
 def _pairings(array: Dense) -> Iterator[Pairing]:
-    lengths, mates = [loop.length for loop in array.loops], array.result_order
+    lengths, partners = [loop.length for loop in array.loops], array.result_order
     box, rank = [1] * len(lengths), len(lengths)
-    if any(mates[mate] != i or lengths[mate] != lengths[i] for i, mate in enumerate(mates)):
-        whole = rank - 1 if mates[-1] == rank - 1 else rank
-        box[:whole], mates = lengths[:whole], list(range(rank))
-        yield Pairing(array, tuple(box), mates)
+    if any(partners[partner] != i or lengths[partner] != lengths[i] for i, partner in enumerate(partners)):
+        whole = rank - 1 if partners[-1] == rank - 1 else rank
+        box[:whole], partners = lengths[:whole], list(range(rank))
+        yield Pairing(array, tuple(box), partners)
     for i in range(rank):
         for extent in _extents(lengths[i]) if box[i] == 1 else ():
-            box[i] = box[mates[i]] = extent
-            yield Pairing(array, tuple(box), mates)
+            box[i] = box[partners[i]] = extent
+            yield Pairing(array, tuple(box), partners)
 
 
 def _extents(length: int) -> list[int]:
-    """From 2 to all of it, two to each doubling, and each with a last box that is nearly full."""
-    wanted = [n << shift for shift in range(length.bit_length()) for n in (2, 3)]
+    """Two extents for each doubling from 2 to `length`, each of which leaves the last box nearly full."""
+    wanted = [n << power for power in range(length.bit_length()) for n in (2, 3)]
     even = [ceil_div(length, ceil_div(length, n)) for n in wanted]
     return sorted({min(length, n + -n % _WHOLE_TILES if n > 2 * _WHOLE_TILES else n) for n in even})

@@ -8,7 +8,7 @@ from .steps import Cycles, Dense, Loops, Schedule, fused
 from .tuning import InplaceTuning
 
 MOST_RUNS = 2**31 - 1
-# To find a run's source, each loop takes as long as moving this much.
+# Finding a run's source takes, for each loop, as long as moving this many bytes.
 _DIGIT_BYTES = 16
 
 
@@ -19,26 +19,26 @@ def run_cost(array: Dense, run_bytes: int, tuning: InplaceTuning, gap_bytes: int
 
 
 def least_for_runs(nbytes: int, run_bytes: int, tuning: InplaceTuning) -> int:
-    """The notes, and enough marks to keep a chain short."""
-    return nbytes // run_bytes * tuning.note_bytes + ceil_div(nbytes, tuning.most_chunks)
+    """The scratch for a flag for each run, and for enough marked runs to keep the chains short."""
+    return nbytes // run_bytes * tuning.flag_bytes + ceil_div(nbytes, tuning.most_chunks)
 
 
 def scratch_of(step: Cycles, tuning: InplaceTuning) -> int:
-    return (step.runs >> step.group_shift) * step.run_bytes + step.runs * tuning.note_bytes
+    return (step.runs >> step.log2_group) * step.run_bytes + step.runs * tuning.flag_bytes
 
 
 def move_runs(
-    run_bytes: int, loops: Loops, turns: tuple[int, int], room: int, tuning: InplaceTuning
+    run_bytes: int, loops: Loops, shifts: tuple[int, int], room: int, tuning: InplaceTuning
 ) -> Cycles:
-    """The arguments are in bytes. It saves as many runs as there is room for, up to the usual share."""
+    """Strides and shifts are given in bytes. It marks fewer runs than usual if `room` cannot hold them."""
     in_runs = [Loop(n, src // run_bytes, dst // run_bytes) for n, src, dst in loops]
     step = Cycles(
-        run_bytes, fused(sorted(in_runs, key=lambda loop: loop.dst_stride)), 0, 0, tuning.group_shift
+        run_bytes, fused(sorted(in_runs, key=lambda loop: loop.dst_stride)), 0, 0, tuning.log2_group
     )
-    src_turn, dst_turn = (turn // run_bytes % step.runs for turn in turns)
+    src_shift, dst_shift = (shift // run_bytes % step.runs for shift in shifts)
     while scratch_of(step, tuning) > room:
-        step = step._replace(group_shift=step.group_shift + 1)
-    return step._replace(src_turn=src_turn, dst_turn=dst_turn)
+        step = step._replace(log2_group=step.log2_group + 1)
+    return step._replace(src_shift=src_shift, dst_shift=dst_shift)
 
 
 class Runs:

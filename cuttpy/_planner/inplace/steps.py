@@ -1,4 +1,7 @@
-"""The steps of a schedule. Offsets count bytes from the start of the array, or of the scratch."""
+"""The steps that a schedule is made of, and the loops that describe them.
+
+Offsets count bytes from the start of the array, or from the start of the scratch.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
@@ -10,9 +13,14 @@ from ..problem import Loop, simplified
 
 Loops = tuple[Loop, ...]
 
+# Each remainder starts at a multiple of this in the scratch, so that it can be moved in wide words.
+_WORD_BYTES = 16
+# A remainder is moved twice, in short runs, which costs as much as this many passes over it.
+_REMAINDER_PASSES = 8
+
 
 class Pattern(NamedTuple):
-    """A strided copy of items, at no address."""
+    """A strided copy without its addresses."""
 
     item_bytes: int
     loops: Loops
@@ -21,7 +29,7 @@ class Pattern(NamedTuple):
     def nbytes(self) -> int:
         return self.item_bytes * prod([loop.length for loop in self.loops])
 
-    def undone(self) -> "Pattern":
+    def inverse(self) -> "Pattern":
         return Pattern(self.item_bytes, tuple([Loop(n, dst, src) for n, src, dst in self.loops]))
 
     def key(self, device: str) -> PlanKey:
@@ -36,7 +44,7 @@ class Pattern(NamedTuple):
 
 
 class Dense(Pattern):
-    """The whole transpose. Its loops are fused, in the source's order. What stays together is the item."""
+    """The whole transpose, with fused loops in the source's order. A run that stays whole is one item."""
 
     @property
     def result_order(self) -> list[int]:
@@ -47,7 +55,7 @@ class Dense(Pattern):
         return Pattern(self.item_bytes, tuple([loop for loop in loops if loop.length > 1]))
 
     def run_bytes(self, extents: Sequence[int], order: Iterable[int]) -> int:
-        """How much of a box lies together, on the side that has this order."""
+        """The length of a box's contiguous runs, on the side whose loops have this order."""
         size = self.item_bytes
         for i in order:
             size *= extents[i]
@@ -66,7 +74,7 @@ def dense(key: PlanKey) -> Dense:
 
 
 def fused(loops: Iterable[Loop]) -> Loops:
-    """With neighbours joined where they are contiguous on both sides."""
+    """Joins neighbouring loops that are contiguous on both sides."""
     joined: list[Loop] = []
     for loop in loops:
         length, src, dst = joined[-1] if joined else (0, 0, 0)
@@ -88,14 +96,14 @@ def through_scratch(box: Pattern) -> tuple[Pattern, Pattern]:
 
 
 def offsets(loops: Sequence[Loop]) -> Iterator[tuple[int, int]]:
-    """On both sides, for every index of the loops. The first is the fastest."""
+    """The source and destination offsets for every index of the loops, with the first loop fastest."""
     steps = [[(i * src, i * dst) for i in range(length)] for length, src, dst in reversed(loops)]
     for parts in product(*steps):
         yield sum([src for src, _ in parts]), sum([dst for _, dst in parts])
 
 
 class Copy(NamedTuple):
-    """Its two sides do not overlap."""
+    """A strided copy whose source and destination do not overlap."""
 
     pattern: Pattern
     src: int
@@ -104,39 +112,38 @@ class Copy(NamedTuple):
     to_scratch: bool = False
 
     def addresses(self, array: int, scratch: int) -> tuple[int, int]:
-        return (scratch if self.from_scratch else array) + self.src, (
-            scratch if self.to_scratch else array
-        ) + self.dst
+        src_base, dst_base = scratch if self.from_scratch else array, scratch if self.to_scratch else array
+        return src_base + self.src, dst_base + self.dst
 
-    def undone(self) -> "Copy":
-        return Copy(self.pattern.undone(), self.dst, self.src, self.to_scratch, self.from_scratch)
+    def inverse(self) -> "Copy":
+        return Copy(self.pattern.inverse(), self.dst, self.src, self.to_scratch, self.from_scratch)
 
 
 class Cycles(NamedTuple):
-    """Permutes the runs at the start of the array; see kernels/cycles.cuh. Strides and turns count runs."""
+    """Permutes the runs at the start of the array; see kernels/cycles.cuh. Strides and shifts count runs."""
 
     run_bytes: int
     loops: Loops  # in the destination's order
-    src_turn: int
-    dst_turn: int
-    group_shift: int
-    row_runs: int = 1  # a gap follows every so many
+    src_shift: int
+    dst_shift: int
+    log2_group: int
+    row_runs: int = 1  # A gap follows each row of this many runs.
     gap_bytes: int = 0
 
     @property
     def runs(self) -> int:
         return prod([loop.length for loop in self.loops])
 
-    def undone(self) -> "Cycles":
-        loops = sorted(Pattern(1, self.loops).undone().loops, key=lambda loop: loop.dst_stride)
-        return self._replace(loops=tuple(loops), src_turn=self.dst_turn, dst_turn=self.src_turn)
+    def inverse(self) -> "Cycles":
+        loops = sorted(Pattern(1, self.loops).inverse().loops, key=lambda loop: loop.dst_stride)
+        return self._replace(loops=tuple(loops), src_shift=self.dst_shift, dst_shift=self.src_shift)
 
 
 class Exchange(NamedTuple):
     """Threads exchange pairs of boxes; see native/host/exchange.h."""
 
     first: int
-    second: int  # if they are equal, the grid has each pair both ways round
+    second: int  # If it equals `first`, the grid lists each pair twice, once in each order.
     grid: Loops
     first_runs: Pattern  # from the array to a buffer
     second_runs: Pattern
@@ -152,3 +159,28 @@ Step = Copy | Cycles | Exchange
 class Schedule(NamedTuple):
     steps: tuple[Step, ...]
     scratch_bytes: int
+
+
+class Remainders:
+    """The ends of the loops that a cut does not divide. They wait in the scratch while the rest moves."""
+
+    def __init__(self, array: Dense, kept: Sequence[int]) -> None:
+        self._array, self._kept = array, kept
+        self.uneven = [i for i, loop in enumerate(array.loops) if kept[i] < loop.length]
+        self.kept_bytes, nbytes = array.item_bytes * prod(kept), array.nbytes
+        self.scratch_bytes = nbytes - self.kept_bytes + _WORD_BYTES * len(self.uneven)
+        self.cost = _REMAINDER_PASSES * self.scratch_bytes / nbytes
+
+    def around(self, steps: Sequence[Step], used_bytes: int) -> Schedule:
+        """Saves the remainders before the steps and restores them after, beyond the scratch that those use."""
+        saves, restores, lengths = [], [], [loop.length for loop in self._array.loops]
+        for i in self.uneven:
+            (length, src_stride, dst_stride), kept = self._array.loops[i], self._kept[i]
+            lengths[i] = length - kept
+            save, restore = through_scratch(self._array.box(lengths))
+            lengths[i] = kept
+            place = used_bytes + -used_bytes % _WORD_BYTES
+            saves.append(Copy(save, kept * src_stride, place, to_scratch=True))
+            restores.append(Copy(restore, place, kept * dst_stride, from_scratch=True))
+            used_bytes = place + save.nbytes
+        return Schedule((*saves, *steps, *restores), used_bytes)

@@ -20,13 +20,13 @@ class InplaceTuning(NamedTuple):
     # A thread's two buffers leave most of its L2 cache to the runs in flight. A GPU has no such buffers.
     best_buffer_bytes: int
     most_buffer_bytes: int
-    # One run in 2 ** this is saved first, or fewer. Each chain is about that long, and has one worker.
-    group_shift: int
-    # The host notes which runs it has moved.
-    note_bytes: int
+    # At most one run in 2 ** this is marked. A chain is about that many runs long, and one worker moves it.
+    log2_group: int
+    # The host keeps a flag for each run that it has moved.
+    flag_bytes: int
     # A box uses part of each page that it touches. Its neighbours go next, while the TLB still knows those.
     sweep_bytes: int = 8 * KIB
-    # Bounds a schedule's length, and so the time to make it and the launches that it takes.
+    # This bounds a schedule's length, and so the time to make it and the launches that it takes.
     most_chunks: int = 1 << 14
 
     def chunk_cost(self, chunk_bytes: int) -> float:
@@ -42,8 +42,8 @@ HOST = InplaceTuning(
     ample_chunk_bytes=8 * MIB,
     best_buffer_bytes=64 * KIB,
     most_buffer_bytes=4 * MIB,
-    group_shift=8,
-    note_bytes=1,
+    log2_group=8,
+    flag_bytes=1,
 )
 GPU = InplaceTuning(
     long_run_bytes=256,
@@ -53,6 +53,6 @@ GPU = InplaceTuning(
     ample_chunk_bytes=256 * MIB,
     best_buffer_bytes=0,
     most_buffer_bytes=0,
-    group_shift=6,
-    note_bytes=0,
+    log2_group=6,
+    flag_bytes=0,
 )

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from cuttpy._planner.inplace import default_memory, least_memory, schedule, tuning
-from cuttpy._planner.inplace.cuts import cuts
+from cuttpy._planner.inplace.gather import cuts
 from cuttpy._planner.inplace.steps import Copy, Cycles, fused
 from cuttpy._planner.problem import Loop
 from cuttpy._request.key import make_key
@@ -59,7 +59,7 @@ def test_a_narrow_matrix_keeps_its_rows_whole(shape, size):
     steps, _ = schedule(make_key(shape, (1, 0), size, "sm_90"), default_memory(nbytes), 1, tuning.GPU)
     for step in steps:
         if isinstance(step, Copy) and step.pattern.nbytes > nbytes // 100:
-            for side in step.pattern, step.pattern.undone():
+            for side in step.pattern, step.pattern.inverse():
                 loops = sorted(side.loops, key=lambda loop: loop.src_stride)
                 runs = fused([Loop(n, src, src) for n, src, _ in loops if n > 1])
                 assert not runs or runs[0].length * side.item_bytes >= 256
