@@ -13,10 +13,10 @@
 
 struct Cycles {
   u64 run_bytes, gap_bytes;
-  Divider<u32> row;        // a gap follows every so many runs
-  u32 count;               // of runs; under 2^31
+  Divider<u32> row;          // a gap follows every so many runs
+  u32 count;                 // of runs; under 2^31
   u32 src_shift, dst_shift;  // how far each side is shifted cyclically towards its start, in runs
-  u32 log2_group;         // from 1 to 31
+  u32 log2_group;            // from 1 to 31
   u32 digit_count;
   struct Digit {
     Divider<u32> below;

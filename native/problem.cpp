@@ -1,5 +1,7 @@
 #include "problem.h"
 
+#include "float_mode.h"
+
 namespace cuttpy {
 namespace {
 
@@ -107,13 +109,16 @@ Offset size_of(Format given) {
 }
 
 Scaling make_scaling(std::complex<double> alpha, std::complex<double> beta) {
+  const DefaultFloatMode mode;
+  alpha = mode.pin(alpha), beta = mode.pin(beta);
+  auto rounded = [&](double part) { return mode.pin(float(part)); };
   return {{alpha.real(), alpha.imag()},
           {beta.real(), beta.imag()},
-          {float(alpha.real()), float(alpha.imag())},
-          {float(beta.real()), float(beta.imag())},
+          {rounded(alpha.real()), rounded(alpha.imag())},
+          {rounded(beta.real()), rounded(beta.imag())},
           // alpha=0 multiplies like any other number, so that a NaN in x stays one.
-          alpha == 0.0 ? kReal : kind_of(alpha),
-          kind_of(beta),
+          mode.pin(alpha == 0.0 ? kReal : kind_of(alpha)),
+          mode.pin(kind_of(beta)),
           kZero,
           {},
           {},

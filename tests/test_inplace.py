@@ -142,6 +142,18 @@ def test_threads_share_the_work(shape, axes, threads):
     check(devices.Host(), random_bytes(shape, "u4"), axes, memory="1.5MiB", threads=threads)
 
 
+@pytest.mark.parametrize("size", [1, 2, 4, 8, 16])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((701, 701), (1, 0)), ((3, 256, 256), (0, 2, 1)), ((320, 3, 320), (2, 1, 0))]
+)
+def test_squares_are_transposed_in_registers(shape, axes, size):
+    x = random_bytes(shape, f"V{size}")
+    steps, _ = planner.schedule(make_key(shape, axes, size, "cpu"), 1 << 20, 1, tuning.HOST)
+    assert steps[0].square
+    for threads in 1, 3:
+        check(devices.Host(), x.copy(), axes, memory=1 << 20, threads=threads)
+
+
 def test_chains_and_cycles_both_occur(device):
     """Groups of 64 runs or more have a mark each, and most of these short cycles have none."""
     shape, axes = (2,) * 9 + (64,), (3, 4, 5, 6, 7, 8, 0, 1, 2, 9)

@@ -3,7 +3,7 @@
 namespace cuttpy::batch {
 namespace {
 
-// Results that share an allocation share no cache line, so that threads do not either.
+// Results that share an allocation share no cache line, so that no two threads write to the same one.
 constexpr Offset kResultAlignment = 64;
 
 Offset times(Offset a, Offset b) {

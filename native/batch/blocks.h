@@ -1,4 +1,4 @@
-// Many transposes that run as one. Each array and its result are a block.
+// A batch: many transposes that run as one. Each array, with its result, is called a block.
 #pragma once
 
 #include "layouts.h"
@@ -34,15 +34,15 @@ class Blocks {
   std::vector<Offset> starts_;
 };
 
-// 0.0 and -0.0 are equal, but give other products.
+// Equality would not do, because 0.0 and -0.0 give different products.
 inline bool same_bits(std::complex<double> a, std::complex<double> b) {
   return !std::memcmp(&a, &b, sizeof a);
 }
 
-// What differs from one run of some blocks to the next.
+// The arguments that change from one run of a batch to the next.
 struct Work {
   std::vector<Offset> src, dst;        // each block's addresses
-  const std::vector<Offset>& numbers;  // the blocks to run. None is empty
+  const std::vector<Offset>& numbers;  // the blocks to run, none of which is empty
   Items plain, converted;
   bool converts;                             // the epilogue is needed whatever the factors are
   std::vector<std::complex<double>> alphas;  // one for all, or one each

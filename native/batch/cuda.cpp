@@ -12,14 +12,14 @@ BatchFactor factor(const double* value, const float* value32, Factor kind) {
   return {{value[0], value[1]}, {value32[0], value32[1]}, kind};
 }
 
-// One launch's table. What the arrays point to is gathered apart, and joined to them at the end.
+// Builds one launch's table. The data that its entries point to is collected separately, and appended last.
 class Table {
  public:
   Table(const Work& work, int capacity) : work_(work), capacity_(capacity) {}
 
   bool empty() const { return arrays_.empty(); }
 
-  // False if there is no room.
+  // Gives false if the table has no room for the block.
   bool add(Offset i, const Problem& problem) {
     const Offset most_bytes = sizeof(BatchArray) + problem.loops.size() * sizeof(BatchLoop) + 4 +
                               problem.epilogue.present * sizeof(BatchFactor);
@@ -59,7 +59,7 @@ class Table {
     return u16(at);
   }
 
-  // Neighbours that are alike share their loops, and their alpha.
+  // Consecutive blocks share one entry for their loops, or for their alpha, where those are the same.
   u16 place(const Loops& loops) {
     auto same = [](const Loop& a, const Loop& b) {
       return a.length == b.length && a.from == b.from && a.to == b.to;

@@ -17,7 +17,7 @@ struct Gather {
   std::vector<char> plan;
 };
 
-// With `wide`, a table that outgrows the narrow parameter takes the wide one.
+// `wide` allows the larger size of kernel parameter, for a table that outgrows the smaller.
 std::vector<Gather> pack(const Blocks&, const Work&, bool wide);
 
 }  // namespace cuttpy::batch

@@ -1,4 +1,4 @@
-// Runs blocks on the host. The threads share them by bytes, and each block is one thread's.
+// Runs a batch on the host. The threads get about equal bytes, and one thread runs each block whole.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace cuttpy::batch {
 
-// A held plan lays its programs out once. Blocks that are alike share one.
+// The programs of a BatchPlan, which are laid out once. Blocks with the same layouts share one.
 class Programs {
  public:
   Programs(const Blocks&, const std::vector<Offset>& numbers, const Items&, const Machine&);
@@ -20,8 +20,8 @@ class Programs {
   std::vector<const Program*> by_block_;
 };
 
-// For blocks that only move, and for those with an epilogue. Where one is null, each thread lays out its
-// blocks as it goes.
+// The programs for blocks that only move, and for those with an epilogue. Where one is null, each thread lays
+// out its blocks as it goes.
 struct Held {
   const Programs *plain, *converted;
 };

@@ -40,7 +40,7 @@ struct Layout {
   }
 };
 
-// Of each array's first item.
+// The address of each array's first item.
 struct Addresses {
   std::vector<Offset> values;
 };

@@ -1,10 +1,10 @@
-// Arrays whose spans do not meet are disjoint. That does not part the blocks of one matrix, whose rows
+// Arrays whose spans do not meet are disjoint. That does not separate the blocks of one matrix, whose rows
 // interleave. But modulo the matrix's row stride, each block spans only its own columns:
 //
 //   A A B B C        modulo 5:   A A B B C
 //   A A B B C
 //
-// So a group is split by its spans, or else by its spans modulo one of its strides, and each part again.
+// So a group is split by its spans, or else by its spans modulo one of its strides, and then so is each part.
 #include "overlap.h"
 
 namespace cuttpy::batch {
@@ -13,7 +13,7 @@ namespace {
 constexpr Offset kUnfolded = 0;
 
 struct Member {
-  Span span;  // as it was last folded
+  Span span;  // modulo the stride that was tried last
   Offset index;
   bool target;
 };
@@ -45,7 +45,7 @@ class Search {
 
   const Layouts& table(const Member& member) const { return member.target ? targets_ : sources_; }
 
-  // Starts within [0, period), and may run past that.
+  // The span modulo `period` starts within [0, period), and may end past that.
   Span folded(const Member& member, Offset period) const {
     const Layout layout = table(member)[member.index];
     Span span = Span{0, layout.item_bytes}.at(table(member).addresses[member.index]);
@@ -73,7 +73,7 @@ class Search {
     if (!std::is_sorted(group.first, group.last, lower)) std::stable_sort(group.first, group.last, lower);
   }
 
-  // False if the group stays whole.
+  // Gives false if the group cannot be split.
   bool split(Group group, Offset period) {
     fold_and_sort(group, period);
     Offset reach = group.first->span.low;

@@ -1,11 +1,11 @@
-// The steps of a transpose in place, bound to their addresses (cuttpy/_engine/inplace.py). Adding a step does
-// all that can fail, or call Python. Running them does neither, so no signal handler comes between two.
-#include "../cuda/cycles.h"
-#include "../host/cycles.h"
-#include "../host/exchange.h"
-#include "executable.h"
+// The steps of a transpose in place, bound to their addresses. Everything that can fail or call Python
+// happens while they are added. Running them does neither, so no signal handler can come between two steps.
+#include "../host/inplace.h"
 
 #include <functional>
+
+#include "../cuda/cycles.h"
+#include "executable.h"
 
 namespace cuttpy {
 namespace {
@@ -14,16 +14,15 @@ char* pointer(Offset address) { return reinterpret_cast<char*>(address); }
 
 class Steps {
  protected:
-  void take_all() {
+  void run_all() {
     for (const auto& step : steps_) step();
-    finished = true;
   }
+
+  // Python could handle a signal before it ran a statement of its own that did this.
+  static void report_finished(nb::handle progress) { progress.attr("finished") = true; }
 
   std::vector<std::function<void()>> steps_;
   const Scaling unscaled_ = make_scaling(1, 0);
-
- public:
-  bool finished = false;
 };
 
 class HostSteps : public Steps {
@@ -48,16 +47,20 @@ class HostSteps : public Steps {
       const nb::object pattern = step.attr(name);
       return Footprint(to_offset(pattern.attr("item_bytes")), to_loops(pattern.attr("loops")));
     };
-    const Offset first = array + number("first"), second = array + number("second"), team = number("threads");
-    const Exchange pairs = {
-        runs("first_runs"),          runs("second_runs"), hold(there),           hold(back),
-        to_loops(step.attr("grid")), first == second,     number("buffer_bytes")};
+    Exchange pairs = {runs("first_runs"),          runs("second_runs"),   hold(there), hold(back), {},
+                      to_loops(step.attr("grid")), number("buffer_bytes")};
+    if (const nb::object square = step.attr("square"); !square.is_none())
+      pairs.square = {to_offset(square[0]), to_offset(square[1]), to_offset(square[2])};
     pairs.reserve();
-    steps_.push_back([=] { pairs.run(pointer(first), pointer(second), pointer(scratch), int(team)); });
+    char *const first = pointer(array + number("first")), *const second = pointer(array + number("second"));
+    steps_.push_back([=, pairs = std::move(pairs), threads = int(number("threads"))] {
+      pairs.run(first, second, pointer(scratch), threads);
+    });
   }
 
-  void run(bool keep_gil) {
-    keep_gil ? take_all() : without_gil([&] { take_all(); });
+  void run(bool keep_gil, nb::handle progress) {
+    keep_gil ? run_all() : without_gil([&] { run_all(); });
+    report_finished(progress);
   }
 
   const int threads;
@@ -89,10 +92,11 @@ class GpuSteps : public Steps {
     });
   }
 
-  // The work waits for the stream of the array's producer, unless that is 0, and that for the work.
-  void run(Stream producer) {
+  // Unless `producer` is 0, the steps wait for that stream, and it then waits for them.
+  void run(Stream producer, nb::handle progress) {
     if (producer) on_gpu(gpu_, [&](Device& device) { device.order(producer, site_.stream); });
-    take_all();
+    run_all();
+    report_finished(progress);
     if (producer) on_gpu(gpu_, [&](Device& device) { device.order(site_.stream, producer); });
   }
 
@@ -105,20 +109,19 @@ class GpuSteps : public Steps {
 
 void bind_inplace(nb::module_& m) {
   nb::class_<Cycles>(m, "Cycles")
-      .def("__init__", [](Cycles* self, Offset run_bytes, nb::handle loops, Offset src_shift, Offset dst_shift,
-                          int log2_group, Offset row_runs, Offset gap_bytes) {
+      .def("__init__", [](Cycles* self, Offset run_bytes, nb::handle loops, Offset src_shift,
+                          Offset dst_shift, int log2_group, Offset row_runs, Offset gap_bytes) {
         new (self) Cycles(
             make_cycles(run_bytes, to_loops(loops), src_shift, dst_shift, log2_group, row_runs, gap_bytes));
       });
-  nb::class_<Steps>(m, "Steps").def_ro("finished", &Steps::finished);
-  nb::class_<HostSteps, Steps>(m, "HostSteps")
+  nb::class_<HostSteps>(m, "HostSteps")
       .def(nb::init<const Library&, int>())
       .def_ro("threads", &HostSteps::threads)
       .def("copy", &HostSteps::copy)
       .def("cycles", &HostSteps::cycles)
       .def("exchange", &HostSteps::exchange)
       .def("run", &HostSteps::run);
-  nb::class_<GpuSteps, Steps>(m, "GpuSteps")
+  nb::class_<GpuSteps>(m, "GpuSteps")
       .def(nb::init<const Library&, nb::handle_t<Gpu>, nb::handle>(), nb::arg(), nb::arg(), nb::arg().none())
       .def("copy", &GpuSteps::copy)
       .def("cycles", &GpuSteps::cycles)

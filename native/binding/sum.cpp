@@ -13,13 +13,13 @@ void bind_sum(nb::module_& m) {
   nb::class_<Sum>(m, "Sum")
       .def("__init__",
            [](Sum* self, Offset address, nb::handle lengths, nb::handle strides, nb::handle slab,
-              bool stream) {
+              bool nontemporal) {
              new (self) Sum{{},
                             reinterpret_cast<char*>(address),
                             to_list<Extents>(lengths),
                             to_list<Extents>(strides),
                             to_list<Extents>(slab),
-                            stream};
+                            nontemporal};
            })
       .def(
           "add",

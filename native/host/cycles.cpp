@@ -1,18 +1,17 @@
-#include "cycles.h"
-
+// Permutes runs in place in three phases: save the marked runs, move the chain that starts at each mark, and
+// move the cycles that have no mark.
 #include "inplace.h"
-#include "recipe.h"
 
 namespace cuttpy {
 namespace {
 
-// Longer runs go piece by piece, so that threads can share a few huge ones, and a leader fits on the stack.
-constexpr Offset kMostPieceBytes = 16 << 10;
+// Longer runs move in pieces, so that threads can share a few huge ones, and a piece fits on a small stack.
+constexpr Offset kMostPieceBytes = 8 << 10;
 
-// Copies in the order given, but late: each source is fetched while an earlier one is copied.
+// Does copies in the order given, but a few behind, so that each source is prefetched during an earlier copy.
 class Pipeline {
  public:
-  explicit Pipeline(Offset bytes) : ahead_(std::min<Offset>(ceil_div(kAheadBytes, bytes), kDepth)) {}
+  explicit Pipeline(Offset bytes) : ahead_(std::min<Offset>(ceil_div(kInplaceAheadBytes, bytes), kDepth)) {}
   ~Pipeline() {
     while (done_ < given_) finish();
   }
@@ -20,8 +19,8 @@ class Pipeline {
   void copy(char* to, const char* from, Offset bytes) {
     moves_[given_++ % kRoom] = {to, from, bytes};
     // A run far from the last is in a page that the TLB does not know, and that takes longest to find.
-    fetch(from);
-    fetch(from + bytes - 1);
+    prefetch_to_l2(from);
+    prefetch_to_l2(from + bytes - 1);
     if (given_ - done_ > kDepth) finish();
   }
 
@@ -31,10 +30,10 @@ class Pipeline {
     const auto [to, from, bytes] = moves_[done_++ % kRoom];
     Offset at = 0;
     for (const Offset both = std::min(bytes, next_bytes); at + kLineBytes <= both; at += kLineBytes) {
-      fetch(next + at);
+      prefetch_to_l2(next + at);
       std::memcpy(to + at, from + at, kLineBytes);
     }
-    fetch(next + std::min(at, next_bytes - 1));
+    prefetch_to_l2(next + std::min(at, next_bytes - 1));
     if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
   }
 
@@ -52,19 +51,23 @@ class Pipeline {
 void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) {
   const Offset run_bytes = cycles.run_bytes, marks = cycles.marks(), count = cycles.count;
   const Offset piece_bytes = std::min(run_bytes, kMostPieceBytes), pieces = ceil_div(run_bytes, piece_bytes);
-  const Offset share = ceil_div(kGrainBytes, piece_bytes);
-  threads = int(std::min<Offset>(threads, ceil_div(count * run_bytes, kGrainBytes)));
+  const Offset grain = ceil_div(kInplaceGrainBytes, piece_bytes);
+  threads = int(std::min<Offset>(threads, ceil_div(count * run_bytes, kInplaceGrainBytes)));
   auto length = [&](Offset offset) { return std::min(piece_bytes, run_bytes - offset); };
 
-  // Testing every run for a leader would cost as much as moving it, so the chains note which they moved.
+  // Testing every run for a leader would cost as much as moving it, so the chains flag the runs that they
+  // move.
   char* const moved = scratch + marks * run_bytes;
-  std::memset(moved, false, count);
-  parallel_for(threads, marks, share, [&](WorkQueue& queue) {
-    for (Offset group; queue.take(group);)
+  const Offset group_runs = Offset(1) << cycles.log2_group;
+  std::memset(moved + marks * group_runs, false, count - marks * group_runs);
+  parallel_for(threads, marks, ceil_div(kInplaceGrainBytes, run_bytes + group_runs), [&](WorkQueue& queue) {
+    for (Offset group; queue.take(group);) {
+      std::memset(moved + group * group_runs, false, group_runs);
       std::memcpy(scratch + group * run_bytes, array + cycles.place_of(cycles.mark(group)), run_bytes);
+    }
   });
 
-  parallel_for(threads, marks * pieces, 1 + (share >> cycles.log2_group), [&](WorkQueue& queue) {
+  parallel_for(threads, marks * pieces, 1 + (grain >> cycles.log2_group), [&](WorkQueue& queue) {
     Pipeline pipeline(piece_bytes);
     for (Offset task; queue.take(task);) {
       const Offset offset = task % pieces * piece_bytes, bytes = length(offset);
@@ -78,7 +81,7 @@ void move_cycles(const Cycles& cycles, char* array, char* scratch, int threads) 
     }
   });
 
-  parallel_for(threads, count * pieces, share, [&](WorkQueue& queue) {
+  parallel_for(threads, count * pieces, grain, [&](WorkQueue& queue) {
     alignas(kLineBytes) char held[kMostPieceBytes];
     Pipeline pipeline(piece_bytes);
     for (Offset task; queue.take(task);) {

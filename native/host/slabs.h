@@ -6,26 +6,26 @@
 namespace cuttpy {
 
 // slab = alpha * term + beta * slab, for floats with real factors. With a beta of 0 the slab is not read.
-struct Pass {
+struct TermLayout {
   Offset part_bytes, item_bytes;  // they differ for complex numbers
   double alpha, beta;
   Table along_src, along_slab;  // the sides of a matrix to transpose
-  Offset row_bytes;             // or, if this is not 0, what stays contiguous on both sides
+  Offset row_bytes;  // if this is not 0, there is no matrix, but rows that are contiguous on both sides
   Loop rows;
   Table repeats;
 };
 
-// The least that a row, or either side of a matrix, can be: the widest vector.
-constexpr Offset kLeastPassBytes = 32;
+// A row, and each side of a matrix, must be at least as long as the widest vector.
+constexpr Offset kLeastTermRunBytes = 32;
 
-// What will be read next.
-struct Ahead {
+// The runs to prefetch while a term is added.
+struct NextTerm {
   const char* origin;
   const Runs* runs;
-  Offset work_bytes;  // it is fetched over this much of a pass
+  Offset work_bytes;  // the prefetches are spread over this much work
 };
 
-// With no pass, it only fetches.
-using AddTerm = void(const Pass*, const char* from, char* slab, const Ahead&);
+// Given no layout, it only prefetches.
+using AddTerm = void(const TermLayout*, const char* from, char* slab, const NextTerm&);
 
 }  // namespace cuttpy

@@ -26,111 +26,113 @@ Problem problem_of(const Items& items, const Extents& lengths, const Extents& fr
   return problem;
 }
 
-// The last few boxes that a thread has fetched, by their first items. Fetching one again would cost a third
+// The addresses of the last few boxes that a thread has prefetched. Prefetching one again would cost a third
 // of the time that adding it takes.
-class Recent {
+class RecentBoxes {
  public:
-  explicit Recent(Offset room) : room_(std::clamp<Offset>(room, 1, kMost)) {}
+  explicit RecentBoxes(Offset capacity) : capacity_(std::clamp<Offset>(capacity, 1, kMost)) {}
 
   bool has_or_add(const char* box) {
-    if (std::find(boxes_, boxes_ + room_, box) != boxes_ + room_) return true;
-    boxes_[added_++ % room_] = box;
+    if (std::find(boxes_, boxes_ + capacity_, box) != boxes_ + capacity_) return true;
+    boxes_[added_++ % capacity_] = box;
     return false;
   }
 
  private:
   static constexpr Offset kMost = 8;
   const char* boxes_[kMost] = {};
-  Offset room_, added_ = 0;
+  Offset capacity_, added_ = 0;
 };
 
 // Everything that slabs of one shape share. The last slab along a loop may be short.
-class Shape {
+class SlabPlan {
  public:
-  Shape(const Sum& sum, const Extents& extents, const Machine& machine) : add_term_(machine.add_term) {
+  SlabPlan(const Sum& sum, const Extents& extents, const Machine& machine) : add_term_(machine.add_term) {
     const Offset size = sum.terms[0].items.src_size;
     Extents strides;
-    room_ = bytes_ = size;
+    buffer_bytes_ = bytes_ = size;
     for (Offset extent : extents) {
-      if (extent > 1 && room_ % machine.conflict_stride_bytes == 0) room_ += kLineBytes;
-      strides.push(room_);
-      room_ *= extent;
+      if (extent > 1 && buffer_bytes_ % machine.conflict_stride_bytes == 0) buffer_bytes_ += kLineBytes;
+      strides.push(buffer_bytes_);
+      buffer_bytes_ *= extent;
       bytes_ *= extent;
     }
-    // Whatever the size of a slab, it is meant to stay in the cache, and the result is not.
+    // A slab is planned as if it were in the cache, and a non-temporal result as if it were not.
     Machine cached = machine, uncached = machine;
     cached.cached_bytes = cached.sequential_cached_bytes = 2 * bytes_;
     uncached.cached_bytes = uncached.sequential_cached_bytes = 0;
     const Items plain = {size, size, {}};
-    auto add = [&](const Term& term) {
-      add_step(term, sum.terms[1].items.epilogue, extents, strides, cached);
-    };
+    auto add = [&](const Term& term) { append(term, sum.terms[1].items.epilogue, extents, strides, cached); };
     if (sum.terms[0].beta != 0.0) add({plain, sum.address, sum.strides, 1, 0});
     for (const Term& term : sum.terms) add(term);
-    lay_out_by_rule(flush_, problem_of(plain, extents, strides, sum.strides), sum.stream ? uncached : cached);
+    lay_out_by_rule(flush_, problem_of(plain, extents, strides, sum.strides),
+                    sum.nontemporal ? uncached : cached);
   }
 
-  Offset room() const { return room_; }
+  Offset buffer_bytes() const { return buffer_bytes_; }
 
   void reserve() const {
-    for (const Step& step : steps_)
-      if (step.program) step.program->reserve();
+    for (const Addend& addend : addends_)
+      if (addend.program) addend.program->reserve();
     flush_.reserve();
   }
 
-  // `from` has an address for each step. What follows the last is the first step of a slab like `next`.
-  void run(const char* const* from, char* slab, char* to, const Shape* next, const char* next_from,
-           Recent& recent) const {
-    for (std::size_t i = 0; i < steps_.size(); i++) {
-      const Step& step = steps_[i];
-      const bool is_last = i + 1 == steps_.size();
-      const Step* const following = !is_last ? &steps_[i + 1] : next ? &next->steps_[0] : nullptr;
+  // `from` has an address for each addend. The last addend prefetches the first of the slab `next`.
+  void run(const char* const* from, char* slab, char* to, const SlabPlan* next, const char* next_from,
+           RecentBoxes& recent) const {
+    for (std::size_t i = 0; i < addends_.size(); i++) {
+      const Addend& addend = addends_[i];
+      const bool is_last = i + 1 == addends_.size();
+      const Addend* const following = !is_last ? &addends_[i + 1] : next ? &next->addends_[0] : nullptr;
       const char* const following_from = is_last ? next_from : from[i + 1];
-      Ahead ahead = {nullptr, nullptr, bytes_};
+      NextTerm ahead = {nullptr, nullptr, bytes_};
       if (!recent.has_or_add(following_from) && following)
         ahead = {following_from + following->runs_start, &following->runs, bytes_};
-      if (step.program) step.program->run({from[i], slab, &step.scaling}, 1);
-      add_term_(step.program ? nullptr : &step.pass, from[i] + step.start, slab + step.slab_start, ahead);
+      if (addend.program) addend.program->run({from[i], slab, &addend.scaling}, 1);
+      add_term_(addend.program ? nullptr : &addend.layout, from[i] + addend.start, slab + addend.slab_start,
+                ahead);
     }
     flush_.run({slab, to, nullptr}, 1);
   }
 
  private:
-  struct Step {
+  // One term of the sum, or the old result, within a slab of this shape.
+  struct Addend {
     Runs runs;  // what to prefetch
-    Pass pass;
+    TermLayout layout;
     Offset runs_start = 0, start = 0, slab_start = 0;
-    std::unique_ptr<Program> program;  // where no pass will do
+    std::unique_ptr<Program> program;  // for what the kernels of slabs.cpp cannot add
     Scaling scaling;
   };
 
-  void add_step(const Term& term, const Epilogue& of_sum, const Extents& extents, const Extents& strides,
-                const Machine& machine) {
-    Step& step = steps_.emplace_back();
+  void append(const Term& term, const Epilogue& of_sum, const Extents& extents, const Extents& strides,
+              const Machine& machine) {
+    Addend& addend = addends_.emplace_back();
     const Offset size = term.items.src_size, part = part_bytes(term, of_sum);
     const Problem whole_items = problem_of({size, size, of_sum}, extents, term.strides, strides);
     const BoxLoops loops(whole_items.loops.begin(), whole_items.loops.end());
     const auto [run, starts] = source_runs(loops, size);
-    step.runs = {table(starts), run.bytes()};
-    step.runs_start = whole_items.src_start + run.low;
-    step.pass = {part, size, term.alpha.real(), term.beta.real(), {}, {}, 0, {1, 0, 0}, {}};
-    if (part && deal(step.pass, loops)) {
-      step.start = whole_items.src_start;
-      step.slab_start = whole_items.dst_start;
+    addend.runs = {table(starts), run.bytes()};
+    addend.runs_start = whole_items.src_start + run.low;
+    addend.layout = {part, size, term.alpha.real(), term.beta.real(), {}, {}, 0, {1, 0, 0}, {}};
+    if (part && lay_out_term(addend.layout, loops)) {
+      addend.start = whole_items.src_start;
+      addend.slab_start = whole_items.dst_start;
       return;
     }
-    step.program = std::make_unique<Program>();
-    step.scaling = make_scaling(term.alpha, term.beta);
-    lay_out_by_rule(*step.program, problem_of(term.items, extents, term.strides, strides), machine);
+    addend.program = std::make_unique<Program>();
+    addend.scaling = make_scaling(term.alpha, term.beta);
+    lay_out_by_rule(*addend.program, problem_of(term.items, extents, term.strides, strides), machine);
   }
 
-  bool deal(Pass& pass, const BoxLoops& loops) {
-    const Offset size = pass.item_bytes;
+  // Gives false if the runs are too short for the kernels of slabs.cpp.
+  bool lay_out_term(TermLayout& layout, const BoxLoops& loops) {
+    const Offset size = layout.item_bytes;
     if (!loops.empty() && loops[0].from == size && loops[0].to == size) {
-      pass.row_bytes = loops[0].length * size;
-      if (loops.size() > 1) pass.rows = loops[1];
-      pass.repeats = table({loops.begin() + std::min(2, loops.size()), loops.end()});
-      return pass.row_bytes >= kLeastPassBytes;
+      layout.row_bytes = loops[0].length * size;
+      if (loops.size() > 1) layout.rows = loops[1];
+      layout.repeats = table({loops.begin() + std::min(2, loops.size()), loops.end()});
+      return layout.row_bytes >= kLeastTermRunBytes;
     }
     const Numbers by_source = source_order(loops);
     const Leading leading = leading_loops(loops, by_source, size);
@@ -138,30 +140,30 @@ class Shape {
     BoxLoops repeats;
     for (int i : by_source)
       if (!leading.has(i)) repeats.push(loops[i]);
-    pass.along_src = table(along_src);
-    pass.along_slab = table(along_slab);
-    pass.repeats = table(repeats);
-    return std::min(count(along_src), count(along_slab)) * size >= kLeastPassBytes;
+    layout.along_src = table(along_src);
+    layout.along_slab = table(along_slab);
+    layout.repeats = table(repeats);
+    return std::min(count(along_src), count(along_slab)) * size >= kLeastTermRunBytes;
   }
 
   Table table(const BoxLoops& loops) { return fill_table(tables_.emplace_back(count(loops)).data(), loops); }
 
   AddTerm* add_term_;
-  Offset bytes_, room_;
-  std::vector<Step> steps_;
+  Offset bytes_, buffer_bytes_;
+  std::vector<Addend> addends_;
   std::deque<std::vector<Offsets>> tables_;
   Program flush_;
 };
 
 struct Slab {
-  const Shape* shape;
+  const SlabPlan* plan;
   Offset number;
-  const char* lowest;  // of the addresses that it reads
+  const char* lowest;  // the lowest address at which one of its terms starts
 };
 
-class Schedule {
+class SlabOrder {
  public:
-  Schedule(const Sum& sum, const Machine& machine) : sum_(sum), l2_bytes_(machine.l2_bytes) {
+  SlabOrder(const Sum& sum, const Machine& machine) : sum_(sum), l2_bytes_(machine.l2_bytes) {
     Offset total = 1;
     for (int i = 0; i < sum.slab.size(); i++) total *= ceil_div(sum.lengths[i], sum.slab[i]);
     std::vector<const char*> from(sum.terms.size() + 1);
@@ -172,41 +174,41 @@ class Schedule {
         extents.push(std::min(sum.slab[i], sum.lengths[i] - start));
         edges |= u64(extents[i] < sum.slab[i]) << i;
       });
-      const Shape& shape = shapes_.try_emplace(edges, sum, extents, machine).first->second;
-      room = std::max(room, ceil_div(shape.room(), kLineBytes) * kLineBytes);
-      slabs.push_back({&shape, number, *std::min_element(from.begin() + 1, from.end())});
+      const SlabPlan& plan = plans_.try_emplace(edges, sum, extents, machine).first->second;
+      buffer_bytes = std::max(buffer_bytes, ceil_div(plan.buffer_bytes(), kLineBytes) * kLineBytes);
+      slabs.push_back({&plan, number, *std::min_element(from.begin() + 1, from.end())});
     }
-    // Where the terms permute one array, the slabs of an orbit read the same parts of it. They go together.
+    // Where several terms permute one array, some slabs read the same parts of it, so those run in a row.
     auto is_shared = [&](const Term& term) { return term.address == sum.terms[0].address; };
     if (std::count_if(sum.terms.begin(), sum.terms.end(), is_shared) > 1)
       std::stable_sort(slabs.begin(), slabs.end(),
                        [](const Slab& a, const Slab& b) { return a.lowest < b.lowest; });
   }
 
-  // `addresses` has room for two slabs'.
+  // `addresses` has room for the addresses of two slabs.
   void run(Offset first, Offset last, char* buffer, const char** addresses) const {
     const char **now = addresses, **then = addresses + sum_.terms.size() + 1;
-    Recent recent(l2_bytes_ / (2 * room));
+    RecentBoxes recent(l2_bytes_ / (2 * buffer_bytes));
     const int skipped = sum_.terms[0].beta == 0.0;
     locate(slabs[first].number, now, [](int, Offset) {});
     for (Offset i = first; i < last; i++, std::swap(now, then)) {
       const Slab& next = slabs[std::min(i + 1, last - 1)];
       locate(next.number, then, [](int, Offset) {});
-      slabs[i].shape->run(now + skipped, buffer, const_cast<char*>(now[0]),
-                          i + 1 < last ? next.shape : nullptr, then[skipped], recent);
+      slabs[i].plan->run(now + skipped, buffer, const_cast<char*>(now[0]), i + 1 < last ? next.plan : nullptr,
+                         then[skipped], recent);
     }
   }
 
   // Takes the memory that the calling thread needs, or throws.
   void reserve() const {
-    for (const auto& [edges, shape] : shapes_) shape.reserve();
+    for (const auto& [edges, plan] : plans_) plan.reserve();
   }
 
   std::vector<Slab> slabs;
-  Offset room = 0;  // for a thread's buffer
+  Offset buffer_bytes = 0;  // for each thread
 
  private:
-  // The slab's address in the result, and then in each term. Tells `visit` where it starts on each loop.
+  // Finds the slab's address in the result, and then in each term. `visit` learns its start on each loop.
   template <class Visit>
   void locate(Offset number, const char** addresses, Visit visit) const {
     const std::vector<Term>& terms = sum_.terms;
@@ -223,27 +225,28 @@ class Schedule {
 
   const Sum& sum_;
   Offset l2_bytes_;
-  std::map<u64, Shape> shapes_;
+  std::map<u64, SlabPlan> plans_;
 };
 
 }  // namespace
 
 void Sum::run(const Machine& machine, int threads) const {
   const DefaultFloatMode mode;
-  const Schedule schedule(*this, machine);
-  const Offset total = schedule.slabs.size(), room = schedule.room, slots = 2 * (terms.size() + 1);
-  threads =
-      int(std::clamp<Offset>(total * room / machine.bytes_per_thread, 1, std::min<Offset>(threads, total)));
+  const SlabOrder order(*this, machine);
+  const Offset total = order.slabs.size(), buffer_bytes = order.buffer_bytes,
+               per_thread = 2 * (terms.size() + 1);
+  threads = int(std::clamp<Offset>(total * buffer_bytes / machine.bytes_per_thread, 1,
+                                   std::min<Offset>(threads, total)));
   const std::unique_ptr<char, void (*)(void*)> buffers(
-      static_cast<char*>(std::aligned_alloc(kLineBytes, threads * room)), std::free);
+      static_cast<char*>(std::aligned_alloc(kLineBytes, threads * buffer_bytes)), std::free);
   if (!buffers) throw std::bad_alloc();
-  std::vector<const char*> addresses(threads * slots);
-  schedule.reserve();
+  std::vector<const char*> addresses(threads * per_thread);
+  order.reserve();
   parallel_for(threads, total, 1, [&](WorkQueue& queue) {
-    schedule.reserve();
+    order.reserve();
     for (Offset first, count; queue.take(first, count);)
-      schedule.run(first, first + count, buffers.get() + queue.thread * room,
-                   addresses.data() + queue.thread * slots);
+      order.run(first, first + count, buffers.get() + queue.thread * buffer_bytes,
+                addresses.data() + queue.thread * per_thread);
   });
 }
 

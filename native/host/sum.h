@@ -23,7 +23,7 @@ struct Sum {
   char* address;
   Extents lengths, strides;  // the result's, its fastest loop first
   Extents slab;              // its extent along each loop
-  bool stream;
+  bool nontemporal;          // whether the result is written with non-temporal stores
 
   // Throws std::bad_alloc before it writes anything.
   void run(const Machine&, int threads) const;

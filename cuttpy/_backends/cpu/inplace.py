@@ -1,4 +1,4 @@
-"""A schedule's steps on the host."""
+"""Binds the steps of a transpose in place to host programs and addresses."""
 
 from functools import cache, lru_cache
 

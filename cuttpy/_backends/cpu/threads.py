@@ -42,7 +42,7 @@ def cpu_quotas(process: str = "/proc/self") -> Iterator[int]:
 
 def _cgroups(process: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     """The folder of each cgroup that contains the process, and the files that hold its quota and period."""
-    paths = {}
+    paths: dict[str, str] = {}
     for line in _read(f"{process}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), path)

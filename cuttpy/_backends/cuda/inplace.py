@@ -1,4 +1,4 @@
-"""A schedule's steps on a GPU."""
+"""Binds the steps of a transpose in place to CUDA kernels and addresses."""
 
 from collections.abc import Callable
 from functools import cache
@@ -29,7 +29,7 @@ def add_steps(
     @cache
     def executable(pattern: Pattern) -> Executable:
         found = look_up(pattern.key(device))
-        # A chunk may be small, but it comes many times.
+        # A chunk may be small, but it is copied many times, so it deserves the full planner.
         if nbytes >= CUDA.least_planned_bytes:
             found.plan_in_full()
         return found

@@ -1,8 +1,8 @@
 """Schedules that transpose a dense array in its own memory, with a little scratch.
 
-A method is one way to do that, with a cost and the least scratch that it needs. The planner lists every method
-that suits the permutation, and turns the cheapest that fits into the steps of steps.py. A pass reads and writes
-the whole array once.
+A method is one way to do that, with a cost and the least scratch that it needs. The planner lists every
+method that suits the permutation, and turns the cheapest that fits into the steps of steps.py. A pass reads
+and writes the whole array once.
 
     pairs.py   one pass    boxes that stay where they are, or trade places two by two
     runs.py    one pass    long items

@@ -28,7 +28,7 @@ from ..boxes import Box, ceil_div
 from ..problem import Loop
 from .pairs import Buffered, Pairing
 from .runs import least_for_runs, move_runs, run_cost, scratch_of
-from .steps import Copy, Dense, Loops, Pattern, Remainders, Schedule, fused, offsets
+from .steps import Copy, Dense, Loops, Pattern, Remainders, Schedule, Step, fused, offsets
 from .tuning import InplaceTuning
 
 # Chunks and boxes whose extents are a multiple of this are all aligned alike, and so share one launch.
@@ -143,11 +143,13 @@ class GatherScatter:
             scatter = [move_runs(self.dst_run, loops, shifts, room, self.tuning)]
         used = [each.shift_bytes for each in (close, slide, opening)]
         used += [scratch_of(each, self.tuning) for each in gather + scatter]
-        steps = *close.copies, *gather, *slide.copies, *scatter, *opening.copies
+        steps: list[Step] = [*close.copies, *gather, *slide.copies, *scatter, *opening.copies]
         return self.remainders.around(steps, max(used))
 
 
-def gathering_methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int) -> Iterator[GatherScatter]:
+def gathering_methods(
+    array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int
+) -> Iterator[GatherScatter]:
     result_order = array.result_order
     for box in _boxes(array, least_run_bytes, memory):
         yield GatherScatter(array, tuning, result_order, box)
@@ -192,7 +194,9 @@ class OverwriteScatter:
         self.run_bytes = min(array.run_bytes(box, order) for order in (range(len(box)), array.result_order))
         # The first pass's cost and buffers depend only on the box's runs, so no partners are needed yet.
         self.exchange = Buffered(Pairing(array, box, []), tuning)
-        self.least_bytes = max(self.exchange.least_bytes, least_for_runs(array.nbytes, self.run_bytes, tuning))
+        self.least_bytes = max(
+            self.exchange.least_bytes, least_for_runs(array.nbytes, self.run_bytes, tuning)
+        )
 
     def cost(self, memory: int, threads: int) -> float:
         return self.exchange.cost(memory, threads) + run_cost(self.array, self.run_bytes, self.tuning)
@@ -233,7 +237,9 @@ def _laid_over_itself(array: Dense, box: Box) -> list[tuple[Loop, int]]:
     return digits
 
 
-def overwriting_methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int) -> Iterator[OverwriteScatter]:
+def overwriting_methods(
+    array: Dense, tuning: InplaceTuning, least_run_bytes: int, memory: int
+) -> Iterator[OverwriteScatter]:
     for box in _boxes(array, least_run_bytes, min(memory // 2, tuning.most_buffer_bytes)):
         even = not any(loop.length % n for loop, n in zip(array.loops, box, strict=True))
         if even and _laid_over_itself(array, box):

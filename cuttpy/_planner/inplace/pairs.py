@@ -54,7 +54,10 @@ class Pairing(NamedTuple):
                     [loop for each in stretches for loop in each.grid], key=lambda loop: min(loop[1:])
                 )
                 extents = [each.extent for each in stretches]
-                boxes = self.array.box(extents), self.array.box([extents[partner] for partner in self.partners])
+                boxes = (
+                    self.array.box(extents),
+                    self.array.box([extents[partner] for partner in self.partners]),
+                )
                 yield Group(first, second, tuple(grid), *boxes)
 
 
@@ -111,6 +114,14 @@ def between_buffers(box: Pattern) -> Pattern:
     return Pattern(box.item_bytes, tuple([Loop(n, src[one], dst[other]) for n, one, other in box.loops]))
 
 
+def _square(box: Pattern) -> tuple[int, int, int] | None:
+    if len(box.loops) != 2 or box.item_bytes not in (1, 2, 4, 8, 16):
+        return None
+    item, ((side, _, stride), _) = box
+    is_square = box.loops == ((side, item, stride), (side, stride, item))
+    return (item, side, stride) if is_square and side * item % _LINE_BYTES == 0 else None
+
+
 class Copied:
     """Exchanges one pair at a time by three copies, each of which uses all threads or the whole GPU."""
 
@@ -151,6 +162,8 @@ class Buffered:
         pairing, tuning = self.pairing, self.tuning
         off_the_best = abs(log2(pairing.box_bytes / tuning.best_buffer_bytes))
         all_threads = 1 + tuning.run_jump_bytes / pairing.run_bytes / 4 + off_the_best / 12
+        if _square(pairing.array.box(pairing.box)):
+            all_threads *= tuning.square_cost
         return all_threads * threads / self._threads_that_fit(memory, threads)
 
     def _threads_that_fit(self, memory: int, threads: int) -> int:
@@ -163,14 +176,17 @@ class Buffered:
         for first, second, grid, one, other in self.pairing.groups(self.tuning.sweep_bytes):
             runs = buffer_for(one).runs, buffer_for(other).runs
             moves = between_buffers(one), between_buffers(other)
-            steps.append(Exchange(first, second, grid, *runs, *moves, self.least_bytes // 2, threads))
+            steps.append(
+                Exchange(first, second, grid, *runs, *moves, _square(one), self.least_bytes // 2, threads)
+            )
         return Schedule(tuple(steps), threads * self.least_bytes)
 
 
 def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterator[Copied | Buffered]:
     least_chunk_bytes = array.nbytes // tuning.most_chunks
     least_buffer_bytes = min(least_chunk_bytes, tuning.best_buffer_bytes // 16)
-    for pairing in _pairings(array):
+    multiple = max(_WHOLE_TILES, tuning.line_bytes >> (array.item_bytes - 1).bit_length())
+    for pairing in _pairings(array, multiple):
         if pairing.run_bytes >= min(least_run_bytes, array.nbytes):
             if pairing.box_bytes >= least_chunk_bytes:
                 yield Copied(pairing, tuning)
@@ -178,7 +194,7 @@ def methods(array: Dense, tuning: InplaceTuning, least_run_bytes: int) -> Iterat
                 yield Buffered(pairing, tuning)
 
 
-def _pairings(array: Dense) -> Iterator[Pairing]:
+def _pairings(array: Dense, multiple: int) -> Iterator[Pairing]:
     lengths, partners = [loop.length for loop in array.loops], array.result_order
     box, rank = [1] * len(lengths), len(lengths)
     if any(partners[partner] != i or lengths[partner] != lengths[i] for i, partner in enumerate(partners)):
@@ -186,13 +202,13 @@ def _pairings(array: Dense) -> Iterator[Pairing]:
         box[:whole], partners = lengths[:whole], list(range(rank))
         yield Pairing(array, tuple(box), partners)
     for i in range(rank):
-        for extent in _extents(lengths[i]) if box[i] == 1 else ():
+        for extent in _extents(lengths[i], multiple) if box[i] == 1 else ():
             box[i] = box[partners[i]] = extent
             yield Pairing(array, tuple(box), partners)
 
 
-def _extents(length: int) -> list[int]:
+def _extents(length: int, multiple: int) -> list[int]:
     """Two extents for each doubling from 2 to `length`, each of which leaves the last box nearly full."""
     wanted = [n << power for power in range(length.bit_length()) for n in (2, 3)]
     even = [ceil_div(length, ceil_div(length, n)) for n in wanted]
-    return sorted({min(length, n + -n % _WHOLE_TILES if n > 2 * _WHOLE_TILES else n) for n in even})
+    return sorted({min(length, n + -n % multiple if n > 2 * multiple else n) for n in even})

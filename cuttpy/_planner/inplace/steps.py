@@ -140,7 +140,7 @@ class Cycles(NamedTuple):
 
 
 class Exchange(NamedTuple):
-    """Threads exchange pairs of boxes; see native/host/exchange.h."""
+    """Threads exchange pairs of boxes; see native/host/inplace.h."""
 
     first: int
     second: int  # If it equals `first`, the grid lists each pair twice, once in each order.
@@ -149,6 +149,7 @@ class Exchange(NamedTuple):
     second_runs: Pattern
     there: Pattern  # from buffer to buffer
     back: Pattern
+    square: tuple[int, int, int] | None  # the fields of the native Square, if its kernel suits the boxes
     buffer_bytes: int
     threads: int
 
@@ -172,7 +173,7 @@ class Remainders:
         self.cost = _REMAINDER_PASSES * self.scratch_bytes / nbytes
 
     def around(self, steps: Sequence[Step], used_bytes: int) -> Schedule:
-        """Saves the remainders before the steps and restores them after, beyond the scratch that those use."""
+        """Saves the remainders before the steps, beyond the scratch that those use, and restores them."""
         saves, restores, lengths = [], [], [loop.length for loop in self._array.loops]
         for i in self.uneven:
             (length, src_stride, dst_stride), kept = self._array.loops[i], self._kept[i]

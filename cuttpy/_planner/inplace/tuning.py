@@ -24,6 +24,10 @@ class InplaceTuning(NamedTuple):
     log2_group: int
     # The host keeps a flag for each run that it has moved.
     flag_bytes: int
+    # A square box is exchanged fastest where its rows are a multiple of this.
+    line_bytes: int
+    # Its exchange then takes this share of the time that another box's does.
+    square_cost: float = 0.75
     # A box uses part of each page that it touches. Its neighbours go next, while the TLB still knows those.
     sweep_bytes: int = 8 * KIB
     # This bounds a schedule's length, and so the time to make it and the launches that it takes.
@@ -44,6 +48,7 @@ HOST = InplaceTuning(
     most_buffer_bytes=4 * MIB,
     log2_group=8,
     flag_bytes=1,
+    line_bytes=64,
 )
 GPU = InplaceTuning(
     long_run_bytes=256,
@@ -55,4 +60,15 @@ GPU = InplaceTuning(
     most_buffer_bytes=0,
     log2_group=6,
     flag_bytes=0,
+    line_bytes=1,
 )
+
+
+def for_host(threads: int) -> InplaceTuning:
+    """HOST suits two threads. All threads meet after each copy, so more of them need larger chunks."""
+    if threads <= 2:
+        return HOST
+    return HOST._replace(
+        copy_start_bytes=HOST.copy_start_bytes * threads // 2,
+        ample_chunk_bytes=max(HOST.ample_chunk_bytes, threads * MIB),
+    )

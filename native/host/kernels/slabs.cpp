@@ -1,4 +1,4 @@
-// Adds one term to a slab that is in the cache, and meanwhile fetches the next term. Like boxes.cpp, it is
+// Adds one term to a slab that is in the cache, and meanwhile prefetches the next term. Like boxes.cpp, it is
 // compiled once for each instruction set.
 #include "../slabs.h"
 
@@ -8,16 +8,16 @@
 namespace cuttpy {
 namespace {
 
-static_assert(kVectorBytes <= kLeastPassBytes);
+static_assert(kVectorBytes <= kLeastTermRunBytes);
 
 // Takes `Width` items from each of the source's runs, and writes all but the first `done` as rows.
 template <class Parts, int Unit, int Width, class Combine, class Worked>
-CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Offsets* row_steps, int done,
+CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Offsets* row_starts, int done,
                              Combine combine, Worked worked) {
   constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kBlocks;
   char* rows[Width];
 #pragma GCC unroll 32
-  for (int i = 0; i < Width; i++) rows[i] = slab + row_steps[i].to;
+  for (int i = 0; i < Width; i++) rows[i] = slab + row_starts[i].to;
   auto across = [&](Offset j, auto put) CUTTPY_LAMBDA {
     const char* sources[kTall];
 #pragma GCC unroll 32
@@ -48,11 +48,11 @@ CUTTPY_INLINE void add_strip(const char* from, Table runs, char* slab, const Off
 }
 
 template <class Parts, int Unit, class Combine, class Worked>
-CUTTPY_INLINE void add_matrix(const Pass& pass, const char* from, char* slab, Combine combine,
+CUTTPY_INLINE void add_matrix(const TermLayout& term, const char* from, char* slab, Combine combine,
                               Worked worked) {
   // The L1 cache has eight ways, and the slab's rows may all fall in one set.
   constexpr int kNarrow = 16 / Unit, kWide = Unit == 16 ? 4 : 8;
-  const Table is = pass.along_src, js = pass.along_slab;
+  const Table is = term.along_src, js = term.along_slab;
   Offset i = 0;
   for (; i + kWide <= is.count; i += kWide)
     add_strip<Parts, Unit, kWide>(from + i * Unit, js, slab, is.entries + i, 0, combine, worked);
@@ -70,26 +70,26 @@ CUTTPY_INLINE void add_matrix(const Pass& pass, const char* from, char* slab, Co
 
 // Multiplying by 1 changes nothing that the addition which follows would not.
 template <class Real, int Unit, bool Reads>
-void add_all(const Pass& pass, const char* origin, char* slab, Prefetcher ahead) {
+void add_all(const TermLayout& term, const char* origin, char* slab, Prefetcher ahead) {
   typedef typename VectorOf<Real, kBlocks>::Type Parts;
-  const Real alpha = Real(pass.alpha), beta = Real(pass.beta);
+  const Real alpha = Real(term.alpha), beta = Real(term.beta);
   auto combine = [=](Parts value, const char* old) CUTTPY_LAMBDA {
     return Reads ? alpha * value + beta * load<Parts>(old) : alpha * value;
   };
-  const Offset row_bytes = pass.row_bytes;
-  const Loop rows = pass.rows;
+  const Offset row_bytes = term.row_bytes;
+  const Loop rows = term.rows;
   const Offset repeat_bytes =
-      row_bytes ? rows.length * row_bytes : pass.along_src.count * pass.along_slab.count * Unit;
+      row_bytes ? rows.length * row_bytes : term.along_src.count * term.along_slab.count * Unit;
   auto each = [&](Offset bytes_first, auto worked) CUTTPY_LAMBDA {
-    for (Offset repeat = 0; repeat < pass.repeats.count; repeat++) {
-      const char* const from = origin + pass.repeats.entries[repeat].from;
-      char* const to = slab + pass.repeats.entries[repeat].to;
+    for (Offset repeat = 0; repeat < term.repeats.count; repeat++) {
+      const char* const from = origin + term.repeats.entries[repeat].from;
+      char* const to = slab + term.repeats.entries[repeat].to;
       ahead.worked(bytes_first);
       if (row_bytes) {
         for (Offset row = 0; row < rows.length; row++)
           add_row<Parts>(from + row * rows.from, to + row * rows.to, row_bytes, combine, worked);
       } else {
-        add_matrix<Parts, Unit>(pass, from, to, combine, worked);
+        add_matrix<Parts, Unit>(term, from, to, combine, worked);
       }
     }
   };
@@ -100,19 +100,19 @@ void add_all(const Pass& pass, const char* origin, char* slab, Prefetcher ahead)
 }
 
 template <class Real, int Unit>
-void add(const Pass& pass, const char* from, char* slab, const Prefetcher& ahead) {
-  (pass.beta == 0 ? add_all<Real, Unit, false> : add_all<Real, Unit, true>)(pass, from, slab, ahead);
+void add(const TermLayout& term, const char* from, char* slab, const Prefetcher& ahead) {
+  (term.beta == 0 ? add_all<Real, Unit, false> : add_all<Real, Unit, true>)(term, from, slab, ahead);
 }
 
 }  // namespace
 
-void CUTTPY_ADD_TERM(const Pass* pass, const char* from, char* slab, const Ahead& next) {
+void CUTTPY_ADD_TERM(const TermLayout* term, const char* from, char* slab, const NextTerm& next) {
   Prefetcher ahead;
   if (next.runs) ahead = {next.origin, *next.runs, &Offsets::from, next.work_bytes};
-  if (!pass) return ahead.worked(next.work_bytes);
-  if (pass->part_bytes == 4)
-    return (pass->item_bytes == 4 ? add<float, 4> : add<float, 8>)(*pass, from, slab, ahead);
-  (pass->item_bytes == 8 ? add<double, 8> : add<double, 16>)(*pass, from, slab, ahead);
+  if (!term) return ahead.worked(next.work_bytes);
+  if (term->part_bytes == 4)
+    return (term->item_bytes == 4 ? add<float, 4> : add<float, 8>)(*term, from, slab, ahead);
+  (term->item_bytes == 8 ? add<double, 8> : add<double, 16>)(*term, from, slab, ahead);
 }
 
 }  // namespace cuttpy
