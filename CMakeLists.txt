@@ -25,22 +25,27 @@ add_library(engine STATIC ${engine_sources})
 target_include_directories(engine PUBLIC native)
 target_link_libraries(engine PUBLIC Threads::Threads)
 
-function(add_instruction_set name)
-  add_library(boxes_${name} OBJECT ${kernel_sources})
-  target_compile_definitions(boxes_${name} PRIVATE CUTTPY_ISA=${name} CUTTPY_RUN_BOXES=run_boxes_${name}
-                                                   CUTTPY_ADD_TERM=add_term_${name})
-  target_compile_options(boxes_${name} PRIVATE ${ARGN})
-  target_sources(engine PRIVATE $<TARGET_OBJECTS:boxes_${name}>)
+# `isa` names the set whose build of the other kernels these ones call.
+function(add_instruction_set name isa sources)
+  add_library(kernels_${name} OBJECT ${sources})
+  target_compile_definitions(kernels_${name} PRIVATE CUTTPY_TIER=${name} CUTTPY_ISA=${isa}
+                                                     CUTTPY_ADD_TERM=add_term_${name})
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_sources(engine PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 
 if(CUTTPY_X86_64)
-  add_instruction_set(baseline -msse4.1)
-else()
-  add_instruction_set(baseline)
+  set(baseline_flags -msse4.1)
 endif()
+add_instruction_set(baseline baseline "${kernel_sources}" ${baseline_flags})
 if(CUTTPY_X86_64 AND NOT CUTTPY_BASELINE_ONLY)
   target_compile_definitions(engine PRIVATE CUTTPY_WIDER_SETS)
-  add_instruction_set(avx2 -mavx2 -mf16c)
+  add_instruction_set(avx2 avx2 "${kernel_sources}" -mavx2 -mf16c)
+  # Only kernels with no complex product are built for AVX-512.
+  set(avx512_flags -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c)
+  set(lines native/host/kernels/lines.cpp)
+  add_instruction_set(avx512 avx2 "${lines};native/host/kernels/fused.cpp" ${avx512_flags})
+  add_instruction_set(avx512vbmi avx2 "${lines}" ${avx512_flags} -mavx512vbmi)
 endif()
 
 if(CUTTPY_DRIVER)

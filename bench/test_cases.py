@@ -15,7 +15,7 @@ def streaming_copy(nbytes):
     words = max(2, nbytes // 16)
     src, dst = np.ones(words, np.complex128), np.ones(words, np.complex128)
     copy = CpuExecutable(cuttpy.plan(src).key, f"runs-streamed {min(words, 512)}")
-    assert copy.planned().recipe.stream
+    assert copy.planned().recipe.nontemporal
     return lambda: copy.run(native.NUMPY, None, native.address(src), native.address(dst), 0)
 
 

@@ -132,7 +132,7 @@ def _on_host(monkeypatch, rng):
         tunings.use_host(monkeypatch, rng.choice(native.instruction_sets()))
     if rng.random() < 0.5:
         tunings.shrink_the_machine(monkeypatch)
-    tunings.use_host(monkeypatch, slow_uncore=rng.random() < 0.2, follows_pages=rng.random() < 0.4)
+    tunings.use_host(monkeypatch, core=rng.choice(list(tunings.CORES)))
     if rng.random() < 0.5:
         tunings.plan_at_first_sight(monkeypatch)
     return devices.Host()

@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "../box.h"
 #include "../cuda/launch.h"
 #include "../family.h"
 #include "../host/recipe.h"
@@ -60,6 +61,14 @@ void bind_problem(nb::module_& m) {
         const std::string text = signature(self);
         return nb::bytes(text.data(), text.size());
       });
+
+  m.def("grow_box", [](nb::handle loops, nb::handle src_order, nb::handle dst_order, Offset align_bytes,
+                       bool source_first, Offset run_elements, Offset box_elements) {
+    const Extents box =
+        Grower{to_loops(loops), to_list<Numbers>(src_order), to_list<Numbers>(dst_order), align_bytes}.grow(
+            source_first ? kSrc : kDst, run_elements, box_elements);
+    return to_tuple(box.begin(), box.size());
+  });
 
   nb::class_<Family>(m, "Family")
       .def("__init__",

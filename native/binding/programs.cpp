@@ -6,19 +6,33 @@
 #include "python.h"
 
 namespace cuttpy {
+namespace {
+
+constexpr std::string_view kRouteNames[] = {"direct", "staged", "runs", "lines"};
+
+// A choice is a CpuRecipe in Python.
+Choice to_choice(nb::handle recipe) {
+  const auto* name =
+      std::find(std::begin(kRouteNames), std::end(kRouteNames), nb::cast<std::string>(recipe[0]));
+  if (name == std::end(kRouteNames)) throw std::invalid_argument("no such route");
+  return {Route(name - kRouteNames), nb::cast<bool>(recipe[1]), nb::cast<bool>(recipe[2]),
+          to_list<Extents>(recipe[3]), to_offset(recipe[4])};
+}
+
+nb::tuple to_recipe(const Choice& choice) {
+  return nb::make_tuple(kRouteNames[int(choice.route)].data(), choice.nontemporal, choice.prefetch,
+                        to_tuple(choice.box.begin(), choice.box.size()), choice.band_rows);
+}
+
+}  // namespace
 
 void bind_programs(nb::module_& m) {
   m.def("cache_bytes", cache_bytes);
-  m.def("has_slow_uncore", has_slow_uncore);
-  m.def("follows_pages", follows_pages);
+  m.def("core_name", core_name);
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const InstructionSet& set : instruction_sets()) names.push_back(set.name);
     return names;
-  });
-
-  m.def("result_rows_conflict", [](nb::handle loops, Offset element_bytes) {
-    return result_rows_conflict(to_loops(loops), element_bytes);
   });
 
   nb::class_<Machine>(m, "Machine")
@@ -26,14 +40,26 @@ void bind_programs(nb::module_& m) {
 #define CUTTPY_READ(name) self->name = to_offset(fields[#name]);
         CUTTPY_MACHINE_FIELDS(CUTTPY_READ)
 #undef CUTTPY_READ
-        self->run_boxes = instruction_sets().at(instruction_set).run_boxes;
-        self->add_term = instruction_sets().at(instruction_set).add_term;
+        static_cast<InstructionSet&>(*self) = instruction_sets().at(instruction_set);
       });
 
-  nb::enum_<Route>(m, "Route")
-      .value("direct", Route::direct)
-      .value("staged", Route::staged)
-      .value("runs", Route::runs);
+  m.def("choices", [](const Problem& problem, const Machine& machine) {
+    nb::list recipes;
+    for (const Choice& choice : choices(problem, machine)) recipes.append(to_recipe(choice));
+    return recipes;
+  });
+  m.def("should_prefetch", [](const Problem& problem, nb::handle recipe, const Machine& machine) {
+    return should_prefetch(problem, to_choice(recipe), machine);
+  });
+  m.def("result_rows_conflict", result_rows_conflict);
+  m.def("run_loops", [](const Problem& problem, nb::handle box, const Machine& machine) {
+    auto on = [&](Side side) {
+      const Numbers run = run_loops(problem, to_list<Extents>(box), side, machine);
+      return std::vector<int>(run.begin(), run.end());
+    };
+    return std::vector{on(kSrc), on(kDst)};
+  });
+
   nb::enum_<MicroKernel>(m, "MicroKernel")
       .value("none", MicroKernel::none)
       .value("units", MicroKernel::units)
@@ -62,9 +88,8 @@ void bind_programs(nb::module_& m) {
   nb::class_<Program>(m, "Program")
       .def(nb::init<>())
       .def("lay_out",
-           [](Program& self, const Problem& problem, const Machine& machine, Route route, bool nontemporal,
-              bool prefetch, nb::handle box) {
-             return self.lay_out(problem, {route, nontemporal, prefetch, to_list<Extents>(box)}, machine);
+           [](Program& self, const Problem& problem, nb::handle recipe, const Machine& machine) {
+             return self.lay_out(problem, to_choice(recipe), machine);
            })
       .def("lay_out_by_rule", lay_out_by_rule)
       .def_prop_ro("first_box", [](const Program& self) -> const Box& { return self.recipe().boxes[0]; })

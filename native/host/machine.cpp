@@ -9,42 +9,62 @@
 
 namespace cuttpy {
 
-RunBoxes run_boxes_baseline, run_boxes_avx2;
+RunTasks run_boxes_baseline, run_boxes_avx2;
+RunTasks run_lines_baseline, run_lines_avx2, run_lines_avx512, run_lines_avx512vbmi;
+FindFused find_fused_baseline, find_fused_avx2, find_fused_avx512;
 AddTerm add_term_baseline, add_term_avx2;
 
-const std::vector<InstructionSet>& instruction_sets() {
-  static const auto* sets = [] {
-    auto* found = new std::vector<InstructionSet>;
+namespace {
+
+// The compiler's test of an extension includes whether the system saves its registers.
+std::vector<InstructionSet> find_instruction_sets() {
+  InstructionSet set = {"portable", 1, run_boxes_baseline, add_term_baseline, run_lines_baseline, nullptr};
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("sse4.1")) found->push_back({"sse4", run_boxes_baseline, add_term_baseline});
+  std::vector<InstructionSet> sets;
+  // Each set starts as the one before it.
+  auto add = [&](const char* name) { set.name = name, sets.push_back(set); };
+  if (!__builtin_cpu_supports("sse4.1")) return sets;
+  add("sse4");
 #ifdef CUTTPY_WIDER_SETS
-    if (__builtin_cpu_supports("avx2")) found->push_back({"avx2", run_boxes_avx2, add_term_avx2});
+  if (!__builtin_cpu_supports("avx2")) return sets;
+  set = {"", 2, run_boxes_avx2, add_term_avx2, run_lines_avx2, find_fused_avx2};
+  add("avx2");
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+      !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512dq"))
+    return sets;
+  set.run_lines = run_lines_avx512;
+  set.find_fused = find_fused_avx512;
+  add("avx512");
+  if (!__builtin_cpu_supports("avx512vbmi")) return sets;
+  set.run_lines = run_lines_avx512vbmi;
+  add("avx512vbmi");
 #endif
+  return sets;
 #elif defined(__aarch64__)
-    found->push_back({"neon", run_boxes_baseline, add_term_baseline});
+  set.name = "neon";
+  set.find_fused = find_fused_baseline;
+  return {set};
 #else
-    found->push_back({"portable", run_boxes_baseline, add_term_baseline});
+  return {set};
 #endif
-    return found;
-  }();
+}
+
+}  // namespace
+
+const std::vector<InstructionSet>& instruction_sets() {
+  // It is never destroyed, because a daemon thread may still use it at exit.
+  static const auto* sets = new std::vector(find_instruction_sets());
   return *sets;
 }
 
-bool has_slow_uncore() {
+const char* core_name() {
 #ifdef __x86_64__
-  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
-         __builtin_cpu_is("cooperlake");
-#else
-  return false;
+  if (__builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake"))
+    return "skylake-server";
+  // These are Ice Lake's server core, and every later one.
+  if (__builtin_cpu_is("intel") && cache_bytes(2) > 1 << 20) return "intel-large-l2";
 #endif
-}
-
-bool follows_pages() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("intel") && cache_bytes(2) > 1 << 20;
-#else
-  return false;
-#endif
+  return "generic";
 }
 
 Offset cache_bytes(int level) {

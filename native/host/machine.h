@@ -1,5 +1,4 @@
-// This processor, and the constants of cuttpy/_planner/cpu/tuning.py that native code needs. Each is read
-// from Python by its name here.
+// This processor: its instruction sets, its caches, and the constants that are tuned for it.
 #pragma once
 
 #include <vector>
@@ -8,40 +7,43 @@
 
 namespace cuttpy {
 
+struct InstructionSet {
+  const char* name;
+  Offset blocks;  // the 128-bit blocks in a vector of `run_boxes`
+  RunTasks* run_boxes;
+  AddTerm* add_term;
+  RunTasks* run_lines;
+  FindFused* find_fused;
+};
+
+// Lists the sets that this build has and this processor can run, the best last.
+const std::vector<InstructionSet>& instruction_sets();
+
+// Gives the size of the level-2 or level-3 cache in bytes, or 0 if the system does not say.
+Offset cache_bytes(int level);
+
+// Names this processor's row of CORES in cuttpy/_planner/cpu/tuning.py.
+const char* core_name();
+
+// That file explains each of these, and the binding reads them from it by name.
 // clang-format off
 #define CUTTPY_MACHINE_FIELDS(X) \
-  X(blocks) X(l2_bytes) X(cached_bytes) X(sequential_cached_bytes) X(bytes_per_thread) X(table_entries) \
-  X(most_stage_bytes) X(sweep_bytes) X(least_sweeps) X(long_run_bytes) X(conflict_stride_bytes) \
-  X(least_strip_bytes) X(rule_run_bytes) X(rule_box_bytes) X(rule_cached_box_bytes) \
-  X(least_shuffle_instructions) X(least_pack_instructions) X(turn_bytes) X(run_bytes_per_thread) \
-  X(follows_pages) X(long_sweep_bytes) X(column_box_bytes) X(strip_box_bytes) X(least_fetched_bytes) \
-  X(alias_bytes) X(alias_period_bytes)
+  X(l2_bytes) X(cached_bytes) X(sequential_cached_bytes) X(bytes_per_thread) X(run_bytes_per_thread) \
+  X(box_bytes) X(least_run_bytes) X(run_jump_bytes) X(box_jump_bytes) X(l2_permille) X(long_run_bytes) \
+  X(sequential_runs) X(sequential_box_bytes) X(rule_run_bytes) X(rule_box_bytes) X(rule_cached_box_bytes) \
+  X(table_entries) X(most_stage_bytes) X(sweep_bytes) X(long_sweep_bytes) X(least_sweeps) \
+  X(conflict_stride_bytes) X(least_strip_bytes) X(least_shuffle_instructions) X(least_pack_instructions) \
+  X(turn_bytes) X(shuffles_nontemporal) X(alias_bytes) X(alias_period_bytes) \
+  X(lines_columns) X(lines_ahead_bytes) X(band_rows) \
+  X(writes_in_columns) X(column_box_bytes) X(strip_box_bytes) X(least_fetched_bytes) \
+  X(reads_in_bands) X(followed_pages) X(band_box_bytes) X(band_dst_jump_bytes) X(added_jump_bytes) \
+  X(followed_jump_bytes) X(unfollowed_jump_bytes) X(page_permille) X(band_kib_permille)
 // clang-format on
 
-struct Machine {
+struct Machine : InstructionSet {
 #define CUTTPY_MEMBER(name) Offset name;
   CUTTPY_MACHINE_FIELDS(CUTTPY_MEMBER)
 #undef CUTTPY_MEMBER
-  RunBoxes* run_boxes;
-  AddTerm* add_term;
 };
-
-struct InstructionSet {
-  const char* name;
-  RunBoxes* run_boxes;
-  AddTerm* add_term;
-};
-
-// Those that this build has and this processor can run, the best last.
-const std::vector<InstructionSet>& instruction_sets();
-
-// The size of the level-2 or level-3 cache in bytes, or 0 if the system does not say.
-Offset cache_bytes(int level);
-
-// Whether this is Skylake's server core, as Cascade Lake and Cooper Lake are too.
-bool has_slow_uncore();
-
-// Whether this is one of Intel's cores with more than 1 MiB of L2 cache: Ice Lake's server core, and later.
-bool follows_pages();
 
 }  // namespace cuttpy

@@ -14,12 +14,12 @@ constexpr Offset kLeastShareBytes = 128 << 10;
 constexpr Offset kMostBurstBytes = 32 << 10;
 
 Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
-Offset stage_room(const Recipe& recipe) { return kLineBytes + whole_lines(recipe.stage_bytes); }
-Offset carry_room(const Recipe& recipe) { return whole_lines(recipe.carries * sizeof(Carry)) + kLineBytes; }
+Offset stage_room(const Recipe& recipe) { return whole_lines(recipe.stage_bytes); }
+Offset carry_room(const Recipe& recipe) { return whole_lines(recipe.carries * sizeof(Carry)); }
 
 Scratch find_scratch(const Recipe& recipe) {
   char* const memory = thread_scratch(stage_room(recipe) + carry_room(recipe));
-  return {memory + kLineBytes, reinterpret_cast<Carry*>(memory + stage_room(recipe))};
+  return {memory, reinterpret_cast<Carry*>(memory + stage_room(recipe))};
 }
 
 }  // namespace
@@ -42,14 +42,14 @@ void Program::run(Call call, int threads) const {
       __builtin_prefetch(call.src + box.src_low + at);
   const Scratch own = recipe_.stage_bytes || recipe_.nontemporal ? find_scratch(recipe_) : Scratch{};
   if (!shares() || threads == 1) {
-    if (!recipe_.epilogue.present) return run_boxes_(recipe_, call, own, 0, sweeps_);
+    if (!recipe_.epilogue.present) return run_tasks_(recipe_, call, own, 0, tasks_);
     const DefaultFloatMode mode;
-    return run_boxes_(recipe_, call, own, 0, sweeps_);
+    return run_tasks_(recipe_, call, own, 0, tasks_);
   }
-  const Offset grain = 1 + kLeastShareBytes / (1 + bytes_ / sweeps_);
-  parallel_for(std::min<Offset>(threads, bytes_ / bytes_per_thread_), sweeps_, grain, [&](WorkQueue& queue) {
+  const Offset grain = 1 + kLeastShareBytes / (1 + bytes_ / tasks_);
+  parallel_for(std::min<Offset>(threads, bytes_ / bytes_per_thread_), tasks_, grain, [&](WorkQueue& queue) {
     const Scratch scratch = queue.thread ? find_scratch(recipe_) : own;
-    for (Offset first, count; queue.take(first, count);) run_boxes_(recipe_, call, scratch, first, count);
+    for (Offset first, count; queue.take(first, count);) run_tasks_(recipe_, call, scratch, first, count);
   });
 }
 

@@ -5,27 +5,17 @@
 #include <vector>
 
 #include "../trail.h"
+#include "plan/choice.h"
 #include "plan/micro_kernels.h"
 
 namespace cuttpy {
-
-// `direct` moves each box straight into the result, `staged` into a buffer that is written out in long
-// runs, and `runs` needs no move.
-enum class Route { direct, staged, runs };
-
-// What is left to choose, by the planner or by rule. No choice changes which bytes are written.
-struct Choice {
-  Route route;
-  bool nontemporal, prefetch;
-  Extents box;
-};
 
 class Program {
  public:
   Program() = default;
   Program(const Program&) = delete;
 
-  // False if the choice does not suit the problem, or needs too much memory. Any choice is safe to try.
+  // Gives false if the choice does not suit the problem, or needs too much memory. Any choice is safe to try.
   bool lay_out(const Problem&, const Choice&, const Machine&);
 
   // Takes the addresses of each side's first item. Throws std::bad_alloc before it writes anything.
@@ -43,6 +33,8 @@ class Program {
   void trace(Trail&) const;
 
  private:
+  bool lay_out_lines(const Problem&, const Choice&, const Machine&);
+  bool lay_out_boxes(const Problem&, const Choice&, const Machine&);
   void lay_out_box(Box&, const Problem&, const Choice&, const Extents&, const Machine&);
   void lay_out_stage(Box&, const Problem&, const BoxLoops&, const Machine&);
   void lay_out_moves(Box&, const BoxLoops&, Offset unit_bytes, Offset stage_bytes, const Machine&);
@@ -51,15 +43,15 @@ class Program {
   void plan_sweeps(Offset reach, const Machine&);
   Table table(const BoxLoops&, const BoxExtents& pieces = {});
 
-  // Memory that lasts until the next layout.
+  // Takes memory that lasts until the next layout.
   template <class T>
   T* take(Offset count) {
     taken_bytes_ += count * sizeof(T);
     return static_cast<T*>(memory_.allocate(count * sizeof(T), alignof(T)));
   }
 
-  RunBoxes* run_boxes_;
-  Offset src_start_, dst_start_, bytes_, bytes_per_thread_, sweeps_, most_entries_;
+  RunTasks* run_tasks_;
+  Offset src_start_, dst_start_, bytes_, bytes_per_thread_, tasks_, most_entries_;
   bool fits_;
   Recipe recipe_;
   std::vector<Outer> outer_;
@@ -68,12 +60,5 @@ class Program {
   Offset taken_bytes_;
   std::pmr::monotonic_buffer_resource memory_{room_, sizeof room_};
 };
-
-// Whether the rows of the result that one line of the source goes to would evict one another from the L1
-// cache. Then a stage pays even for arrays that are in cache.
-bool result_rows_conflict(const Loops&, Offset element_bytes);
-
-// Lays out a good choice, though seldom the best, in about a microsecond.
-void lay_out_by_rule(Program&, const Problem&, const Machine&);
 
 }  // namespace cuttpy

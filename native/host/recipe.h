@@ -1,13 +1,12 @@
 // A host recipe as the kernels read it: plain data, with every offset in bytes.
 //
-// The array is cut into boxes. A box takes one or both of two steps:
+// On three of the four routes, the array is cut into boxes. A box is moved, or flushed, or both:
 //
-//   source --move--> stage (a per-thread buffer, in the destination's order) --flush--> destination
+//   source --move--> stage (a thread's buffer, in the destination's order) --flush--> destination
 //
-// Small arrays move straight into the destination, and long kept runs are flushed straight from the
-// source. Most small sums need no stage either. A source that is too sparse for a good move is first packed:
-// copied, in its own order, into a dense buffer. The planner chooses the box and the route, and layout.cpp
-// the rest.
+// Small arrays move straight into the destination, and long runs that are contiguous on both sides are
+// flushed straight from the source. A source that is too sparse for a good move is first packed, which copies
+// it into a dense buffer in its own order. kernels/lines.cpp explains the fourth route, which has no boxes.
 #pragma once
 
 #include "../types.h"
@@ -15,8 +14,8 @@
 namespace cuttpy {
 
 constexpr Offset kLineBytes = 64;
-constexpr int kCacheWays = 8;  // of the L1 cache, at the least
-// The shuffle needs an instruction that looks bytes up in a vector.
+constexpr int kCacheWays = 8;  // Every L1 cache that we know of has this many, or more.
+// The shuffle pays only with an instruction that looks bytes up in a vector.
 #if defined(__x86_64__) || defined(__aarch64__)
 constexpr bool kHasLookup = true;
 #else
@@ -24,16 +23,17 @@ constexpr bool kHasLookup = false;
 #endif
 constexpr int kLeastTileSide = 4;
 constexpr int kMaxCellBlocks = 64, kMaxGroupBlocks = 8, kMaxGroupWindows = 16, kMostUnrolledWindows = 8;
-// A core can hold this many half-written lines of streaming stores, and still load.
+// A core can hold this many half-written lines of non-temporal stores, and still load.
 constexpr int kMostNontemporalBlocks = 4;
-// Tiles of 8-byte units are stacked, until they write a whole line.
+// Tiles of 8-byte units are stacked until they write a whole line.
 constexpr int kStackedRows = 8;
 
+// One offset into the source, and one into the destination.
 struct Offsets {
   Offset from, to;
 };
 
-// Every combination of some loops' indices, the first loop fastest.
+// The offsets of every combination of some loops' indices, the first loop fastest.
 struct Table {
   const Offsets* entries;
   Offset count;
@@ -45,42 +45,42 @@ struct Runs {
   Offset bytes;
 };
 
-// A box as a batch of matrices, with offsets into the source and the destination.
+// A box as a batch of matrices.
 struct Matrices {
   Table along_src, along_dst, repeats;
 };
 
 enum class MicroKernel { none, units, tiles, strips, shuffle };
 
-// The same for both halves of a wide vector.
+// It is the same for both blocks of an AVX2 vector.
 struct alignas(32) LookupMask {
   char bytes[32];
 };
 
-// Blocks of a cell that draw on the same windows; see cell.h.
+// The 128-bit blocks of a cell that draw on the same windows; see plan/cell.h.
 struct BlockGroup {
   int windows, blocks;
   Offset from[kMaxGroupWindows], to[kMaxGroupBlocks];
   const LookupMask* masks;  // [window][block]
 };
 
-// One micro-kernel's pass over a box.
+// One micro-kernel's pass over a box. A unit is what stays contiguous on both sides.
 struct Move {
   MicroKernel kernel;
-  Offset unit_bytes;   // what stays contiguous on both sides
+  Offset unit_bytes;
   int tile_i, tile_j;  // in units
-  bool rows_conflict;  // the source's rows share a few sets of the L1 cache
-  bool fetches;        // the lines that it is about to write, into the L1 cache
-  Table along_src;     // i: contiguous in the source
-  Table along_dst;     // j: contiguous in the destination
+  bool rows_conflict;  // The source's rows share a few sets of the L1 cache.
+  bool fetches;        // The kernel fetches the lines that it is about to write into the L1 cache.
+  Table along_src;     // i, which is contiguous in the source
+  Table along_dst;     // j, which is contiguous in the destination
   Loop inner;          // the one loop that `units` and `shuffle` run by its strides
   Table repeats;       // the box's other loops
-  // The rest is for `shuffle`.
-  Offsets twin;  // from a cell to the other of its pair
+  // The rest is for `shuffle`, which moves two cells at a time.
+  Offsets second_cell;
   const BlockGroup* groups;
   int group_count;
   Offset repeat_bytes, repeats_in_turn;
-  bool nontemporal;  // its stores, wherever a repeat starts on a whole block
+  bool nontemporal;  // This holds only where a repeat starts on a whole block.
 };
 
 struct Box {
@@ -90,19 +90,49 @@ struct Box {
   Offset src_low;         // where the first of src_runs starts
   Runs src_runs;          // what to prefetch
   Runs flushed;           // in the destination's order
-  Offset runs_per_chain;  // how many consecutive flushed runs touch one another in the destination
-  Matrices summed;        // for a call with a beta; along_src has a single step if that does not apply
+  Offset runs_per_chain;  // A chain is consecutive runs that touch one another in the destination.
+  Matrices summed;        // This is for a call with a beta, unless along_src has a single entry.
 };
 
-// A loop over boxes. Its last box is shorter if `edge` is not 0; the edges of a box add up to its
-// index in Recipe::boxes.
+// A loop over boxes. Its last box is shorter if `edge` is not 0, and the edges of a box add up to its index
+// in Recipe::boxes.
 //
-// Boxes go in sweeps: a box of boxes, `sweep` long on each loop, that continues the source's runs.
+// Boxes go in sweeps. A sweep is a box of boxes, `sweep` long on each loop, that continues the source's runs.
 struct Outer {
   Offset count, src, dst, sweep;
-  Offset carries;  // between those of neighbours in a sweep; 0 if one continues the other's runs
+  Offset carries;  // Neighbours in a sweep are so many carries apart, or 0 if one continues the other's runs.
   int edge;
 };
+
+// The `lines` route.
+struct Lines {
+  Offset unit_bytes, dst_unit_bytes;
+  Offset tile_side;  // This is 1 for a unit that has no tile.
+  Offset step_columns, steps_ahead;
+  Offset pitch;  // from one column of a step to the next, in the scratch memory
+
+  Table columns;
+  Offset continuing_columns;  // A column may go on in the result as the one that is so many further.
+  // The loops over a matrix's rows come first, and then those over matrices.
+  const Loop* loops;
+  int row_loops, matrix_loops;
+  // If the source's rows are cut into several matrices, this loop over matrices does that. Or else it is -1.
+  int cut_loop;
+  Offset last_columns;  // at that loop's last index
+
+  Offset rows, band_rows;
+  Offset task_rows, tasks_per_matrix;  // A matrix's last task also takes the rows that are left over.
+  // All of them start at the same place in a cache line.
+  bool rows_in_phase, columns_in_phase;
+
+  // A band can also have the rows before the first line boundary, and less than a tile at the end.
+  CUTTPY_INLINE Offset most_band_rows() const {
+    return band_rows + (columns_in_phase ? kLineBytes / dst_unit_bytes : 0) + tile_side;
+  }
+};
+
+struct Fused;
+using FindFused = Fused(const Epilogue&, const Scaling&, Offset from_bytes);
 
 struct Recipe {
   const Outer* outer;
@@ -113,14 +143,25 @@ struct Recipe {
   Offset carries;      // of a whole sweep
   bool prefetch, nontemporal;
   Epilogue epilogue;
+  FindFused* find_fused;  // null if the instruction set has no fused epilogues
   Box boxes[4];
+  Lines lines;
 };
 
-// The end of a streamed run, held back until the run that continues it completes the cache line.
+// The end of a run of non-temporal stores, held back until the run that continues it completes the line.
 struct Carry {
   char last_bytes[kLineBytes];
   char* end;
   Offset bytes;
+};
+
+// Some runs to write. Their length is in bytes of the destination.
+struct Output {
+  Runs runs;
+  Offset runs_per_chain;
+  const char* from;
+  char* to;
+  Carry* carries;  // one for each chain, or null for plain stores
 };
 
 struct Call {
@@ -134,6 +175,7 @@ struct Scratch {
   Carry* carries;
 };
 
-using RunBoxes = void(const Recipe&, const Call&, const Scratch&, Offset first_sweep, Offset sweeps);
+// Runs some consecutive tasks on the calling thread. A task is a sweep of boxes, or a few bands of lines.
+using RunTasks = void(const Recipe&, const Call&, const Scratch&, Offset first_task, Offset tasks);
 
 }  // namespace cuttpy

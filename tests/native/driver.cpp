@@ -20,9 +20,7 @@ namespace {
 
 struct Case {
   std::vector<Offset> machine, loops;
-  std::vector<Offset> items;  // each side's size, and where its start is in its bytes
-  std::vector<Offset>
-      choice;  // the route, whether to stream and to prefetch, and the box; none, to go by rule
+  std::vector<Offset> items;    // each side's size, and where its start is in its bytes
   std::vector<char> from, to;   // the formats' names, if there is an epilogue
   std::vector<double> factors;  // alpha, beta, and whether to conjugate
   std::vector<char> src, dst, expected;
@@ -56,12 +54,12 @@ class Fenced {
   std::size_t size_;
 };
 
-void lay_out(Program& program, const Case& c, const InstructionSet& set) {
+void lay_out(Program& program, const Case& c, const InstructionSet& set, std::size_t pick) {
   Machine machine;
   auto number = c.machine.begin();
 #define READ(name) machine.name = *number++;
   CUTTPY_MACHINE_FIELDS(READ)
-  machine.run_boxes = set.run_boxes;
+  static_cast<InstructionSet&>(machine) = set;
 
   auto format = [](const std::vector<char>& name) { return format_named({name.data(), name.size()}); };
   Problem problem({c.items[0], c.items[1], {true, {}, {}, false}});
@@ -69,19 +67,19 @@ void lay_out(Program& program, const Case& c, const InstructionSet& set) {
       c.from.empty() ? Epilogue{} : Epilogue{true, format(c.from), format(c.to), c.factors[4] != 0};
   for (std::size_t i = 0; i < c.loops.size(); i += 3)
     problem.loops.push({c.loops[i], c.loops[i + 1], c.loops[i + 2]});
-  if (c.choice.empty()) return lay_out_by_rule(program, problem, machine);
-  const Offset* const words = c.choice.data();
-  const Choice choice = {
-      Route(words[0]), bool(words[1]), bool(words[2]), {words + 3, words + c.choice.size()}};
-  if (!program.lay_out(problem, choice, machine)) std::abort();
+  // The cases take turns among the planner's first few choices, and the rule.
+  const std::vector<Choice> listed = choices(problem, machine);
+  pick %= 7;
+  if (pick >= listed.size() || !program.lay_out(problem, listed[pick], machine))
+    lay_out_by_rule(program, problem, machine);
 }
 
-bool passes(const Case& c, const InstructionSet& set, bool at_end, int threads) {
+bool passes(const Case& c, const InstructionSet& set, bool at_end, std::size_t n) {
   const Fenced src(c.src, at_end, PROT_READ), dst(c.dst, at_end, PROT_READ | PROT_WRITE);
   const Scaling scaling = make_scaling({c.factors[0], c.factors[1]}, {c.factors[2], c.factors[3]});
   thread_local Program program;
-  lay_out(program, c, set);
-  program.run({src.data + c.items[2], dst.data + c.items[3], &scaling}, threads);
+  lay_out(program, c, set, 2 * n + at_end);
+  program.run({src.data + c.items[2], dst.data + c.items[3], &scaling}, 1 + n % 4);
   return std::memcmp(dst.data, c.expected.data(), c.expected.size()) == 0;
 }
 
@@ -108,8 +106,7 @@ int main(int, char** arguments) {
   std::ifstream file(arguments[1], std::ios::binary);
   std::vector<Case> cases;
   auto read_all = [&](auto&... parts) { return (read(file, parts) && ...); };
-  for (Case c;
-       read_all(c.machine, c.loops, c.items, c.choice, c.from, c.to, c.factors, c.src, c.dst, c.expected);)
+  for (Case c; read_all(c.machine, c.loops, c.items, c.from, c.to, c.factors, c.src, c.dst, c.expected);)
     cases.push_back(c);
 
   std::atomic<std::size_t> next{0}, wrong{!divides<u32>() || !divides<u64>()};
@@ -119,7 +116,7 @@ int main(int, char** arguments) {
       for (std::size_t n; (n = next++) < cases.size();)
         for (const InstructionSet& set : instruction_sets())
           for (bool at_end : {false, true})
-            if (!passes(cases[n], set, at_end, 1 + n % 4)) {
+            if (!passes(cases[n], set, at_end, n)) {
               std::printf("case %zu is wrong on %s\n", n, set.name);
               wrong++;
             }

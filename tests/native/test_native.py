@@ -15,21 +15,19 @@ import numpy as np
 import pytest
 import tunings
 
-import cuttpy
 from cuttpy._arrays.direct import Direct
 from cuttpy._backends.cpu import machine
-from cuttpy._planner.cpu import tuning
 from cuttpy._request.native import native
 
 ROOT = Path(__file__).parents[2]
 
 
 def machine_numbers():
-    fields = machine.fields(machine.HOST, tuning.CPU)
+    fields = machine.HOST.fields()
     return [fields[name] for name in re.findall(r" X\((\w+)\)", (ROOT / "native/host/machine.h").read_text())]
 
 
-def write_cases(path, monkeypatch, count, blocks):
+def write_cases(path, monkeypatch, count):
     """Records the copies of fuzz cases, which check their results against NumPy."""
     cases, copy = [], Direct.copy
 
@@ -37,7 +35,7 @@ def write_cases(path, monkeypatch, count, blocks):
         key = request.key(None if call.out is None else call.out.strides)
         if request.onto or not x.size or 0 in key.shape:
             return copy(operations, x, address, call, request)
-        problem, recipe, _ = cuttpy.plan_cache._get(key).planned()
+        problem = native.Problem(key)
         (src_low, src_high), (dst_low, dst_high) = native.Problem(key).src_span, native.Problem(key).dst_span
 
         def bytes_of(out):
@@ -46,8 +44,7 @@ def write_cases(path, monkeypatch, count, blocks):
         before = bytes(dst_high) if call.out is None else bytes_of(call.out)
         result = copy(operations, x, address, call, request)
         items = problem.src_size, problem.dst_size, problem.src_start - src_low, problem.dst_start - dst_low
-        choice = [native.Route[recipe.route].value, recipe.stream, recipe.prefetch, *recipe.box]
-        numbers = machine_numbers(), problem.loops, items, choice if len(cases) % 3 else []
+        numbers = machine_numbers(), problem.loops, items
         names = [name.encode() for name in (key.epilogue or ("", ""))[:2]]
         factors = np.complex128([*(call.scaling or (1, 0))[:2], bool(key.epilogue and key.epilogue.conj)])
         source = ctypes.string_at(address + request.src_offset + src_low, src_high - src_low)
@@ -56,11 +53,10 @@ def write_cases(path, monkeypatch, count, blocks):
         return result
 
     monkeypatch.setattr(Direct, "copy", record)
-    tunings.use_host(monkeypatch, blocks=blocks)
     for seed in range(count):
         if seed == count // 3:
             tunings.shrink_the_machine(monkeypatch)
-        tunings.use_host(monkeypatch, follows_pages=seed % 2 == 1)
+        tunings.use_host(monkeypatch, core="intel-large-l2" if seed % 2 else "generic")
         fuzz.check(seed, devices.Host(), 1_000_000 if seed % 10 == 0 else 40_000)
     path.write_bytes(b"".join(struct.pack("<q", len(part)) + part for case in cases for part in case))
     return len(cases)
@@ -73,8 +69,8 @@ def build(name, *options):
     return folder / "driver"
 
 
-def check(command, tmp_path, monkeypatch, count, blocks):
-    count = write_cases(tmp_path / "cases", monkeypatch, count, blocks)
+def check(command, tmp_path, monkeypatch, count):
+    count = write_cases(tmp_path / "cases", monkeypatch, count)
     done = subprocess.run([*command, tmp_path / "cases"], capture_output=True, text=True, check=False)
     (tmp_path / "cases").unlink()
     assert (done.returncode, done.stdout) == (0, f"{count} cases, 0 wrong\n"), done.stderr[:4000]
@@ -90,7 +86,7 @@ def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     driver = build(sanitizer.partition(",")[0], flags, sets)
     # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
-    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200, machine.HOST.blocks)
+    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1200)
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
@@ -98,7 +94,7 @@ def test_a_build_for_this_processor_fuses_no_multiply(tmp_path, monkeypatch, ful
     if not full:
         pytest.skip("runs with --full")
     driver = build("native", "-DCMAKE_CXX_FLAGS=-march=native", "-DCMAKE_BUILD_TYPE=Release")
-    check([driver], tmp_path, monkeypatch, 6000, machine.HOST.blocks)
+    check([driver], tmp_path, monkeypatch, 6000)
 
 
 @pytest.mark.skipif(
@@ -114,4 +110,4 @@ def test_on_aarch64(tmp_path, monkeypatch, full):
         "-DCMAKE_BUILD_TYPE=Release",
     ]
     driver = build("aarch64", *options)
-    check(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", driver], tmp_path, monkeypatch, 3000, 1)
+    check(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", driver], tmp_path, monkeypatch, 3000)

@@ -3,19 +3,16 @@
 from functools import cache, lru_cache
 
 from ..._planner.cpu.recipes import candidates
-from ..._planner.cpu.tuning import CPU
 from ..._planner.inplace.steps import Copy, Cycles, Pattern, Schedule
-from ..._planner.problem import simplified
 from ..._request.devices import HOST
 from ..._request.native import native
 from . import machine
-from .programs import _lay_out
 
 _MOST_PROGRAMS = 64
 
 
 def add_steps(steps: native.HostSteps, schedule: Schedule, array: int, scratch: int, nbytes: int) -> None:
-    by_rule, large = cache(_by_rule), nbytes > machine.HOST.l3_share(CPU.cached_l3s)
+    by_rule, large = cache(_by_rule), nbytes > machine.HOST.l3_share(machine.HOST.tuning.cached_l3s)
     for step in schedule.steps:
         if isinstance(step, Copy):
             program = _from_memory(step.pattern, machine.MACHINE) if large else by_rule(step.pattern)
@@ -35,6 +32,6 @@ def _by_rule(pattern: Pattern) -> native.Program:
 @lru_cache(_MOST_PROGRAMS)
 def _from_memory(pattern: Pattern, laid_out_for: native.Machine) -> native.Program:
     """A chunk of a large array is in no cache, however small it is. The plan cache would assume otherwise."""
-    key = pattern.key(HOST)
-    recipes = candidates(simplified(key), machine.HOST._replace(l3_bytes=0))
-    return next(program for recipe in recipes if (program := _lay_out(native.Problem(key), recipe)))
+    problem = native.Problem(pattern.key(HOST))
+    recipes = candidates(problem, machine.HOST._replace(l3_bytes=0).for_native())
+    return next(program for recipe in recipes if (program := recipe.lay_out(problem, laid_out_for)))

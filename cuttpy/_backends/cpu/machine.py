@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import cache
 
-from ..._planner.cpu.tuning import CPU, KIB, CpuTuning, Host
+from ..._planner.cpu.tuning import CORES, KIB, CpuTuning, Host
 from ..._request.environment import bad_variable
 from ..._request.native import native
 
@@ -19,7 +19,7 @@ def _instruction_set() -> str:
         return cap
     if cap == "sse2":
         return available[0]
-    if cap in ("", "sse4", "avx2"):
+    if cap in ("", "sse4", "avx2", "avx512", "avx512vbmi"):
         return available[-1]
     raise bad_variable(
         f"CUTTPY_ISA={cap!r} is not an instruction set; this machine has {', '.join(available)}"
@@ -33,25 +33,16 @@ def model(device: str = "cpu") -> str:
     with suppress(OSError), open("/proc/cpuinfo") as info:
         name = re.search(r"^model name\s*: (.+)$", info.read(), re.MULTILINE)
     caches = f"L2 {HOST.l2_bytes // KIB} KiB, L3 {HOST.l3_bytes // KIB} KiB"
-    return f"{name[1] if name else os.uname().machine} ({INSTRUCTION_SET}, {caches})"
-
-
-def fields(host: Host, tuning: CpuTuning) -> dict[str, object]:
-    """Native code picks those of native/host/machine.h."""
-    shares = {"cached_bytes": tuning.cached_l3s, "sequential_cached_bytes": tuning.sequential_cached_l3s}
-    return host._asdict() | tuning._asdict() | {name: host.l3_share(share) for name, share in shares.items()}
-
-
-def for_native(host: Host, tuning: CpuTuning, instruction_set: str) -> native.Machine:
-    return native.Machine(fields(host, tuning), native.instruction_sets().index(instruction_set))
+    # Released wisdom files say avx2 for a processor with AVX-512, and their recipes still hold there.
+    instruction_set = "avx2" if INSTRUCTION_SET.startswith("avx512") else INSTRUCTION_SET
+    return f"{name[1] if name else os.uname().machine} ({instruction_set}, {caches})"
 
 
 INSTRUCTION_SET = _instruction_set()
 HOST = Host(
     l2_bytes=native.cache_bytes(2) or 512 * KIB,
     l3_bytes=native.cache_bytes(3) or 16 * KIB * KIB,
-    blocks=2 if INSTRUCTION_SET == "avx2" else 1,
-    slow_uncore=native.has_slow_uncore(),
-    follows_pages=native.follows_pages(),
+    instruction_set=INSTRUCTION_SET,
+    tuning=CpuTuning(**CORES[native.core_name()]),
 )
-MACHINE = for_native(HOST, CPU, INSTRUCTION_SET)
+MACHINE = HOST.for_native()

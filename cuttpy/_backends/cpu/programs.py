@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from ..._planner.boxes import count_boxes
 from ..._planner.cpu.recipes import REASONS, CpuRecipe, candidates, recipe_named
-from ..._planner.cpu.runs import run_loops
-from ..._planner.cpu.tuning import CPU
-from ..._planner.problem import DST, SRC, Problem, simplified
+from ..._planner.problem import simplified
 from ..._request.key import PlanKey
 from ..._request.native import native
 from .. import autotune
@@ -28,7 +26,6 @@ from . import machine
 
 
 class Planned(NamedTuple):
-    problem: Problem
     recipe: CpuRecipe
     program: native.Program
 
@@ -48,11 +45,11 @@ class CpuExecutable(Executable):
             program = None
             if nbytes > machine.HOST.l2_bytes:
                 _, program = _by_family(problem, similar_to(*_signature(problem)).families) or (None, None)
-            if not program and nbytes < CPU.earning_bytes:
+            if not program and nbytes < machine.HOST.tuning.earning_bytes:
                 program = native.Program()
                 program.lay_out_by_rule(problem, machine.MACHINE)
             if program:
-                return program, calls_until_hot(nbytes, CPU), True
+                return program, calls_until_hot(nbytes, machine.HOST.tuning), True
         return self._full_plan(self.planned().program, nbytes)
 
     def plan_in_full(self) -> None:
@@ -92,25 +89,27 @@ class CpuExecutable(Executable):
 
     @property
     def kernel(self) -> str:
-        problem, _, program = self.planned()
-        return (
-            "copy"
-            if problem.is_copy
-            else "generic"
-            if program.first_box.move.kernel.name in ("none", "units")
-            else "tiled"
-        )
+        recipe, program = self.planned()
+        if native.Problem(self.key).is_copy:
+            return "copy"
+        tiled = recipe.route == "lines" or program.first_box.move.kernel.name not in ("none", "units")
+        return "tiled" if tiled else "generic"
 
     def describe(self) -> dict[str, str]:
-        problem, recipe, program = self.planned()
-        box, stores = program.first_box, "streaming" if recipe.stream else "plain"
-        packed = "packed, then " * (box.pack.kernel.name != "none")
+        problem, (recipe, program) = simplified(self.key), self.planned()
+        box, extents = program.first_box, " x ".join(map(str, recipe.box)) or "1"
+        if recipe.route == "lines":
+            move, shape = "whole lines", f"bands of {recipe.band_rows} rows, each {extents}"
+            grid = f"{count_boxes(problem.loops, recipe.box)} rows"
+        else:
+            move = "packed, then " * (box.pack.kernel.name != "none") + _describe_move(box.move)
+            shape = f"{extents} ({box.bytes} bytes), read in runs of {box.src_run_bytes} bytes"
+            grid = f"{count_boxes(problem.loops, recipe.box)} boxes, in sweeps of {program.sweep_boxes}"
         return {
             "problem": str(problem),
-            "kernel": f"{self.kernel}: {packed}{_describe_move(box.move)}, {stores} stores",
-            "box": f"{' x '.join(map(str, recipe.box)) or 1} ({box.bytes} bytes), "
-            f"read in runs of {box.src_run_bytes} bytes",
-            "grid": f"{count_boxes(problem.loops, recipe.box)} boxes, in sweeps of {program.sweep_boxes}",
+            "kernel": f"{self.kernel}: {move}, {'non-temporal' if recipe.nontemporal else 'plain'} stores",
+            "box": shape,
+            "grid": grid,
             "why": MEASURED if self.choice else INHERITED if self._inherited else REASONS[recipe.route],
         } | self._describe_tuning()
 
@@ -119,38 +118,33 @@ def accepts(key: PlanKey, choice: str) -> bool:
     return _named(key, choice) is not None
 
 
-def _lay_out(problem: native.Problem, recipe: CpuRecipe) -> native.Program | None:
-    program, route = native.Program(), native.Route[recipe.route]
-    fits = program.lay_out(problem, machine.MACHINE, route, recipe.stream, recipe.prefetch, recipe.box)
-    return program if fits else None
-
-
 def _offered(key: PlanKey) -> Iterator[Planned]:
-    problem = simplified(key)
-    for recipe in candidates(problem, machine.HOST):
-        if program := _lay_out(native.Problem(key), recipe):
-            yield Planned(problem, recipe, program)
+    problem = native.Problem(key)
+    for recipe in candidates(problem, machine.MACHINE):
+        if program := recipe.lay_out(problem, machine.MACHINE):
+            yield Planned(recipe, program)
 
 
 def _named(key: PlanKey, name: str) -> Planned | None:
-    problem = simplified(key)
-    recipe = recipe_named(name, problem, machine.HOST)
-    program = _lay_out(native.Problem(key), recipe) if recipe else None
-    return Planned(problem, recipe, program) if recipe and program else None
+    problem = native.Problem(key)
+    recipe = recipe_named(name, problem, machine.MACHINE)
+    program = recipe.lay_out(problem, machine.MACHINE) if recipe else None
+    return Planned(recipe, program) if recipe and program else None
 
 
 def _signature(problem: native.Problem) -> tuple[object, ...]:
     """Similar problems are on the same side of each test by which the planner changes its route."""
-    shares = CPU.cached_l3s, CPU.sequential_cached_l3s
-    crowded = native.result_rows_conflict(problem.loops, problem.src_size)
-    return problem.signature, crowded, *[2 * problem.bytes > machine.HOST.l3_share(share) for share in shares]
+    host = machine.HOST
+    shares = host.tuning.cached_l3s, host.tuning.sequential_cached_l3s
+    conflict = native.result_rows_conflict(problem)
+    return problem.signature, conflict, *[2 * problem.bytes > host.l3_share(share) for share in shares]
 
 
 def _add_family(key: PlanKey, planned: Planned, won: bool) -> None:
     """A small array's winner says little about others, so it starts no family."""
     base, box = native.Problem(key), planned.recipe.box
     if base.bytes >= autotune.SETTINGS.least_bytes if won else base.bytes > machine.HOST.l2_bytes:
-        runs = [run_loops(planned.problem, box, side) for side in (SRC, DST)]
+        runs = native.run_loops(base, box, machine.MACHINE)
         similar_to(*_signature(base)).add((native.Family(base, box, *runs), planned.recipe), won)
 
 
@@ -158,7 +152,9 @@ def _by_family(
     problem: native.Problem, families: tuple[tuple[native.Family, CpuRecipe], ...]
 ) -> tuple[CpuRecipe, native.Program] | None:
     for family, recipe in families:
-        if family.waste(problem) <= CPU.family_waste and (program := _lay_out(problem, recipe)):
+        if family.waste(problem) <= machine.HOST.tuning.family_waste and (
+            program := recipe.lay_out(problem, machine.MACHINE)
+        ):
             return recipe, program
     return None
 
@@ -169,7 +165,7 @@ def _inherited(key: PlanKey) -> Planned | None:
     if problem.bytes < autotune.SETTINGS.least_bytes:
         return None
     found = _by_family(problem, similar_to(*_signature(problem)).winners)
-    return Planned(simplified(key), *found) if found else None
+    return Planned(*found) if found else None
 
 
 def _describe_move(move: native.Move) -> str:
@@ -182,7 +178,7 @@ def _describe_move(move: native.Move) -> str:
         case "strips":
             return f"strips of {units}"
         case "shuffle":
-            lanes = sum(lanes for _, lanes in move.groups)
-            lookups = sum(windows * lanes for windows, lanes in move.groups)
-            return f"{units} shuffled, with {lookups / lanes:.2g} lookups for 16 bytes"
+            blocks = sum(blocks for _, blocks in move.groups)
+            lookups = sum(windows * blocks for windows, blocks in move.groups)
+            return f"{units} shuffled, with {lookups / blocks:.2g} lookups for 16 bytes"
     return "whole runs"

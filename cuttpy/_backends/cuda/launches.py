@@ -6,11 +6,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..._planner.boxes import ceil_div
-from ..._planner.cuda import recipes
+from ..._planner.cuda import recipes, tuning
 from ..._planner.cuda.mapping import Counter, make_counters
 from ..._planner.cuda.recipes import Choice, CudaRecipe
 from ..._planner.cuda.tiled import Tiling
-from ..._planner.cuda.tuning import CUDA, SHARED_MEMORY
+from ..._planner.cuda.tuning import SHARED_MEMORY
 from ..._request.epilogue import Epilogue
 from ..._request.native import native
 
@@ -154,7 +154,7 @@ def most_shared_bytes(architecture: str) -> int:
     """What a kernel must opt in to, so that it can run under every cap."""
     memory = SHARED_MEMORY.get(architecture)
     alone = memory.sm_bytes // 2 + SHARED_UNIT_BYTES - memory.reserved_bytes if memory else 0
-    return max(alone, CUDA.most_shared_bytes)
+    return max(alone, tuning.CUDA.most_shared_bytes)
 
 
 def _tiled(tiling: Tiling, counters: list[Counter], choice: Choice, architecture: str) -> Tiled:

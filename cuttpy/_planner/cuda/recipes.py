@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from ..._request.native import native
 from ..problem import Problem
+from . import tuning
 from .staging import SECTOR_BYTES, WORD_BYTES, Alignment
 from .tiled import Tiling, best_tiling
-from .tuning import CUDA, KIB
+from .tuning import KIB
 
 # Consecutive blocks continue the source's runs, the result's, or some of both.
 BLOCK_ORDERS = "src", "dst", "grouped"
@@ -108,7 +109,7 @@ def plan(problem: Problem, alignment: Alignment, name: str | None = None) -> Cud
         return _named(problem, alignment, parse(name) or Choice())
     if why := _why_generic(problem, alignment):
         return CudaRecipe(problem, alignment, Choice(block_order=_order(_keeps_whole_sectors(problem))), why)
-    recipe = _named(problem, alignment, choice := Choice(CUDA.box_bytes // KIB, CUDA.run_bytes))
+    recipe = _named(problem, alignment, choice := Choice(tuning.CUDA.box_bytes // KIB, tuning.CUDA.run_bytes))
     if not recipe.tiling:
         return recipe
     order = _order(recipe.tiling.staging.dst_align == SECTOR_BYTES)
@@ -125,8 +126,8 @@ def _order(stores_whole_sectors: bool) -> str:
 def _named(problem: Problem, alignment: Alignment, choice: Choice) -> CudaRecipe:
     if not choice.box_kib:
         return CudaRecipe(problem, alignment, choice, _MEASURED)
-    tuning = CUDA._replace(box_bytes=choice.box_kib * KIB, run_bytes=choice.run_bytes)
-    if problem.loops and (tiling := best_tiling(problem, alignment, tuning)):
+    table = tuning.CUDA._replace(box_bytes=choice.box_kib * KIB, run_bytes=choice.run_bytes)
+    if problem.loops and (tiling := best_tiling(problem, alignment, table)):
         return CudaRecipe(problem, alignment, choice, _MEASURED, tiling)
     return CudaRecipe(problem, alignment, Choice(), "one side has no contiguous runs to build a box from")
 
@@ -138,12 +139,14 @@ def _keeps_whole_sectors(problem: Problem) -> bool:
 
 
 def _why_generic(problem: Problem, alignment: Alignment) -> str | None:
-    if problem.elements * problem.src_size < CUDA.least_tiled_bytes:
+    if problem.elements * problem.src_size < tuning.CUDA.least_tiled_bytes:
         return "the array is too small for staging to pay"
     run_bytes = problem.kept_run * problem.src_size
     # Narrower elements would take too many instructions one by one.
     wide = min(problem.src_size, problem.dst_size, *alignment) == WORD_BYTES
-    if wide and run_bytes >= (CUDA.run_bytes // 2 if _keeps_whole_sectors(problem) else CUDA.run_bytes):
+    if wide and run_bytes >= (
+        tuning.CUDA.run_bytes // 2 if _keeps_whole_sectors(problem) else tuning.CUDA.run_bytes
+    ):
         return f"runs of {run_bytes} bytes are kept, so a direct gather coalesces"
     return None
 
@@ -157,7 +160,9 @@ def other_orders_and_caps(recipe: CudaRecipe) -> Iterator[CudaRecipe]:
     )
     fitting = recipe.tiling.resident_blocks if recipe.tiling else 2048 // native.GENERIC_THREADS
     # A block does not overlap its loads with its stores, so an SM needs at least two.
-    caps = [cap for nbytes in CUDA.capped_bytes if (cap := max(2, round(nbytes / block_bytes))) < fitting]
+    caps = [
+        cap for nbytes in tuning.CUDA.capped_bytes if (cap := max(2, round(nbytes / block_bytes))) < fitting
+    ]
     own = [(choice.block_order, cap) for cap in caps]
     uncapped = [(order, 0) for order in BLOCK_ORDERS]
     for order, cap in own[:1] + uncapped + own[1:2] + [("grouped", cap) for cap in caps[:1]] + own[2:]:
@@ -168,9 +173,9 @@ def other_boxes(recipe: CudaRecipe) -> Iterator[CudaRecipe]:
     """Recipes in the same block order with another box, or with none. Each takes a full plan."""
     if not (choice := recipe.choice):
         return
-    usual = (CUDA.box_bytes // KIB, CUDA.run_bytes)
+    usual = (tuning.CUDA.box_bytes // KIB, tuning.CUDA.run_bytes)
     # Without a kept run, the generic kernel does not coalesce.
     generic = [(0, 0)] * (recipe.problem.kept_run * recipe.problem.src_size >= SECTOR_BYTES)
-    for box in dict.fromkeys([usual, *generic, *CUDA.other_boxes]):
+    for box in dict.fromkeys([usual, *generic, *tuning.CUDA.other_boxes]):
         if box != choice[:2]:
             yield _named(recipe.problem, recipe.alignment, Choice(*box, choice.block_order))

@@ -1,10 +1,7 @@
-// Runs a range of boxes on the calling thread. The build compiles this file once for each instruction
-// set, and the micro-kernels' files too. So whatever they define is inlined, has internal linkage, or is
-// named after the instruction set.
-#include "flush.h"
+// Runs some sweeps of boxes on the calling thread.
 #include "moves.h"
-#include "rows.h"
 #include "tile.h"
+#include "writer.h"
 
 namespace cuttpy {
 namespace {
@@ -14,19 +11,12 @@ struct Place {
   int edges = 0;
 };
 
-struct Adders {
-  Summer* strips;
-  RunAdder* runs;
-};
-
-// They serve floats that keep their format, with real factors. Any other sum goes through the epilogue.
-Adders adders_for(const Epilogue& epilogue, const Scaling& scaling) {
-  if (epilogue.from != epilogue.to || epilogue.conjugate || scaling.has_tables()) return {};
-  if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex) return {};
-  if (epilogue.to == Format::float32) return {sum_strips<float, 4>, add_runs<float>};
-  if (epilogue.to == Format::float64) return {sum_strips<double, 8>, add_runs<double>};
-  if (epilogue.to == Format::complex64) return {sum_strips<float, 8>, add_runs<float>};
-  return epilogue.to == Format::complex128 ? Adders{sum_strips<double, 16>, add_runs<double>} : Adders{};
+// Gives null unless the call adds floats whose tiles can go straight into the result.
+Summer* summer_for(const Writer& writer, Format format) {
+  if (!writer.added_part_bytes) return nullptr;
+  if (writer.added_part_bytes == 4)
+    return format == Format::float32 ? sum_strips<float, 4> : sum_strips<float, 8>;
+  return format == Format::float64 ? sum_strips<double, 8> : sum_strips<double, 16>;
 }
 
 // Counts through the boxes.
@@ -41,7 +31,7 @@ class Odometer {
     }
   }
 
-  // True if that ends a sweep.
+  // Goes to the next box, and gives true if that ends a sweep.
   bool advance() {
     Offset below = 1;
     for (int i = 0; i < recipe_.outer_count && below < recipe_.sweep_boxes; i++) {
@@ -78,15 +68,10 @@ class Odometer {
 
 }  // namespace
 
-void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scratch, Offset first_sweep,
-                      Offset sweeps) {
-  const bool accumulate = recipe.epilogue.present && call.scaling->beta_kind != kZero;
-  Flusher flush(recipe.nontemporal && !accumulate, recipe.epilogue, call.scaling);
-  const Offset carries = flush.nontemporal ? recipe.carries : 0;
-  for (Offset i = 0; i < carries; i++) scratch.carries[i].end = nullptr, scratch.carries[i].bytes = 0;
-
-  const Adders add = accumulate ? adders_for(recipe.epilogue, *call.scaling) : Adders{};
-
+void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scratch& scratch,
+                             Offset first_sweep, Offset sweeps) {
+  Writer writer(recipe, call.scaling, scratch.carries);
+  Summer* const summer = summer_for(writer, recipe.epilogue.to);
   Odometer next(recipe, first_sweep);
   while (sweeps > 0) {
     const Place place = next.place;
@@ -97,15 +82,15 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     char* const to = call.dst + place.dst;
     Prefetcher src_ahead, dst_ahead;
 
-    if (add.strips && box.summed.along_src.count > 1) {
-      add.strips(box.summed, from, to, *call.scaling);
+    if (summer && box.summed.along_src.count > 1) {
+      summer(box.summed, from, to, *call.scaling);
       continue;
     }
 
     const bool moves = box.move.kernel != MicroKernel::none, packs = box.pack.kernel != MicroKernel::none;
     const Offset flushed_bytes = box.flushed.starts.count * box.flushed.bytes;
     // Plain stores will read the destination, so the move fetches that, and the flush the next source.
-    const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !flush.nontemporal;
+    const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !writer.nontemporal;
     if (fetch_next) {
       const Offset work_bytes = flushed_bytes + (packs + (moves && !fetch_dst)) * box.bytes;
       src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Offsets::from,
@@ -113,7 +98,7 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
     }
     if (fetch_dst) dst_ahead = {to, box.flushed, &Offsets::to, box.bytes};
     // With no move to do that, the flush fetches both sides of the next box.
-    if (accumulate && fetch_next && !moves)
+    if (writer.adds && fetch_next && !moves)
       dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Offsets::to, flushed_bytes};
     if (packs) {
       run_move(box.pack, from, scratch.stage + box.pack_at, src_ahead);
@@ -123,17 +108,11 @@ void CUTTPY_RUN_BOXES(const Recipe& recipe, const Call& call, const Scratch& scr
       run_move(box.move, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
-    if (moves && flush.nontemporal && !recipe.epilogue.present && box.flushed.bytes >= kLineBytes) {
-      stream_stage(box, from, to, scratch.carries + place.first_carry, src_ahead);
-    } else if (add.runs && box.flushed.bytes >= kVectorBytes) {
-      add.runs(box.flushed, from, to, *call.scaling, src_ahead, dst_ahead);
-    } else if (flushed_bytes) {
-      flush(box, from, to, scratch.carries + place.first_carry, src_ahead, dst_ahead);
-    }
+    if (flushed_bytes)
+      writer.write({box.flushed, box.runs_per_chain, from, to, scratch.carries + place.first_carry},
+                   src_ahead, dst_ahead);
   }
-
-  for (Offset i = 0; i < carries; i++) release(scratch.carries[i]);
-  if (flush.nontemporal) fence_nontemporal();
+  writer.finish();
 }
 
 }  // namespace cuttpy

@@ -1,13 +1,12 @@
-// The loops that steps.cpp chains. The compiler vectorises those that are written on single values.
+// The loops that converter.cpp links together. The compiler vectorises those that are written on single
+// values.
 #pragma once
 
 #include "converter.h"
-#include "simd.h"
+#include "numbers.h"
 
 namespace cuttpy {
 namespace {
-
-using Operands = CUTTPY_ISA::Converter::Operands;
 
 // Calls make(part, its number) for each part.
 template <class In, class Make>
@@ -21,28 +20,33 @@ CUTTPY_INLINE T item(const void* items, Offset i) {
   return load<T>(static_cast<const char*>(items) + i * sizeof(T));
 }
 
+// Calls at(i) for each Width of `count`, which is no less. The last call overlaps the one before.
+template <Offset Width, class At>
+CUTTPY_INLINE void cover(Offset count, At at) {
+#pragma GCC unroll 4
+  for (Offset i = 0; i + Width < count; i += Width) at(i);
+  at(count - Width);
+}
+
 void copy_bytes(const char* from, char* to, Offset count, Operands) { std::memcpy(to, from, count); }
 
 template <int Bytes, int... I>
-CUTTPY_INLINE Vector<kBlocks> reverse_parts(Vector<kBlocks> vector, std::integer_sequence<int, I...>) {
+CUTTPY_INLINE Register reverse_parts(Register vector, std::integer_sequence<int, I...>) {
   return __builtin_shufflevector(vector, vector, (I ^ (Bytes - 1))...);
 }
 
 template <int Bytes>
 void reverse(const char* from, char* to, Offset count, Operands) {
-  constexpr Offset kVector = sizeof(Vector<kBlocks>);
   auto at = [&](Offset i) CUTTPY_LAMBDA {
     store(to + i,
-          reverse_parts<Bytes>(load<Vector<kBlocks>>(from + i), std::make_integer_sequence<int, kVector>{}));
+          reverse_parts<Bytes>(load<Register>(from + i), std::make_integer_sequence<int, kVectorBytes>{}));
   };
   const Offset bytes = count * Bytes;
-  if (bytes < kVector) {
+  if (bytes < kVectorBytes) {
     for (Offset i = 0; i < bytes; i++) to[i] = from[i ^ (Bytes - 1)];
     return;
   }
-#pragma GCC unroll 4
-  for (Offset i = 0; i + kVector < bytes; i += kVector) at(i);
-  at(bytes - kVector);
+  cover<kVectorBytes>(bytes, at);
 }
 
 enum class Factors { none, uniform, by_element };
@@ -77,28 +81,27 @@ void narrow_each(const char* from, char* to, Offset count, Operands) {
   });
 }
 
-#ifdef __F16C__
+#ifdef CUTTPY_HAS_NUMBERS
 template <>
 void decode<format::float16, float, Factors::none>(const char* from, char* to, Offset count, Operands) {
-  if (count < 8)
-    return map<u16>(from, to, count,
-                    [](u16 half, Offset) CUTTPY_LAMBDA { return from_halves(_mm_cvtsi32_si128(half))[0]; });
-  auto at = [&](Offset i) CUTTPY_LAMBDA { store(to + 4 * i, from_halves(load<__m128i>(from + 2 * i))); };
-#pragma GCC unroll 2
-  for (Offset i = 0; i + 8 < count; i += 8) at(i);
-  at(count - 8);
+  if (count < kVectorFloats)
+    return map<u16>(from, to, count, [](u16 half, Offset) CUTTPY_LAMBDA {
+      return from_halves(Register(Shorts{short(half)}))[0];
+    });
+  cover<kVectorFloats>(
+      count, [&](Offset i) CUTTPY_LAMBDA { store(to + 4 * i, from_halves(load_half(from + 2 * i))); });
 }
 
 template <>
 void encode<format::float16>(const char* from, char* to, Offset count, Operands) {
-  if (count < 8)
-    return map<float>(from, to, count, [&](float value, Offset) CUTTPY_LAMBDA {
-      return u16(to_halves(_mm256_set1_ps(value))[0]);
+  if (count < kVectorFloats)
+    return map<float>(from, to, count, [](float value, Offset) CUTTPY_LAMBDA {
+      return Shorts(to_halves(Floats{value}, Floats{}))[0];
     });
-  auto at = [&](Offset i) CUTTPY_LAMBDA { store(to + 2 * i, to_halves(load<__m256>(from + 4 * i))); };
-#pragma GCC unroll 4
-  for (Offset i = 0; i + 8 < count; i += 8) at(i);
-  at(count - 8);
+  cover<kVectorFloats>(count, [&](Offset i) CUTTPY_LAMBDA {
+    const Register halves = to_halves(load<Floats>(from + 4 * i), Floats{});
+    std::memcpy(to + 2 * i, &halves, kVectorBytes / 2);
+  });
 }
 #endif
 

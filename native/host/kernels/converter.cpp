@@ -1,13 +1,9 @@
-// The build compiles this file once for each instruction set, as it does boxes.cpp. So whatever is not in
-// the namespace of its set is inlined, or has internal linkage.
 #include "conversions.h"
 
 namespace cuttpy {
 namespace {
 
-using CUTTPY_ISA::Converter;
-
-// With fewer neighbours of one channel than this, spelling out their factors costs less than a call does.
+// With fewer neighbours of one channel than this, writing out their factors costs less than a call does.
 constexpr Offset kLeastUniform = 32;
 
 template <class Wide>
@@ -83,7 +79,7 @@ const Wide* look_up(const FactorTable& table, u64 channel) {
   return values + Offset(channel * table.step);
 }
 
-// What the first few levels say of an offset.
+// The channel of an offset in the result, as far as the first few levels decide it.
 struct Spot {
   u64 channel, rest;
   u64 room;  // the bytes from here on in which none of those levels takes a step
@@ -104,8 +100,8 @@ CUTTPY_INLINE Spot find_spot(const Channels& channels, int levels, u64 offset) {
 // Writes the values of `count` channels that are `weight` apart. A real one that acts on complex numbers is
 // followed by `*imaginary`, or by itself if that is null.
 template <class Wide>
-void spell_table(const FactorTable& table, Factor kind, const Wide* imaginary, int parts, u64 channel,
-                 u64 weight, char* __restrict to, Offset count) {
+void expand_array(const FactorTable& table, Factor kind, const Wide* imaginary, int parts, u64 channel,
+                  u64 weight, char* __restrict to, Offset count) {
   const Wide* const values = look_up<Wide>(table, channel);
   const Offset step = weight * table.step;
   if (parts == 2) {
@@ -131,7 +127,7 @@ namespace CUTTPY_ISA {
 int Converter::append(Loop* loop, int from, int parts, Operands operands) {
   int to = kBuffers;
   while (to == from || to == held_) to++;
-  steps_[length_++] = {loop, loop, from, to, parts, operands};
+  passes_[length_++] = {loop, loop, from, to, parts, operands};
   return to;
 }
 
@@ -151,11 +147,11 @@ void Converter::link(const Epilogue& epilogue) {
   } else {
     in_double_ ? link_arithmetic<double>(epilogue) : link_arithmetic<float>(epilogue);
   }
-  steps_[length_ - 1].to = kOut;
+  passes_[length_ - 1].to = kOut;
   const bool buffers = length_ > 1 || scaling_->has_tables();
   most_ = buffers ? kBufferBytes / (parts_ * (in_double_ ? 8 : 4)) : Offset(1) << 62;
 
-  cycle_spelled_ = 0;
+  cycle_expanded_ = 0;
   cycle_level_ = -1;
   const Channels& channels = scaling_->channels;
   if (channels.cycle && Offset(channels.cycle) * parts_ * (in_double_ ? 8 : 4) <= kMostCycleBytes)
@@ -163,7 +159,7 @@ void Converter::link(const Epilogue& epilogue) {
       if (!channels.levels[k].weight) cycle_level_ = k;
 }
 
-// Gives the place where the values then are, as Wides.
+// Adds the passes that decode a format to Wides, and gives the place where those end up.
 template <class Wide>
 int Converter::link_reading(Format format, int place, bool rounds_again) {
   const Codec& codec = codec_of(format);
@@ -176,14 +172,14 @@ int Converter::link_reading(Format format, int place, bool rounds_again) {
   return place;
 }
 
-// A real factor joins the step before it, if that has a form that scales.
+// A real factor joins the pass before it, if that has a form that scales.
 template <class Wide>
 void Converter::link_scaling(Format source, int& place) {
   Decoder scaler = scaling_decoder<Real<Wide>, Wide>();
   if (scaling_->alpha_kind == kComplex) {
     scaler = {nullptr, scale_complex<Wide>, scale_complex_by_element<Wide>};
   } else if (length_) {
-    const Step& last = steps_[length_ - 1];
+    const Pass& last = passes_[length_ - 1];
     const Decoder widening = scaling_decoder<format::float32, double>();
     const Decoder& candidate = last.loop == widening.plain ? widening : codec_of(source).decoder;
     if (last.loop == candidate.plain && candidate.uniform) {
@@ -194,7 +190,7 @@ void Converter::link_scaling(Format source, int& place) {
   }
   scales_at_ = length_;
   place = append(scaler.uniform, place, parts_, factors_);
-  steps_[scales_at_].by_element = scaler.by_element;
+  passes_[scales_at_].by_element = scaler.by_element;
 }
 
 template <class Wide>
@@ -216,8 +212,8 @@ void Converter::link_arithmetic(const Epilogue& epilogue) {
     held_ = place;
     place = link_reading<Wide>(epilogue.to, kOut, false);
     Loop* const loop = scaling.beta_kind == kComplex ? accumulate_complex<Wide> : accumulate<Wide>;
-    steps_[length_++] = {loop,  loop,   held_,
-                         place, parts_, {alpha, choose<Wide>(scaling.beta, scaling.beta32)}};
+    passes_[length_++] = {loop,  loop,   held_,
+                          place, parts_, {alpha, choose<Wide>(scaling.beta, scaling.beta32)}};
     held_ = kSource;
   }
 
@@ -229,7 +225,7 @@ void Converter::link_arithmetic(const Epilogue& epilogue) {
 
 // Writes the factors of each of `count` neighbours to alphas_ and biases_.
 template <class Wide>
-void Converter::spell_out(u64 offset, Offset count) {
+void Converter::expand_factors(u64 offset, Offset count) {
   const Scaling& scaling = *scaling_;
   const Channels& channels = scaling.channels;
   const int last = int(channels.count) - 1;
@@ -240,17 +236,17 @@ void Converter::spell_out(u64 offset, Offset count) {
     if (fastest) spot.descend(channels.levels[last]);
     const u64 weight = fastest ? channels.levels[last].weight : 0;
     const Offset at = done * parts_ * sizeof(Wide);
-    spell_table<Wide>(scaling.alphas, scaling.alpha_kind, nullptr, parts_, spot.channel, weight, alphas_ + at,
-                      now);
-    spell_table(scaling.biases, scaling.bias_kind, &kNoBias<Wide>, parts_, spot.channel, weight, biases_ + at,
-                now);
+    expand_array<Wide>(scaling.alphas, scaling.alpha_kind, nullptr, parts_, spot.channel, weight,
+                       alphas_ + at, now);
+    expand_array(scaling.biases, scaling.bias_kind, &kNoBias<Wide>, parts_, spot.channel, weight,
+                 biases_ + at, now);
   }
 }
 
-// A piece has one channel, or a short cycle of them whose factors are spelled out once, or else has its own
-// spelled out.
+// A piece has one channel, or a short cycle of them whose factors are written out once, or else has its own
+// written out.
 template <class Wide>
-Converter::Piece Converter::piece_by_channel(u64 offset, Offset count) {
+Piece Converter::piece_by_channel(u64 offset, Offset count) {
   const Scaling& scaling = *scaling_;
   const Channels& channels = scaling.channels;
   const int shift = __builtin_ctzll(to_bytes);
@@ -264,27 +260,27 @@ Converter::Piece Converter::piece_by_channel(u64 offset, Offset count) {
   }
   count = least(count, most_);
   if (cycle_level_ < 0) {
-    spell_out<Wide>(offset, count);
+    expand_factors<Wide>(offset, count);
     return {count, {alphas_, biases_}, true};
   }
   const Spot spot = find_spot(channels, cycle_level_, offset);
   const Offset bytes = parts_ * sizeof(Wide), cycle = channels.cycle, phase = (spot.rest >> shift) % cycle;
   count = elements_within(spot);
-  if (!cycle_spelled_ || cycle_channel_ != spot.channel) {
-    spell_out<Wide>(offset - (phase << shift), cycle_spelled_ = cycle);
+  if (!cycle_expanded_ || cycle_channel_ != spot.channel) {
+    expand_factors<Wide>(offset - (phase << shift), cycle_expanded_ = cycle);
     cycle_channel_ = spot.channel;
   }
-  for (Offset more; cycle_spelled_ < phase + count; cycle_spelled_ += more) {
-    const Offset whole_cycles = cycle_spelled_ / cycle * cycle;
-    more = least(whole_cycles, phase + count - cycle_spelled_);
+  for (Offset more; cycle_expanded_ < phase + count; cycle_expanded_ += more) {
+    const Offset whole_cycles = cycle_expanded_ / cycle * cycle;
+    more = least(whole_cycles, phase + count - cycle_expanded_);
     for (char* values : {alphas_, biases_})
-      std::memcpy(values + cycle_spelled_ * bytes, values + (cycle_spelled_ - whole_cycles) * bytes,
+      std::memcpy(values + cycle_expanded_ * bytes, values + (cycle_expanded_ - whole_cycles) * bytes,
                   more * bytes);
   }
   return {count, {alphas_ + phase * bytes, biases_ + phase * bytes}, true};
 }
 
-Converter::Piece Converter::find_piece(const char* to, Offset count) {
+Piece Converter::find_piece(const char* to, Offset count) {
   const u64 offset = u64(to) - scaling_->channels.origin;
   return in_double_ ? piece_by_channel<double>(offset, count) : piece_by_channel<float>(offset, count);
 }
@@ -293,10 +289,10 @@ void Converter::run(const char* from, const char* to, char* out, Offset count) {
   char* places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
   while (count) {
     const Piece piece = first_piece(to, least(count, most_));
-    if (scaling_->has_tables()) steps_[scales_at_].operands = piece.factors;
-    for (const Step* step = steps_; step != steps_ + length_; step++) {
-      Loop* const loop = piece.by_element ? step->by_element : step->loop;
-      loop(places[step->from], places[step->to], piece.count * step->parts, step->operands);
+    if (scaling_->has_tables()) passes_[scales_at_].operands = piece.factors;
+    for (const Pass* pass = passes_; pass != passes_ + length_; pass++) {
+      Loop* const loop = piece.by_element ? pass->by_element : pass->loop;
+      loop(places[pass->from], places[pass->to], piece.count * pass->parts, pass->operands);
     }
     count -= piece.count;
     places[kSource] += piece.count * from_bytes;

@@ -1,15 +1,28 @@
-// The epilogue along one run, as a short chain of loops through buffers that stay in the L1 cache:
+// Computes any epilogue along one run, as a few passes through buffers that stay in the L1 cache:
 //
 //   x    --reverse bytes--decode--alpha and bias--+--encode--reverse bytes-->  out
 //   out  --reverse bytes--decode--beta------------'
 //
-// A call takes only the steps that it needs, and most take one. Each format adds a loop or two to the build,
-// however many it converts to.
+// A call takes only the passes that it needs, and most take one. Each format adds a loop or two to the build,
+// however many formats it converts to.
 #pragma once
 
 #include "../../types.h"
 
 namespace cuttpy {
+
+// What a pass multiplies by, and its bias or beta.
+struct Operands {
+  const void *alpha, *other;
+};
+
+// Neighbours in the result, with their alpha and bias. They share one of each, or have one for each part.
+struct Piece {
+  Offset count;
+  Operands factors;
+  bool by_element;
+};
+
 inline namespace CUTTPY_ISA {
 
 class Converter {
@@ -28,34 +41,23 @@ class Converter {
 
   Offset from_bytes = 0, to_bytes = 0;
 
-  // What a step multiplies by, and its bias or beta.
-  struct Operands {
-    const void *alpha, *other;
-  };
   // `count` is in real parts of the input.
   using Loop = void(const char* from, char* to, Offset count, Operands);
 
-  // Neighbours in the result, and their alpha and bias: one of each, or one for each part.
-  struct Piece {
-    Offset count;
-    Operands factors;
-    bool by_element;
-  };
-
-  // Of the `count` elements that belong at `to`. Its factors last until the next is asked for.
+  // Gives the first piece of the `count` elements that belong at `to`. Its factors last until the next call.
   CUTTPY_INLINE Piece first_piece(const char* to, Offset count) {
     return scaling_->has_tables() ? find_piece(to, count) : Piece{count, factors_, false};
   }
 
  private:
   static constexpr Offset kBufferBytes = 2176, kMostCycleBytes = 2048;
-  static constexpr int kMostSteps = 12;
+  static constexpr int kMostPasses = 12;
 
-  // Where a step reads or writes. The buffers follow.
+  // A pass reads and writes these places, of which the last three are the buffers.
   enum Place { kSource, kOut, kBuffers, kPlaces = kBuffers + 3 };
 
-  struct Step {
-    Loop *loop, *by_element;  // the second takes an operand for each part, if this is the step that scales
+  struct Pass {
+    Loop *loop, *by_element;  // In the pass that scales, the second takes an operand for each part.
     int from, to, parts;
     Operands operands;
   };
@@ -73,16 +75,16 @@ class Converter {
   template <class Wide>
   Piece piece_by_channel(u64 offset, Offset count);
   template <class Wide>
-  void spell_out(u64 offset, Offset count);
+  void expand_factors(u64 offset, Offset count);
 
   const Scaling* scaling_;
-  Operands factors_;  // where there are no tables
+  Operands factors_;  // for a call with no factor arrays
   int length_ = 0, parts_, held_, scales_at_, cycle_level_;
   bool in_double_;
-  u64 cycle_channel_;     // of the start of the cycle that is spelled out
-  Offset cycle_spelled_;  // for so many elements
-  Offset most_;           // elements at a time
-  Step steps_[kMostSteps];
+  u64 cycle_channel_;      // The cycle of factors that is written out starts at this channel,
+  Offset cycle_expanded_;  // and has so many elements.
+  Offset most_;            // elements at a time
+  Pass passes_[kMostPasses];
   alignas(64) char buffers_[kPlaces - kBuffers][kBufferBytes];
   alignas(64) char alphas_[kMostCycleBytes + kBufferBytes], biases_[kMostCycleBytes + kBufferBytes];
 };

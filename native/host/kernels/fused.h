@@ -1,30 +1,20 @@
-// The usual epilogues, in registers: decode, scale and encode one cache line of the result at a time.
+// The usual epilogues, fused: a kernel decodes, scales and encodes one cache line of the result in registers.
 //
-// A chain of steps works in the cache while memory waits, and then waits for memory. Here the arithmetic
-// hides behind the stores. The bits are the chain's. Only AVX2 has these kernels.
+// A Converter works in the cache while memory waits, and then waits for memory. Here the arithmetic overlaps
+// the stores, and gives the same bits. No kernel multiplies complex numbers, because GCC 12.2 would contract
+// such a product to a fused multiply-add under AVX-512, whatever its flags say.
 #pragma once
 
 #include "converter.h"
 #include "prefetch.h"
 
-namespace cuttpy::CUTTPY_ISA {
+namespace cuttpy {
 
-// Some runs with the same factors. Each is a line long at least, and its items are aligned.
-struct LineJob {
-  Runs runs;
-  Offset runs_per_chain;
-  const char* from;
-  char* to;
-  Carry* carries;          // null for plain stores
-  const char* readable;    // from here to each run's start, the source may be read; or null
-  Converter::Piece piece;  // its count is not looked at
+struct Fused {
+  // Each run is a line long at least, and its items are aligned. All runs take the piece's factors. This is
+  // null if a Converter must do the work.
+  void (*write)(const Output&, const Piece&, int reversed_bytes, Prefetcher&);
+  int reversed_bytes;  // the size of each part of a source in the other byte order, or else 1
 };
 
-struct LineWriter {
-  void (*write)(const LineJob&, int reversed_bytes, Prefetcher&);  // null if the chain must do the work
-  int reversed_bytes;                                              // of each part of the source, or 1
-};
-
-LineWriter line_writer_for(const Epilogue&, const Scaling&, Offset from_bytes);
-
-}  // namespace cuttpy::CUTTPY_ISA
+}  // namespace cuttpy

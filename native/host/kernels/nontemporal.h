@@ -1,4 +1,11 @@
-// The cache lines that two streamed runs share.
+// Writes a run with non-temporal stores.
+//
+// A plain store first reads its cache line, and a non-temporal store of a whole line does not. Runs seldom
+// end where a line does. So a run's last bytes wait in a Carry for the run that continues it, which is
+// usually in the next box:
+//
+//   [ last 64 bytes of one run | first 64 bytes of the next ]
+//                   [ one aligned line ]
 #pragma once
 
 #include "prefetch.h"
@@ -6,7 +13,7 @@
 namespace cuttpy {
 namespace {
 
-// Less than a line, with no call, which would spill the caller's registers.
+// Copies less than a line. A call to memcpy would spill the caller's registers.
 template <int Piece = 32>
 CUTTPY_INLINE void copy_short(char* to, const char* from, Offset bytes) {
   if (bytes >= Piece) {
@@ -17,80 +24,71 @@ CUTTPY_INLINE void copy_short(char* to, const char* from, Offset bytes) {
   }
 }
 
+// The bytes of an address's cache line that lie before it.
+CUTTPY_INLINE Offset phase_of(const char* address) { return std::uintptr_t(address) % kLineBytes; }
+
+// Writes a carry that no run will continue, with plain stores.
 CUTTPY_INLINE void release(Carry& carry) {
   if (carry.bytes)
     copy_short(carry.end - carry.bytes, carry.last_bytes + kLineBytes - carry.bytes, carry.bytes);
   carry.bytes = 0;
 }
 
-// Streams the line that starts with a carry and ends with the first bytes of `from`. No load spans two
-// recent stores, for it would wait until every streaming store before them had left the core.
-CUTTPY_INLINE void stream_joined(char* line, const Carry& carry, const char* from) {
-  using Words = VectorOf<u64, 1>::Type;
-  using Bits = unsigned __int128;
-  const char* const end = carry.last_bytes + kLineBytes;
-  const Offset held = carry.bytes, shift = 8 * (held % 16);
-  const Bits both = load<Bits>(end - 16) >> 1 >> (127 - shift) | load<Bits>(from) << shift;
-  const Words straddling = {u64(both), u64(both >> 64)};
-#pragma GCC unroll 4
-  for (Offset at = 0; at < kLineBytes; at += 16) {
-    const char* block = (at < held ? end : from) + (at - held);
-    if (at == (held & -16)) block = reinterpret_cast<const char*>(&straddling);
-    store_nontemporal(line + at, load<Block>(block));
+// Writes a run's bytes up to its first line boundary, where the run does not continue its carry.
+[[maybe_unused]] __attribute__((noinline)) void write_head(char* to, const char* head, Carry& carry) {
+  release(carry);
+  phase_of(to) ? copy_short(to, head, kLineBytes - phase_of(to)) : store_nontemporal(to, load_line(head));
+}
+
+// Writes a run of a line or more. make(offset) gives the line that starts so far into the run.
+template <class Make>
+CUTTPY_INLINE void write_nontemporal(Make make, char* to, Offset bytes, Carry& carry, Prefetcher& ahead) {
+  const Offset held = phase_of(to);
+  const Line head = make(0);
+  if (__builtin_expect(carry.end == to && carry.bytes == held, true)) {
+    store_nontemporal(to - held, held ? join(load_line(carry.last_bytes), head, held) : head);
+  } else {
+    char spilled[kLineBytes];
+    store_line(spilled, head);
+    write_head(to, spilled, carry);
   }
+  // The loop's count does not depend on the run's alignment, so the processor learns it.
+  Offset at = kLineBytes - held;
+#pragma GCC unroll 1
+  for (Offset lines = bytes / kLineBytes - 1; lines; lines--, at += kLineBytes) {
+    ahead.worked(kLineBytes);
+    store_nontemporal(to + at, make(at));
+  }
+  ahead.worked(kLineBytes + bytes % kLineBytes);
+  if (at + kLineBytes <= bytes) store_nontemporal(to + at, make(at)), at += kLineBytes;
+  if (at < bytes) store_line(carry.last_bytes, make(bytes - kLineBytes));
+  carry.end = to + bytes;
+  carry.bytes = bytes - at;
 }
 
 // A run that does not continue its carry takes plain stores, which would hold up all the others. So their
-// lines are asked for a few runs before.
-CUTTPY_INLINE void fetch_seams(const Offsets* run, const Offsets* last, char* target, const Carry* carry) {
+// lines are prefetched a few runs before.
+CUTTPY_INLINE void fetch_partial_lines(const Offsets* run, const Offsets* last, char* to,
+                                       const Carry* carry) {
   constexpr Offset kRunsAhead = 4;
-  if (last - run > kRunsAhead && carry[kRunsAhead].end != target + run[kRunsAhead].to) {
+  if (last - run > kRunsAhead && carry[kRunsAhead].end != to + run[kRunsAhead].to) {
     if (carry[kRunsAhead].bytes) __builtin_prefetch(carry[kRunsAhead].end, 1);
-    if (std::uintptr_t(target + run[kRunsAhead].to) % kLineBytes)
-      __builtin_prefetch(target + run[kRunsAhead].to, 1);
+    if (phase_of(to + run[kRunsAhead].to)) __builtin_prefetch(to + run[kRunsAhead].to, 1);
   }
   __builtin_prefetch(carry + 4 * kRunsAhead);
 }
 
-// Streams a stage as it is. There is a spare line before a stage and after the carries, so a joined line can
-// be a blend of two whole loads.
-[[maybe_unused]] __attribute__((noinline)) void stream_stage(const Box& box, const char* stage, char* target,
-                                                             Carry* carry, Prefetcher& prefetcher) {
-  using Wide = Vector<kBlocks>;
-  constexpr Offset kPairBytes = 2 * kLineBytes;
-  static constexpr u64 kHeld[2 * kLineBytes / 8] = {~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull};
-  const Table runs = box.flushed.starts;
-  const Offset bytes = box.flushed.bytes, pairs = (bytes - kLineBytes) / kPairBytes;
-  const Offset per_chain = box.runs_per_chain;
-  Offset in_chain = 0;
+// Calls write(from, to, carry, prefetcher) for each run. With no carries, it passes one that is not used.
+template <class Write>
+CUTTPY_INLINE void for_each_run(const Output& output, Prefetcher& prefetcher, Write write) {
+  const auto [runs, per_chain, from, to, carries] = output;
+  const Offsets *run = runs.starts.entries, *const last = run + runs.starts.count;
+  Carry unused, *carry = carries ? carries : &unused;
   Prefetcher ahead = prefetcher;
-  for (const Offsets *run = runs.entries, *last = run + runs.count; run != last; run++) {
-    if (per_chain == 1) fetch_seams(run, last, target, carry);
-    const Offset held = std::uintptr_t(target + run->to) % kLineBytes;
-    const char *from = stage + run->from - held, *const end = stage + run->from + bytes;
-    char* to = target + run->to - held;
-    if (__builtin_expect(carry->end == to + held && carry->bytes == held, true)) {
-      for (Offset at = 0; at < kLineBytes; at += sizeof(Wide)) {
-        const Wide mask = load<Wide>((const char*)kHeld + kLineBytes - held + at);
-        const Wide before = load<Wide>((const char*)carry + kLineBytes - held + at);
-        store_nontemporal(to + at, (before & mask) | (load<Wide>(from + at) & ~mask));
-      }
-    } else {
-      release(*carry);
-      held ? copy_short(to + held, from + held, kLineBytes - held) : copy_line_nontemporal(to, from);
-    }
-    from += kLineBytes, to += kLineBytes;
-    for (Offset left = pairs; left; left--, from += kPairBytes, to += kPairBytes) {
-      ahead.worked(kPairBytes);
-      copy_line_nontemporal(to, from);
-      copy_line_nontemporal(to + kLineBytes, from + kLineBytes);
-    }
-    ahead.worked(bytes - pairs * kPairBytes);
-    for (; end - from >= kLineBytes; from += kLineBytes, to += kLineBytes) copy_line_nontemporal(to, from);
-    copy_line(carry->last_bytes, end - kLineBytes);
-    carry->end = to + (end - from);
-    carry->bytes = end - from;
-    if (++in_chain == per_chain) in_chain = 0, carry++;
+  for (Offset in_chain = 0; run != last; run++) {
+    if (carries && per_chain == 1) fetch_partial_lines(run, last, to, carry);
+    write(from + run->from, to + run->to, *carry, ahead);
+    if (carries && ++in_chain == per_chain) in_chain = 0, carry++;
   }
   prefetcher = ahead;
 }

@@ -1,21 +1,21 @@
-// Brings a box into the L2 cache, run by run, at the pace of other work. A box's runs are too many and
-// too short for the hardware's prefetchers, and a burst of prefetches would stall like the loads do.
+// Prefetches a box into the L2 cache, run by run, at the pace of other work. A box's runs are too many and
+// too short for the hardware's prefetchers, and a burst of prefetches would stall as the loads do.
 #pragma once
 
 #include "simd.h"
 
 namespace cuttpy {
-inline namespace CUTTPY_ISA {
 
-// Where stores that miss the L1 cache wait for one another, a row's next line but one is loaded for them.
+// On some cores, stores that miss the L1 cache wait for one another. This loads a line before they reach it.
 CUTTPY_INLINE void fetch_for_stores(const char* row) { __builtin_prefetch(row + 2 * kLineBytes); }
 
+// Every member is inlined, so all instruction sets can share this one type.
 class Prefetcher {
  public:
-  Prefetcher() = default;
+  CUTTPY_INLINE Prefetcher() {}
 
   // Asks for every line of `runs` over the next `work_bytes` bytes of work.
-  Prefetcher(const char* origin, const Runs& runs, Offset Offsets::* side, Offset work_bytes)
+  CUTTPY_INLINE Prefetcher(const char* origin, const Runs& runs, Offset Offsets::* side, Offset work_bytes)
       : origin_(origin),
         next_(&(runs.starts.entries->*side)),
         runs_left_(runs.starts.count - 1),
@@ -25,9 +25,9 @@ class Prefetcher {
         at_(origin + *next_),
         end_(at_ + run_bytes_) {}
 
-  bool busy() const { return rate_; }
+  CUTTPY_INLINE bool busy() const { return rate_; }
 
-  // A run has the same steps however it is aligned, and a dense box's rate is a power of two. So these
+  // A run takes the same prefetches however it is aligned, and a dense box's rate is a power of two. So these
   // branches repeat in a short pattern, which the processor learns.
   CUTTPY_INLINE void worked(Offset bytes) {
     for (credit_ += bytes * rate_; credit_ > 0; credit_ -= kOneLine) {
@@ -53,5 +53,4 @@ class Prefetcher {
   const char *at_ = nullptr, *end_ = nullptr;
 };
 
-}  // namespace CUTTPY_ISA
 }  // namespace cuttpy

@@ -9,8 +9,6 @@
 namespace cuttpy {
 namespace {
 
-constexpr Offset kVectorBytes = 16 * kBlocks;
-
 template <class Parts, class Combine, class Worked>
 CUTTPY_INLINE void add_row(const char* from, char* to, Offset bytes, Combine combine, Worked worked) {
   constexpr Offset kChunkBytes = 8 * kVectorBytes;
@@ -26,26 +24,6 @@ CUTTPY_INLINE void add_row(const char* from, char* to, Offset bytes, Combine com
   worked(bytes - i);
   for (; i < end; i += kVectorBytes) store(to + i, at(i));
   store(to + end, last);
-}
-
-using RunAdder = void(const Runs&, const char* from, char* to, const Scaling&, Prefetcher& src_ahead,
-                      Prefetcher& dst_ahead);
-
-// alpha * run + beta * destination, for runs of a vector or more.
-template <class Real>
-void add_runs(const Runs& runs, const char* from, char* to, const Scaling& scaling, Prefetcher& src_ahead,
-              Prefetcher& dst_ahead) {
-  typedef typename VectorOf<Real, kBlocks>::Type Parts;
-  const Real alpha = sizeof(Real) == 8 ? scaling.alpha[0] : scaling.alpha32[0];
-  const Real beta = sizeof(Real) == 8 ? scaling.beta[0] : scaling.beta32[0];
-  const Offset bytes = runs.bytes;
-  Prefetcher ahead = src_ahead;
-  for (const Offsets *run = runs.starts.entries, *last = run + runs.starts.count; run != last; run++)
-    add_row<Parts>(
-        from + run->from, to + run->to, bytes,
-        [=](Parts value, const char* old) CUTTPY_LAMBDA { return alpha * value + beta * load<Parts>(old); },
-        [&](Offset done) CUTTPY_LAMBDA { ahead.worked(done), dst_ahead.worked(done); });
-  src_ahead = ahead;
 }
 
 }  // namespace

@@ -1,20 +1,18 @@
-// Runs the byte shuffle that cell.h lays out. The two halves of a wide vector take two cells.
+// Runs the byte shuffle that cell.h lays out. The two blocks of an AVX2 vector take two cells.
 #include "moves.h"
 
 namespace cuttpy {
-#ifdef CUTTPY_HAS_LOOKUP
 namespace {
 
-using Wide = Vector<kBlocks>;
 using GroupMover = void(const BlockGroup&, const Move&, Table repeats, const char* from, char* to);
 
 constexpr int kAnyWindows = 0, kMostHeldMasks = 10;
 
-// Sums are taken in the order written. The compiler would rather look everything up first, and spill it.
-CUTTPY_INLINE void keep_in_register(Wide& value) {
+// This keeps the lookups in the order written. The compiler would otherwise do all of them first, and spill.
+CUTTPY_INLINE void keep_in_register([[maybe_unused]] Register& value) {
 #ifdef __x86_64__
   asm("" : "+x"(value));
-#else
+#elif defined(__aarch64__)
   asm("" : "+w"(value));
 #endif
 }
@@ -24,15 +22,15 @@ template <int Windows, int Blocks, bool Joined>
 void move_group(const BlockGroup& group, const Move& move, Table repeats, const char* from, char* to) {
   constexpr bool kHeld = Windows && Windows * Blocks <= kMostHeldMasks;
   const Loop inner = move.inner;
-  const Offsets twin = move.twin;
+  const Offsets second_cell = move.second_cell;
   const int windows = Windows ? Windows : group.windows;
   const LookupMask* const table = group.masks;
-  Wide held[kHeld ? Windows * Blocks : 1];
+  Register held[kHeld ? Windows * Blocks : 1];
   Offset starts[kHeld ? Windows : 1], targets[Blocks];
   if constexpr (kHeld) {
     // As a loop, this would become a slow copy to the stack.
 #pragma GCC unroll 16
-    for (int i = 0; i < Windows * Blocks; i++) keep_in_register(held[i] = load<Wide>(table[i].bytes));
+    for (int i = 0; i < Windows * Blocks; i++) keep_in_register(held[i] = load<Register>(table[i].bytes));
 #pragma GCC unroll 8
     for (int w = 0; w < Windows; w++) starts[w] = group.from[w];
   }
@@ -40,18 +38,18 @@ void move_group(const BlockGroup& group, const Move& move, Table repeats, const 
   for (int block = 0; block < Blocks; block++) targets[block] = group.to[block];
 
   auto move_cells = [&](const char* src, char* dst, bool nontemporal) CUTTPY_LAMBDA {
-    Wide out[Blocks] = {};
-    const char* twin_src = src + twin.from;
-    char* twin_dst = dst + twin.to;
-    // Or the compiler would add each table's offset to the twin's, and spill the sums.
-    asm("" : "+r"(twin_src), "+r"(twin_dst));
+    Register out[Blocks] = {};
+    const char* second_src = src + second_cell.from;
+    char* second_dst = dst + second_cell.to;
+    // Otherwise the compiler would add each table's offset to the second cell's, and spill the sums.
+    asm("" : "+r"(second_src), "+r"(second_dst));
     auto gather = [&](int w) CUTTPY_LAMBDA {
       const Offset start = kHeld ? starts[w] : group.from[w];
-      const Wide window = load_blocks<16, kBlocks>(src + start, twin_src + start);
+      const Register window = load_blocks<16, kBlocks>(src + start, second_src + start);
 #pragma GCC unroll 8
       for (int block = 0; block < Blocks; block++) {
-        out[block] |=
-            lookup(window, kHeld ? held[w * Blocks + block] : load<Wide>(table[w * Blocks + block].bytes));
+        out[block] |= lookup(
+            window, kHeld ? held[w * Blocks + block] : load<Register>(table[w * Blocks + block].bytes));
         keep_in_register(out[block]);
       }
     };
@@ -67,7 +65,7 @@ void move_group(const BlockGroup& group, const Move& move, Table repeats, const 
       for (int half = 0; half < kBlocks; half++) {
 #pragma GCC unroll 8
         for (int block = 0; block < Blocks; block++)
-          store_nontemporal((half ? twin_dst : dst) + targets[block], block_of(out[block], half));
+          store_nontemporal((half ? second_dst : dst) + targets[block], block_of(out[block], half));
       }
       return;
     }
@@ -77,7 +75,7 @@ void move_group(const BlockGroup& group, const Move& move, Table repeats, const 
         store(dst + targets[block], out[block]);
       } else {
         store(dst + targets[block], block_of(out[block], 0));
-        store(twin_dst + targets[block], block_of(out[block], 1));
+        store(second_dst + targets[block], block_of(out[block], 1));
       }
     }
   };
@@ -85,13 +83,13 @@ void move_group(const BlockGroup& group, const Move& move, Table repeats, const 
   for (const Offsets* repeat = repeats.entries; repeat != repeats.entries + repeats.count; repeat++) {
 #pragma GCC unroll 1
     for (int half = 0; half < 2; half += kBlocks) {
-      const char* src = from + repeat->from + half * twin.from;
-      char* dst = to + repeat->to + half * twin.to;
+      const char* src = from + repeat->from + half * second_cell.from;
+      char* dst = to + repeat->to + half * second_cell.to;
       const bool nontemporal = move.nontemporal && std::uintptr_t(dst) % 16 == 0;
 #pragma GCC unroll 1
       for (const char* const end = dst + inner.length * inner.to; dst != end;
            src += inner.from, dst += inner.to) {
-        // Or the compiler would keep a pointer for each block, some of them in memory.
+        // Otherwise the compiler would keep a pointer for each block, some of them in memory.
         asm("" : "+r"(dst));
         move_cells(src, dst, nontemporal);
       }
@@ -119,7 +117,8 @@ GroupMover* group_mover(const BlockGroup& group, bool joined) {
 // The groups take turns over a few repeats at a time, so that they meet in the L1 cache.
 void CUTTPY_ISA::move_shuffled(const Move& move, const char* from, char* to, Prefetcher& ahead) {
   GroupMover* movers[kMaxCellBlocks];
-  for (int g = 0; g < move.group_count; g++) movers[g] = group_mover(move.groups[g], move.twin.to == 16);
+  for (int g = 0; g < move.group_count; g++)
+    movers[g] = group_mover(move.groups[g], move.second_cell.to == 16);
   const Offset turn = move.group_count > 1 || ahead.busy() ? move.repeats_in_turn : move.repeats.count;
   for (Offset done = 0; done < move.repeats.count; done += turn) {
     const Table repeats = {move.repeats.entries + done, least(turn, move.repeats.count - done)};
@@ -127,9 +126,5 @@ void CUTTPY_ISA::move_shuffled(const Move& move, const char* from, char* to, Pre
     for (int g = 0; g < move.group_count; g++) movers[g](move.groups[g], move, repeats, from, to);
   }
 }
-#else
-// No box is dealt to it, on such a processor.
-void CUTTPY_ISA::move_shuffled(const Move&, const char*, char*, Prefetcher&) { __builtin_trap(); }
-#endif
 
 }  // namespace cuttpy

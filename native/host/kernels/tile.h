@@ -1,5 +1,5 @@
-// Transposes one small matrix in registers: i is contiguous in the source, j in the destination. Loops over
-// arrays of vectors are unrolled, or those arrays would not stay in registers.
+// Transposes small matrices in registers. Index i is contiguous in the source, and j in the destination.
+// Loops over arrays of vectors are unrolled, because those arrays would not stay in registers otherwise.
 #pragma once
 
 #include "prefetch.h"
@@ -7,7 +7,7 @@
 namespace cuttpy {
 namespace {
 
-// Row j of a tile, with row j + TJ in its second block.
+// Loads row j of a tile, with row j + TJ in its second block.
 template <int Unit, int TI, int TJ, int Blocks>
 CUTTPY_INLINE Vector<Blocks> load_tile_row(const char* const* rows, int j, Offset column) {
   const char *first = rows[j] + column, *second = rows[(Blocks - 1) * TJ + j] + column;
@@ -15,7 +15,7 @@ CUTTPY_INLINE Vector<Blocks> load_tile_row(const char* const* rows, int j, Offse
 }
 
 // log2(Rows) perfect shuffles leave each block's elements in the order [i][j]. The compiler drops the
-// shuffles of any that were never loaded.
+// shuffles of any elements that were never loaded.
 template <int Unit, int Rows, int Blocks>
 CUTTPY_INLINE void shuffle_tile([[maybe_unused]] Vector<Blocks>* v) {
   if constexpr (Rows > 1) {

@@ -5,8 +5,8 @@
 namespace cuttpy {
 namespace {
 
-// Stores leave a core in order, and a stage's wait behind the streaming stores before them. So these loops
-// store little else: rows come from the table each time, which leaves the registers to the prefetcher.
+// Stores leave a core in order, so those to a stage wait behind any non-temporal stores before them. These
+// loops therefore avoid spills: they read each row's offset from the table anew, to save registers.
 template <int Unit, int TI, int TJ, int Blocks>
 CUTTPY_INLINE Vector<Blocks> load_row(const char* from, const Offsets* rows, int j) {
   return load_blocks<TI * Unit, Blocks>(from + rows[j].from, from + rows[(Blocks - 1) * TJ + j].from);
@@ -62,8 +62,8 @@ void walk_tiles(const Move& move, const char* from, char* to, Prefetcher& prefet
         for (int i = 0; i < TI; i++) fetch_for_stores(band + columns[i].to);
       };
       if constexpr (TJ * Blocks > kCacheWays && TI * Unit == 16) {
-        // Crowded rows would evict one another between tiles. So read each row's share of several tiles
-        // while its line is there.
+        // Rows that share a cache set would evict one another between tiles. So each row's share of
+        // several tiles is read while its line is there.
         for (; move.rows_conflict && last - columns >= (kGroup - 1) * TI; src += kGroup * 16) {
           Vector<Blocks> group[kGroup][TJ];
           for (int r = 0; r < TJ; r++) {

@@ -4,7 +4,7 @@
 namespace cuttpy {
 namespace {
 
-// Copies units of exactly Piece bytes, or else of more: as pieces, the last of which overlaps.
+// Copies units of exactly Piece bytes. A larger unit goes in pieces, and its last piece overlaps.
 template <int Piece, bool Exact>
 void copy_units(const Move& move, const char* from, char* to, Prefetcher& prefetcher) {
   const Offset unit = Exact ? Piece : move.unit_bytes, last = unit - Piece;

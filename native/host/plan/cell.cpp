@@ -7,7 +7,7 @@ namespace {
 
 Offset blocks_for(Offset bytes) { return ceil_div(bytes, kBlockBytes); }
 
-// How much of a loop over pieces of `bytes` to take, so that they nearly fill a few blocks.
+// Gives how much to take of a loop over pieces of `bytes`, so that they nearly fill a few blocks.
 Offset filling_extent(Offset bytes, Offset length) {
   constexpr Offset kMostExactBlocks = 3, kMostWholeBlocks = 8;
   Offset extent = kBlockBytes / (bytes & -bytes);

@@ -24,10 +24,10 @@ using BoxExtents = List<Offset, kMaxBoxLoops>;
 
 class Cell {
  public:
-  // False if the box has no cell. With `slack`, a window may reach past the end of the source.
+  // Gives false if the box has no cell. With `slack`, a window may reach past the end of the source.
   bool cut(const BoxLoops&, Offset unit_bytes, bool slack);
 
-  // After `cut`. False if the cell needs too many windows.
+  // Call this after `cut`. It gives false if the cell needs too many windows.
   bool group_blocks();
 
   const BoxExtents& extents() const { return extents_; }

@@ -21,13 +21,13 @@ bool suits(const Problem& problem, const Choice& choice) {
   return tails <= 2;
 }
 
-// Rows that are nearly a multiple of it apart are too.
+// Whether rows share a few sets of the L1 cache. Those that are nearly a multiple of the stride apart do too.
 bool rows_conflict(Offset stride, const Machine& machine) {
   constexpr Offset kNearly = 8;
   return (std::abs(stride) + kNearly) % machine.conflict_stride_bytes <= 2 * kNearly;
 }
 
-// An odd number of lines apart, rows spread over all of the cache's sets.
+// Rows that are an odd number of lines apart spread over all of the cache's sets.
 Offset spread(Offset row_bytes) {
   return row_bytes > kLineBytes ? (ceil_div(row_bytes, kLineBytes) | 1) * kLineBytes : row_bytes;
 }
@@ -43,23 +43,24 @@ bool runs_alias(const BlockGroup& group, const Machine& machine) {
   return false;
 }
 
-// Streaming stores must be aligned, and must finish each line soon after they begin it.
+// Non-temporal stores must be aligned, and must finish each line soon after they begin it.
 bool allows_nontemporal(const Move& move, const Machine& machine) {
   if (move.kernel != MicroKernel::shuffle || move.group_count > 1) return false;
   const BlockGroup& group = move.groups[0];
   if (group.blocks > kMostNontemporalBlocks || group.windows > kMostUnrolledWindows) return false;
   if (move.inner.length * move.inner.to < machine.long_run_bytes || runs_alias(group, machine)) return false;
-  Offset bits = move.inner.to | move.twin.to;
+  Offset bits = move.inner.to | move.second_cell.to;
   for (int block = 0; block < group.blocks; block++) bits |= group.to[block];
-  const bool continues = move.twin.to == kBlockBytes || move.twin.to == group.blocks * kBlockBytes;
-  return bits % kBlockBytes == 0 && continues && move.inner.to == 2 * move.twin.to;
+  const bool continues =
+      move.second_cell.to == kBlockBytes || move.second_cell.to == group.blocks * kBlockBytes;
+  return bits % kBlockBytes == 0 && continues && move.inner.to == 2 * move.second_cell.to;
 }
 
-// A move as two, through a buffer that holds the source densely, forwards and in its own order.
+// This splits a move in two, through a buffer that holds the source densely, forwards and in its own order.
 struct Packing {
   BoxLoops into, out_of;
   Offset bytes;
-  bool helps;  // the source starts with a gap or backwards, or it is shorter than a window
+  bool helps;  // The source starts with a gap or backwards, or it is shorter than a window.
 };
 
 Packing pack_loops(const BoxLoops& loops, Offset unit) {
@@ -85,19 +86,6 @@ Packing pack_loops(const BoxLoops& loops, Offset unit) {
 
 bool Program::lay_out(const Problem& problem, const Choice& choice, const Machine& machine) {
   if (!suits(problem, choice)) return false;
-  // Walking a reversed source forwards suits tiles, but not where it breaks the result into short runs.
-  const Offset short_bytes = choice.route == Route::direct ? kLineBytes : machine.long_run_bytes;
-  for (int i = 0; i < problem.loops.size(); i++) {
-    const auto [length, from, to] = problem.loops[i];
-    if (to >= 0 || -to >= short_bytes) continue;
-    Problem turned = problem;
-    turned.src_start += (length - 1) * from;
-    turned.dst_start += (length - 1) * to;
-    turned.loops[i] = {length, -from, -to};
-    return lay_out(turned, choice, machine);
-  }
-
-  run_boxes_ = machine.run_boxes;
   src_start_ = problem.src_start;
   dst_start_ = problem.dst_start;
   bytes_ = problem.bytes();
@@ -110,7 +98,26 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
   recipe_.prefetch = choice.prefetch;
   recipe_.nontemporal = choice.nontemporal;
   recipe_.epilogue = problem.epilogue;
+  recipe_.find_fused = machine.find_fused;
+  if (choice.route == Route::lines) return lay_out_lines(problem, choice, machine);
 
+  // Walking a reversed source forwards suits tiles, but not where it breaks the result into short runs.
+  const Offset short_bytes = choice.route == Route::direct ? kLineBytes : machine.long_run_bytes;
+  auto cuts_short = [&](const Loop& loop) { return loop.to < 0 && -loop.to < short_bytes; };
+  if (std::none_of(problem.loops.begin(), problem.loops.end(), cuts_short))
+    return lay_out_boxes(problem, choice, machine);
+  Problem turned = problem;
+  for (Loop& loop : turned.loops) {
+    if (!cuts_short(loop)) continue;
+    src_start_ += (loop.length - 1) * loop.from;
+    dst_start_ += (loop.length - 1) * loop.to;
+    loop = {loop.length, -loop.from, -loop.to};
+  }
+  return lay_out_boxes(turned, choice, machine);
+}
+
+bool Program::lay_out_boxes(const Problem& problem, const Choice& choice, const Machine& machine) {
+  run_tasks_ = machine.run_boxes;
   // Boxes go in the destination's order, so that runs join up.
   outer_.clear();
   Numbers tailed;
@@ -130,7 +137,7 @@ bool Program::lay_out(const Problem& problem, const Choice& choice, const Machin
     if (!fits_) return false;
   }
   if (choice.route == Route::direct && choice.nontemporal && !is_nontemporal_throughout()) return false;
-  const bool in_bands = machine.follows_pages && choice.nontemporal;
+  const bool in_bands = machine.reads_in_bands && choice.nontemporal;
   plan_sweeps(in_bands || choice.route == Route::runs ? machine.long_sweep_bytes : machine.sweep_bytes,
               machine);
   return recipe_.stage_bytes <= machine.most_stage_bytes;
@@ -179,7 +186,7 @@ bool Program::is_nontemporal_throughout() const {
 // neighbours.
 void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& loops, const Machine& machine) {
   int run = chain(loops, result_order(loops), kDst, problem.dst_size).size();
-  // Where rows that touch in the destination would crowd the stage, they stay apart there, as a chain.
+  // Where rows that touch in the destination would share cache sets in the stage, they stay apart there.
   const Numbers by_source = source_order(loops);
   const int rows = run ? by_source[0] : 0;
   if (rows && rows < run && loops[rows].length > kCacheWays &&
@@ -205,7 +212,7 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   lay_out_moves(box, staged, problem.src_size, bytes, machine);
 
   const Epilogue& epilogue = problem.epilogue;
-  // Out of the cache, the stage is faster: each of its two steps has only one side to wait for.
+  // Out of the cache, the stage is faster: its move and its flush each have only one side to wait for.
   if (!recipe_.prefetch && epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 &&
       !epilogue.conjugate) {
     MovePlan strips;
@@ -214,10 +221,10 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   }
 }
 
-// The move, and a pack before it where the two together are cheaper. With no stage, it is into the result.
+// Plans the move, and a pack before it if the two together are cheaper. With no stage, it writes the result.
 void Program::lay_out_moves(Box& box, const BoxLoops& loops, Offset unit, Offset stage_bytes,
                             const Machine& machine) {
-  const bool fetches = !stage_bytes && machine.follows_pages && bytes_ >= machine.least_fetched_bytes;
+  const bool fetches = !stage_bytes && machine.writes_in_columns && bytes_ >= machine.least_fetched_bytes;
   box.pack.fetches = false;
   box.move.fetches = fetches;
   MovePlan alone;
@@ -255,7 +262,7 @@ void Program::set_move(Move& move, const MovePlan& plan, const Machine& machine)
   if (move.kernel != MicroKernel::shuffle) return;
   BlockGroup* const groups = take<BlockGroup>(plan.cell.group_count());
   plan.cell.write(groups, take<LookupMask>(plan.cell.mask_count()));
-  move.twin = plan.twin;
+  move.second_cell = plan.second_cell;
   move.groups = groups;
   move.group_count = plan.cell.group_count();
   move.repeat_bytes = 2 * plan.cell.bytes() * move.inner.length;
@@ -272,12 +279,12 @@ void Program::plan_sweeps(Offset reach, const Machine& machine) {
   recipe_.outer_count = loops.size();
   recipe_.sweep_boxes = 1;
   recipe_.carries = recipe_.chains;
-  sweeps_ = count(loops);
-  if (sweeps_ < 2 * machine.least_sweeps) return;
+  tasks_ = count(loops);
+  if (tasks_ < 2 * machine.least_sweeps) return;
 
   const Box& box = recipe_.boxes[0];
   const Offset chains = box.flushed.starts.count / box.runs_per_chain;
-  Offset room = std::min(machine.table_entries / chains, sweeps_ / machine.least_sweeps);
+  Offset room = std::min(machine.table_entries / chains, tasks_ / machine.least_sweeps);
   // A broadcast loop goes first of all: it finds the same source again.
   Numbers order = result_order(loops);
   order.sort_by([&](int i) { return std::abs(loops[i].from); });
@@ -288,7 +295,7 @@ void Program::plan_sweeps(Offset reach, const Machine& machine) {
     const Offset sweep = outer_[i].sweep = ceil_div(length, ceil_div(length, most));
     room /= sweep;
     recipe_.sweep_boxes *= sweep;
-    sweeps_ = sweeps_ / length * ceil_div(length, sweep);
+    tasks_ = tasks_ / length * ceil_div(length, sweep);
     if (i == 0 && loops[0].to == box.flushed.bytes * box.runs_per_chain) continue;
     outer_[i].carries = recipe_.carries;
     recipe_.carries *= sweep;

@@ -19,9 +19,11 @@ struct Leading {
 };
 
 // Where both sides could take a loop, the side that is shorter so far gets it.
-inline Leading leading_loops(const BoxLoops& loops, const Numbers& by_source, Offset unit) {
+template <int Capacity>
+Leading leading_loops(const List<Loop, Capacity>& loops, const Numbers& by_source, Offset unit,
+                      Offset dst_unit = 0) {
   const Numbers src = chain(loops, by_source, kSrc, unit),
-                dst = chain(loops, result_order(loops), kDst, unit);
+                dst = chain(loops, result_order(loops), kDst, dst_unit ? dst_unit : unit);
   Leading taken;
   for (Offset src_units = 1, dst_units = 1;;) {
     const int s = taken.src.size(), d = taken.dst.size();

@@ -7,7 +7,7 @@
 namespace cuttpy {
 namespace {
 
-// Of starting an inner loop; and of laying out a byte of a cell, shared among a few calls.
+// These are the costs of starting an inner loop, and of laying out a byte of a cell over a few calls.
 constexpr Offset kStartInstructions = 10, kLayOutInstructions = 6;
 
 void repeat_the_rest(MovePlan& plan, const BoxLoops& loops, const Numbers& order, const Leading& used) {
@@ -79,7 +79,7 @@ int paired_loop(const BoxLoops& loops, const BoxExtents& extents, const Numbers&
   return best;
 }
 
-// Replaces the deal so far if the shuffle is cheaper, the work of laying it out included.
+// Replaces the plan so far if the shuffle is cheaper, the work of laying it out included.
 void try_shuffle(MovePlan& plan, const BoxLoops& loops, bool slack, const Machine& machine) {
   Cell& cell = plan.cell;
   const Offset unit = plan.unit_bytes;
@@ -113,7 +113,7 @@ void try_shuffle(MovePlan& plan, const BoxLoops& loops, bool slack, const Machin
   plan.kernel = MicroKernel::shuffle;
   plan.instructions = instructions;
   plan.inner = {steps, stride * inner.from, stride * inner.to};
-  plan.twin = {apart * inner.from, apart * inner.to};
+  plan.second_cell = {apart * inner.from, apart * inner.to};
   plan.along_src = plan.along_dst = {};
   plan.repeats = repeats;
   plan.pieces = pieces;

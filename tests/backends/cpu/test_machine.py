@@ -45,7 +45,7 @@ def test_the_default_number_of_threads(python, own, openmp, expected):
     assert python(script, CUTTPY_NUM_THREADS=own, OMP_NUM_THREADS=openmp) == f"{expected}\n"
 
 
-@pytest.mark.parametrize(("variable", "value"), [("CUTTPY_NUM_THREADS", "0"), ("CUTTPY_ISA", "avx512")])
+@pytest.mark.parametrize(("variable", "value"), [("CUTTPY_NUM_THREADS", "0"), ("CUTTPY_ISA", "avx9")])
 def test_a_bad_variable_is_named(python, variable, value):
     assert f"{variable}={value!r}" in python("import cuttpy", check=False, **{variable: value})
 

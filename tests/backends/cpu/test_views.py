@@ -1,14 +1,12 @@
 """Flips, steps, broadcasts and short runs: the right micro-kernel, and no byte beyond the span."""
 
-import ctypes
-import mmap
 import random
 
 import fuzz
 import numpy as np
 import pytest
 import tunings
-from numpy.lib.array_utils import byte_bounds
+from guards import fenced
 from numpy.lib.stride_tricks import sliding_window_view
 
 import cuttpy
@@ -38,21 +36,6 @@ VIEWS = {
 }
 
 
-def fenced(view, at_end):
-    """A copy with the same strides, whose span ends at a page that cannot be touched, or starts after one."""
-    low, high = byte_bounds(view)
-    page, inside = mmap.PAGESIZE, -(-(high - low) // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
-    start = page + (inside - (high - low)) * at_end
-    ctypes.memmove(memory.ctypes.data + start, low, high - low)
-    for guard in 0, page + inside:
-        assert (
-            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0)
-            == 0
-        )
-    return np.ndarray(view.shape, view.dtype, memory, start + view.ctypes.data - low, view.strides)
-
-
 def check_between_guards(view, **keywords):
     expected = view * np.float32(keywords["alpha"]) if keywords else view
     for at_end in False, True:
@@ -72,7 +55,7 @@ def tuning(request, monkeypatch):
         tunings.plan_at_first_sight(monkeypatch)
     if request.param in ("streamed", "in bands"):
         tunings.shrink_the_machine(monkeypatch)
-    tunings.use_host(monkeypatch, follows_pages=request.param == "in bands")
+    tunings.use_host(monkeypatch, core="intel-large-l2" if request.param == "in bands" else "generic")
 
 
 @pytest.mark.skipif(machine.INSTRUCTION_SET == "portable", reason="needs a byte lookup")
@@ -100,9 +83,7 @@ def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
 def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
     if machine.INSTRUCTION_SET == "portable":
         pytest.skip("needs a byte lookup")
-    tunings.use_host(
-        monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, slow_uncore=False, follows_pages=False
-    )
+    tunings.use_host(monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, core="generic")
     (_, _, channels), dtype, take, _ = VIEWS[name]
     view = take(np.random.default_rng(0).integers(0, 251, (211, 304, channels), dtype))
     plan = cuttpy.plan(view, range(view.ndim))
@@ -125,7 +106,7 @@ def test_a_copy_to_just_past_the_sources_place_in_a_page(size, past):
 @pytest.mark.parametrize(("rows", "dtype"), [(512, "u1"), (256, "u2"), (256, "f4")])
 def test_rows_that_would_crowd_the_stage(rows, dtype, monkeypatch):
     tunings.plan_at_first_sight(monkeypatch)
-    tunings.use_host(monkeypatch, l2_bytes=256 << 10, l3_bytes=256 << 10, slow_uncore=False)
+    tunings.use_host(monkeypatch, l2_bytes=256 << 10, l3_bytes=256 << 10, core="generic")
     view = np.random.default_rng(0).integers(0, 251, (43, rows, 23)).astype(dtype).transpose(0, 2, 1)
     check_between_guards(view[:, 1:])
     check_between_guards(view, alpha=0.25, dtype="float32")

@@ -8,15 +8,12 @@ import tunings
 import cuttpy
 from cuttpy._backends.cpu import machine
 from cuttpy._planner.cpu.recipes import recipe_named
-from cuttpy._planner.problem import simplified
 from cuttpy._request.native import native
 
 
 @pytest.fixture
 def recipe(monkeypatch):
-    tunings.use_host(
-        monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20, slow_uncore=False, follows_pages=False
-    )
+    tunings.use_host(monkeypatch, l2_bytes=512 << 10, l3_bytes=32 << 20, core="generic")
     return lambda shape, axes=None: (
         cuttpy.plan(cuttpy.ArraySpec(shape, "f4"), axes)._executable.planned().recipe
     )
@@ -40,11 +37,11 @@ def recipe(monkeypatch):
 )
 def test_the_route_follows_the_cache_and_the_results_rows(recipe, shape, route, stream):
     chosen = recipe(shape)
-    assert (chosen.route, chosen.stream, chosen.prefetch) == (route, stream, stream)
+    assert (chosen.route, chosen.nontemporal, chosen.prefetch) == (route, stream, stream)
 
 
 def test_a_slow_uncore_leaves_the_cache_sooner_and_streams_no_streak(recipe, monkeypatch):
-    tunings.use_host(monkeypatch, slow_uncore=True)
+    tunings.use_host(monkeypatch, core="skylake-server")
     assert recipe((1300, 1400))[:3] == ("staged", True, True)
     assert recipe((2_000_000, 3))[:3] == ("direct", False, True)
 
@@ -52,7 +49,7 @@ def test_a_slow_uncore_leaves_the_cache_sooner_and_streams_no_streak(recipe, mon
 class TestAHostThatFollowsPages:
     @pytest.fixture(autouse=True)
     def host(self, recipe, monkeypatch):
-        tunings.use_host(monkeypatch, l2_bytes=2 << 20, follows_pages=True)
+        tunings.use_host(monkeypatch, l2_bytes=2 << 20, core="intel-large-l2")
 
     @pytest.mark.parametrize("shape", [(7000, 7000), (6143, 6151), (1216, 43408)])
     def test_a_large_matrix_is_read_in_bands(self, recipe, shape):
@@ -65,7 +62,7 @@ class TestAHostThatFollowsPages:
 
     def test_a_cached_matrix_is_written_in_columns_from_its_first_call(self):
         plan = cuttpy.plan(cuttpy.ArraySpec((900, 1100), "f4"))
-        _, recipe, planned = plan._executable.planned()
+        recipe, planned = plan._executable.planned()
         by_rule = native.Program()
         by_rule.lay_out_by_rule(native.Problem(plan.key), machine.MACHINE)
         assert recipe.route == "direct"
@@ -76,8 +73,8 @@ class TestAHostThatFollowsPages:
     def test_a_stage_past_the_l2_cache_prefetches_under_its_name_too(self, recipe):
         chosen = recipe((1024, 1000))
         assert chosen[:3] == ("staged", False, True)
-        problem = simplified(cuttpy.plan(cuttpy.ArraySpec((1024, 1000), "f4")).key)
-        assert recipe_named(chosen.name, problem, machine.HOST) == chosen
+        problem = native.Problem(cuttpy.plan(cuttpy.ArraySpec((1024, 1000), "f4")).key)
+        assert recipe_named(chosen.name, problem, machine.MACHINE) == chosen
 
 
 @pytest.mark.parametrize(

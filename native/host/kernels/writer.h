@@ -1,0 +1,51 @@
+// Writes runs to the destination, through the epilogue if there is one.
+#pragma once
+
+#include "converter.h"
+#include "fused.h"
+
+namespace cuttpy {
+inline namespace CUTTPY_ISA {
+
+// One serves a thread's share of a call.
+class Writer {
+ public:
+  CUTTPY_INLINE Writer(const Recipe& recipe, const Scaling* scaling, Carry* carries)
+      : adds(recipe.epilogue.present && scaling->beta_kind != kZero),
+        nontemporal(recipe.nontemporal && !adds),
+        converter_(recipe.epilogue, scaling),
+        scaling_(scaling),
+        carries_(carries),
+        carry_count_(nontemporal ? recipe.carries : 0) {
+    for (Offset i = 0; i < carry_count_; i++) carries[i].end = nullptr, carries[i].bytes = 0;
+    if (converter_) choose_kernels(recipe);
+  }
+
+  // `dst_ahead` advances only where the destination is read.
+  void write(Output, Prefetcher& src_ahead, Prefetcher& dst_ahead);
+
+  // Writes what the carries still hold.
+  CUTTPY_INLINE void finish() {
+    if (nontemporal) release_carries();
+  }
+
+  const bool adds, nontemporal;
+  // Where a beta only adds floats of one format with real factors, this is the size of a real part.
+  int added_part_bytes = 0;
+
+ private:
+  void choose_kernels(const Recipe&);
+  void release_carries();
+  void convert(const char* from, char* to, Offset count, Carry&, Prefetcher& src_ahead,
+               Prefetcher& dst_ahead);
+  void write_fused(const Output&, Prefetcher&);
+
+  Converter converter_;  // false for a plain copy
+  Fused fused_ = {};
+  const Scaling* scaling_;
+  Carry* carries_;
+  Offset carry_count_;
+};
+
+}  // namespace CUTTPY_ISA
+}  // namespace cuttpy
