@@ -1,4 +1,4 @@
-// Problems that one box serves.
+// A family is a set of similar problems that one box serves.
 //
 // A box depends on the loops that it holds whole, on the strides inside its two runs, and on how the other
 // strides are aligned. It does not depend on how long the loops are that it cuts or leaves out. So once one
@@ -17,12 +17,12 @@ constexpr Offset kSectorBytes = 32;
 std::string signature(const Problem&);
 
 struct Family {
-  Problem base;
+  Problem base;  // the member that was planned
   Extents box;
   Numbers src_run, dst_run;  // the loops whose strides on that side the box relies on
 
   // For a problem with the base problem's signature, the share of its boxes' room that it would leave empty.
-  // 1 if it is no member.
+  // It is 1 for a problem that is not a member.
   double waste(const Problem&) const;
 };
 

@@ -15,7 +15,7 @@ from .._request.native import native
 from .._request.spec import ArraySpec
 from .peers import random_array
 
-# Between them, these reach every kernel family on either kind of device.
+# Between them, these reach every kind of kernel on either kind of device.
 CHECKS: dict[str, tuple[tuple[int, ...], tuple[int, ...], str]] = {
     "copy": ((1, 5000), (1, 0), "float32"),
     "generic": ((9, 7, 128), (1, 0, 2), "float32"),

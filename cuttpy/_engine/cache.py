@@ -16,7 +16,7 @@ from . import measured
 
 _DEFAULT_SIZE = 1024
 
-# From a call's arguments to its Bound. An entry goes when the LRU lets go of its executable.
+# The memo maps a call's arguments to its Bound. An entry is dropped when the LRU evicts its executable.
 memo = native.Memo()
 
 
@@ -54,7 +54,7 @@ class PlanCache:
             return self._rebuild(self._maxsize)
 
     def clear(self) -> None:
-        """Drop every entry and zero the counts. Existing plans, and measured choices, stay valid."""
+        """Drop every entry and zero the counts. Existing plans, and recipes chosen by timing, stay valid."""
         with self._lock:
             maxsize = self._maxsize
             self._rebuild(0)
@@ -80,7 +80,7 @@ class PlanCache:
                 self._lru[executable]
 
     def _rebuild(self, maxsize: int) -> list[PlanKey]:
-        """Popping is cachetools' only way to tell the order of use."""
+        """Refill the LRU, and give its keys. cachetools shows the order of use only by popping entries."""
         self._count_memo_hits()
         entries = [self._lru.popitem()[0] for _ in range(len(self._lru))]
         self._by_key, self._lru, self._maxsize = {}, LRUCache(maxsize), maxsize

@@ -43,7 +43,7 @@ class Executable {
 
   bool empty = false;
   bool cached = false;  // the LRU holds it
-  u64 used_at = 0;      // 0 if Python knows of its last use
+  u64 used_at = 0;      // the number of its latest memo hit, or 0 once the LRU has been told of that
 
   // What runs for one alignment of the two addresses. It starts as a provisional plan or as a full one. A
   // full plan of a large array is then autotuned, and after that nothing changes.
@@ -58,10 +58,10 @@ class Executable {
 
 inline Executable& executable_of(nb::handle self) { return *nb::inst_ptr<Executable>(self); }
 
-// Counts a cache hit, and notes it for Python, which settles the LRU's order when it next needs it.
+// Counts a hit in the memo. Python updates the LRU's order from these notes when it next uses the LRU.
 void note_use(nb::handle executable);
 
-// Below this, giving up the GIL and taking it back costs more than the copy.
+// For fewer bytes, giving up the GIL and taking it back costs more than the copy.
 constexpr Offset kReleaseGilBytes = 64 << 10;
 
 }  // namespace cuttpy

@@ -14,7 +14,7 @@ struct DriverError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A CUstream. 0 is the legacy default stream, as 1 is, whatever any library has been told to mean by it.
+// A CUstream. Both 0 and 1 are the legacy default stream, even if a library takes 0 for the per-thread one.
 using Stream = std::uintptr_t;
 
 class Device {
@@ -23,7 +23,7 @@ class Device {
   ~Device();
 
   // Makes the device current on this thread, unless it is. True if that must be undone with leave().
-  // The runtime's cudaSetDevice would do too, but going back with it makes a context on the other device.
+  // The runtime's cudaSetDevice is not used, because switching back with it creates a context on device 0.
   bool enter();
   void leave();
 

@@ -13,7 +13,7 @@ from ..._request.key import PlanKey
 from ..._request.native import native
 from ..autotune import fastest, scratch_reach
 
-# A view that has less than this share of its span gets small pages, so that only those it touches are real.
+# A view that fills less than this share of its span gets small pages, so that its gaps take no memory.
 LEAST_DENSITY = 1 / 8
 
 

@@ -14,7 +14,7 @@ def time(key: PlanKey, variants: list[native.Launch]) -> list[float]:
         # A stream of its own keeps the timing out of the caller's work.
         stream, start, stop = cuda.Stream(non_blocking=True), cuda.Event(), cuda.Event()
         spans = scratch_reach(key)
-        buffers = [cuda.Memory(high - low) for low, high in spans]  # a pool would keep them
+        buffers = [cuda.Memory(high - low) for low, high in spans]  # a memory pool would not free them
         src, dst = (buffer.ptr - low for buffer, (low, _) in zip(buffers, spans, strict=True))
 
         def seconds(launch: native.Launch) -> Callable[[], float]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-PIECE_BYTES = 32
+SECTOR_BYTES = 32
 
 
 class Contender(NamedTuple):
@@ -27,15 +27,16 @@ def random_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 def copy_bytes(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
     """The size of a plain copy with the same traffic as gathering this view into a dense result.
 
-    Memory comes in pieces, so a stepped view fetches more than it writes; a broadcast one fetches less.
+    Memory is fetched in whole sectors, so a stepped view fetches more than it writes. A broadcast view
+    fetches less.
     """
     run, runs = itemsize, 1
     for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
-        if runs == 1 and stride < run + PIECE_BYTES:
+        if runs == 1 and stride < run + SECTOR_BYTES:
             run += (length - 1) * stride
         else:
             runs *= length
-    return ((max(run, PIECE_BYTES) * runs if runs > 1 else run) + prod(shape) * itemsize) // 2
+    return ((max(run, SECTOR_BYTES) * runs if runs > 1 else run) + prod(shape) * itemsize) // 2
 
 
 def check(contenders: dict[str, Contender], expected: Any) -> None:

@@ -102,7 +102,7 @@ def cutensor(x: Any, axes: Ints) -> Contender | None:
 
 
 def _torch_for(x: Any) -> Any:
-    """PyTorch has no negative strides."""
+    """The torch module, if it can use a GPU and can view `x`. It has no negative strides."""
     return _torch() if min(x.strides, default=0) >= 0 else None
 
 
@@ -119,7 +119,7 @@ def _to_host(tensor: Any) -> Any:
 
 
 @cache
-def _spoiler(device: int) -> Any:
+def _cache_flusher(device: int) -> Any:
     cupy = import_cupy()
     return cupy.empty(2 * cupy.cuda.Device(device).attributes["L2CacheSize"], np.uint8)
 
@@ -128,9 +128,9 @@ def seconds(run: Callable[[], object]) -> float:
     """The time of one call, by CUDA events. Filling another buffer first empties the L2 cache of both
     arrays, and keeps the GPU busy while the host queues the call."""
     cupy = import_cupy()
-    spoiler, start, stop = _spoiler(cupy.cuda.runtime.getDevice()), cupy.cuda.Event(), cupy.cuda.Event()
+    flusher, start, stop = _cache_flusher(cupy.cuda.runtime.getDevice()), cupy.cuda.Event(), cupy.cuda.Event()
     for _ in range(4):
-        spoiler.data.memset_async(0, spoiler.nbytes)
+        flusher.data.memset_async(0, flusher.nbytes)
     start.record()
     run()
     stop.record()

@@ -44,7 +44,7 @@ def contenders(x: Any, axes: Ints) -> dict[str, Contender]:
     src, dst = (each.reshape(-1).view(np.uint8) for each in pair)
     addresses = native.address(dst), native.address(src)
     found = {"numpy": Contender(lambda: np.copyto(theirs, x.transpose(axes)), lambda: theirs)}
-    # JAX has no views: it would gather one before the timing began.
+    # JAX is left out for a view, which it would copy before the timing began.
     for name, make in [("torch", _torch)] + [("jax", _jax)] * x.flags.c_contiguous:
         if find_spec(name):
             with suppress(TypeError, ValueError):  # it has no such dtype, or no negative strides
