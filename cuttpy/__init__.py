@@ -7,8 +7,7 @@
 
 from . import wisdom
 from ._engine.cache import plan_cache
-from ._inplace import transpose_inplace
-from ._many import plan_many, transpose_many
+from ._many import BatchPlan, plan_many, transpose_many
 from ._ops import (
     ascontiguousarray,
     asfortranarray,
@@ -17,16 +16,18 @@ from ._ops import (
     rearrange,
     transpose,
     transpose_grad,
+    transpose_inplace,
+    transpose_sum,
 )
 from ._plan import Plan, plan
 from ._request.errors import BackendError
 from ._request.spec import ArraySpec
-from ._sum import transpose_sum
 
 __version__ = "0.1.0"
 __all__ = [
     "ArraySpec",
     "BackendError",
+    "BatchPlan",
     "Plan",
     "ascontiguousarray",
     "asfortranarray",

@@ -103,7 +103,14 @@ class Launch:
     threads: int
     shared_bytes: int
     def arguments(
-        self, src: int, dst: int, alpha: Any, beta: complex, bias: Any = 0, tables: Tables | None = None, /
+        self,
+        src: int,
+        dst: int,
+        alpha: Any,
+        beta: complex,
+        bias: Any = 0,
+        tables: FactorArrays | None = None,
+        /,
     ) -> tuple[bytes, ...]: ...
 
 class SampledReads:
@@ -137,6 +144,7 @@ class Gpu:
     def __init__(self, driver: str, number: int, /) -> None: ...
     def enter(self) -> bool: ...
     def leave(self) -> None: ...
+    def order(self, first: int, then: int, /) -> None: ...
     def captures(self, stream: int, /) -> bool: ...
 
 FOR_GOOD: int
@@ -170,9 +178,9 @@ class Tuner:
 
 class Bound:
     zeroed_bytes: int
-    producers: Callable[[Any, Any], Iterable[int]]
-    through: Callable[[Any, tuple[Bound, int, Any, Any]], Any]
-    context: Any
+    other_streams: Callable[[Any, Any, int], Iterable[int]]
+    autograd_apply: Callable[[Any, tuple[Bound, int, Any, Any]], Any]
+    node: Any
     counted: bool
     def __init__(
         self,
@@ -192,28 +200,51 @@ class Bound:
     def run(
         self, x: Any, src: int, out: Any, dst: int, stream: Any, alpha: Any, beta: complex, bias: Any = 0, /
     ) -> Any: ...
-    def use_tables(self, tables: Tables, /) -> None: ...
+    def call(
+        self, x: Any, src: int, out: Any, dst: int, stream: Any, alpha: Any, beta: complex, bias: Any = 0, /
+    ) -> Any: ...
+    def add_term(self, executable: Executable, source: int, low: int, high: int, /) -> None: ...
+    def use_factor_arrays(self, arrays: FactorArrays, /) -> None: ...
 
 # tables.cpp
 
 MOST_LEVELS: int
 FEW_FACTOR_BYTES: int
 
-class Tables:
+class FactorArrays:
     def __init__(
         self, alpha: tuple[Any, bool], bias: tuple[Any, bool], part_bytes: int, channels: Any, /
     ) -> None: ...
 
 # memo.cpp
 
+SEES_FRAME_HOOKS: bool
+
 class Memo:
-    def call(self, first_call: Callable[..., Any], /, *arguments: Any) -> Any: ...
-    def knows(self, /, *arguments: Any) -> bool: ...
     def forget(self, executable: Executable, /) -> None: ...
     def __len__(self) -> int: ...
 
-class Ticket:
-    def redeem(self, bound: Bound, x: Any, out: Any, /) -> None: ...
+class Signature:
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        defaults: dict[str, Any],
+        positional_only: int,
+        positional: int,
+        has_other_keywords: bool,
+        /,
+    ) -> None: ...
+
+def memoized(
+    signature: Signature,
+    memo: Memo,
+    describe: Any,
+    route: Any,
+    value_types: tuple[type, ...],
+    traceable: Any,
+    methods: dict[str, Any],
+    /,
+) -> Any: ...
 
 # key.cpp
 
@@ -227,17 +258,11 @@ def key_numbers(
     /,
 ) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...] | None, tuple[int, ...] | None]: ...
 
-# door.cpp
+# dlpack.cpp
 
-def make_door(
-    function: Any,
-    recall: Any,
-    defaults: list[Any],
-    parameters: dict[str, int],
-    positional: int,
-    methods: dict[str, Any],
-    /,
-) -> Any: ...
+def read_dlpack(
+    capsule: Any, /
+) -> tuple[int, tuple[int, ...], tuple[int, ...], tuple[int, int, int], int]: ...
 
 # sum.cpp
 

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 from . import _typing as t
-from ._arrays.many import run_many
-from ._engine import listing
-from ._engine.batch import BoundMany
+from ._arrays.dispatch import run
+from ._engine.schedules import listing
+from ._engine.schedules.batch import BoundMany
 from ._plan import spec_of
-from ._request.keywords import check_flag
+from ._request.call import Call
+from ._request.factors import make_scaling
+from ._request.keywords import check_flag, check_threads
 from ._request.layout import Ints
-from ._request.lists import axes_for, listed, many_call
+from ._request.operations.batch import Batch, axes_for, listed, weights_for
 from ._request.spec import ArraySpec, layout_of
 
 _PICKLE_VERSION = 1
@@ -80,8 +82,22 @@ def transpose_many(
     arrays = listed(xs, "xs")
     count = len(arrays)
     outs = None if out is None else listed(out, "out", count)
-    call = many_call(count, out is not None, axes_for(axes, count), alpha, beta, conj, dtype, stream, threads)
-    return run_many(arrays, outs, call, None)
+    batch = Batch(axes_for(axes, count), weights_for(alpha, count), check_flag(conj, "conj"), dtype)
+    return _run(batch, arrays, outs, beta, stream, threads, None)
+
+
+def _run(
+    batch: Batch,
+    xs: list[Any],
+    outs: list[Any] | None,
+    beta: Any,
+    stream: Any,
+    threads: Any,
+    held: BoundMany | None,
+) -> list[Any]:
+    scaling = make_scaling(1, beta, outs is not None)
+    call = Call(batch, xs, outs, stream, check_threads(threads), scaling, None, None, held)
+    return run(call) if xs else []
 
 
 class BatchPlan:
@@ -89,6 +105,8 @@ class BatchPlan:
 
     It holds no array, stream or device memory, and pickles as its request.
     """
+
+    __module__ = "cuttpy"
 
     def __init__(self, bound: BoundMany | None) -> None:
         self._bound, self._dtype = bound, bound.named_dtype if bound else None
@@ -125,8 +143,8 @@ class BatchPlan:
         """Transpose `xs`, which must have the planned shapes, dtype, strides and device. So must `out`."""
         count, conj = len(self), bool(self._bound and self._bound.conj)
         arrays, outs = listed(xs, "xs", count), None if out is None else listed(out, "out", count)
-        call = many_call(count, out is not None, self._axes, alpha, beta, conj, self._dtype, stream, threads)
-        return run_many(arrays, outs, call, self._bound)
+        batch = Batch(self._axes, weights_for(alpha, count), conj, self._dtype)
+        return _run(batch, arrays, outs, beta, stream, threads, self._bound)
 
     def explain(self) -> str:
         """A few lines on how the arrays will run. The text may change in any release."""

@@ -1,18 +1,25 @@
-"""The public operations. Each hands its arguments to the memo as they are."""
+"""The public operations that give one array. Most only describe their call, and `memoized` runs that."""
 
 # The last overload takes whatever the others do not.
 # mypy: disable-error-code="overload-overlap"
 
-from collections.abc import Sequence
-from functools import partial
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 
 from . import _typing as t
-from ._arrays.dispatch import entrance, first_call, past_the_memo, stacked
+from ._arrays.dispatch import apply, memoized, route
+from ._arrays.registry import is_compiling
 from ._arrays.torch_import import define_operators_with_torch
-from ._engine.door import Fixed, door
+from ._request.call import Call
+from ._request.factors import make_scaling, number
+from ._request.keywords import check_copy, check_flag, check_threads
+from ._request.operations.diagonal import Diagonal, DiagonalGrad
+from ._request.operations.inplace import InPlace
+from ._request.operations.sums import read_terms
+from ._request.operations.transpose import Contiguous, Rearrange, Transpose, TransposeGrad
 
 define_operators_with_torch()
 
@@ -87,10 +94,7 @@ def transpose(
     dtype: t.DTypeLike = None,
     **keywords: Unpack[_Keywords],
 ) -> t.NDArray[Any]: ...
-@door(
-    *(Fixed(first_call), "x", "out", "stream", "alpha", "beta", "bias", "threads"),
-    *(Fixed("transpose"), "axes", "copy", "conj", "dtype", "lengths", "order"),
-)
+@memoized
 def transpose(
     x: Any,
     /,
@@ -127,27 +131,9 @@ def transpose(
     array([[0.],
            [1.]], dtype=float32)
     """
-    if memory is None and chunks is None:
-        enter, first = entrance(x), first_call
-    else:
-        enter, first = past_the_memo, partial(first_call, memory=memory, chunks=chunks)
-    return enter(
-        first,
-        x,
-        out,
-        stream,
-        alpha,
-        beta,
-        bias,
-        threads,
-        "transpose",
-        axes,
-        copy,
-        conj,
-        dtype,
-        lengths,
-        order,
-    )
+    operation = Transpose(axes, check_flag(conj, "conj"), dtype, check_copy(copy, out), lengths, order)
+    scaling = make_scaling(alpha, beta, out is not None, bias)
+    return Call(operation, x, out, stream, check_threads(threads), scaling, memory, chunks)
 
 
 @overload
@@ -158,6 +144,7 @@ def rearrange(
 ) -> t.Result: ...
 @overload
 def rearrange(x: object, pattern: str, /, **lengths: SupportsIndex) -> t.NDArray[Any]: ...
+@memoized
 def rearrange(x: Any, pattern: str, /, **lengths: SupportsIndex) -> Any:
     """What `einops.rearrange` gives, as a fresh contiguous array. A list of arrays is stacked first.
 
@@ -166,12 +153,13 @@ def rearrange(x: Any, pattern: str, /, **lengths: SupportsIndex) -> Any:
     array([[0, 2, 4],
            [1, 3, 5]])
     """
-    if type(x) is list or type(x) is tuple:
-        x = stacked(x)
-    return entrance(x)(first_call, x, None, None, 1, 0, 0, None, "rearrange", pattern, lengths)
+    if isinstance(x, (list, tuple)) and not x:
+        raise ValueError("x is an empty list, which has no axes to rearrange")
+    return Call(Rearrange(pattern, lengths=lengths), x)
 
 
 @t.keeps_type
+@memoized
 def transpose_grad(
     grad: Any, /, axes: t.Axes = None, *, out: Any = None, stream: t.Stream = None, threads: t.Threads = None
 ) -> Any:
@@ -181,10 +169,11 @@ def transpose_grad(
     >>> transpose_grad(np.zeros((4, 2, 3)), (2, 0, 1)).shape
     (2, 3, 4)
     """
-    return entrance(grad)(first_call, grad, out, stream, 1, 0, 0, threads, "transpose_grad", axes)
+    return Call(TransposeGrad(axes), grad, out, stream, check_threads(threads))
 
 
 @t.keeps_type
+@memoized
 def diagonal(
     x: Any,
     /,
@@ -202,10 +191,11 @@ def diagonal(
     >>> diagonal(np.arange(9).reshape(3, 3), 1)
     array([1, 5])
     """
-    return entrance(x)(first_call, x, out, stream, 1, 0, 0, threads, "diagonal", offset, axis1, axis2)
+    return Call(Diagonal(offset, axis1, axis2), x, out, stream, check_threads(threads))
 
 
 @t.keeps_type
+@memoized
 def diagonal_grad(
     grad: Any,
     /,
@@ -224,12 +214,13 @@ def diagonal_grad(
     array([[0, 7, 0],
            [0, 0, 8]])
     """
-    return entrance(grad)(
-        first_call, grad, out, stream, 1, 0, 0, threads, "diagonal_grad", shape, offset, axis1, axis2
+    return Call(
+        DiagonalGrad(shape, Diagonal(offset, axis1, axis2)), grad, out, stream, check_threads(threads)
     )
 
 
 @t.converts
+@memoized
 def ascontiguousarray(
     x: Any, /, dtype: t.DTypeLike = None, *, stream: t.Stream = None, threads: t.Threads = None
 ) -> Any:
@@ -239,10 +230,11 @@ def ascontiguousarray(
     >>> ascontiguousarray(np.zeros((2, 3)).T).strides
     (16, 8)
     """
-    return entrance(x)(first_call, x, None, stream, 1, 0, 0, threads, "packed", dtype, "C")
+    return Call(Contiguous(dtype=dtype), x, None, stream, check_threads(threads))
 
 
 @t.converts
+@memoized
 def asfortranarray(
     x: Any, /, dtype: t.DTypeLike = None, *, stream: t.Stream = None, threads: t.Threads = None
 ) -> Any:
@@ -252,4 +244,109 @@ def asfortranarray(
     >>> asfortranarray(np.zeros((2, 3)), "float32").strides
     (4, 8)
     """
-    return entrance(x)(first_call, x, None, stream, 1, 0, 0, threads, "packed", dtype, "F")
+    return Call(Contiguous(dtype=dtype, order="F"), x, None, stream, check_threads(threads))
+
+
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, object, t.Axes]],
+    /,
+    *,
+    out: t.Out,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.Out: ...
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, t.Lazy, t.Axes]],
+    /,
+    *,
+    out: None = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.Lazy: ...
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, t.Array[t.Result], t.Axes]],
+    /,
+    *,
+    out: None = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.Result: ...
+@overload
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, object, t.Axes]],
+    /,
+    *,
+    out: Any = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> t.NDArray[Any]: ...
+def transpose_sum(
+    terms: Iterable[tuple[t.Number, Any, Any]],
+    /,
+    *,
+    out: Any = None,
+    beta: t.Number = 0,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> Any:
+    """`beta * out`, plus `alpha * transpose(x, axes)` for each `(alpha, x, axes)` of `terms`.
+
+    The bits are those of one `transpose` for each term, in order, with `beta=1` from the second on. But a
+    large result is finished piece by piece in the cache, and goes to main memory once.
+
+    >>> import numpy as np
+    >>> t = np.array([[1.0, 2.0], [5.0, 3.0]])
+    >>> transpose_sum([(1, t, "ij->ij"), (-1, t, "ji->ij")])
+    array([[ 0., -3.],
+           [ 3.,  0.]])
+    """
+    operation, inputs = read_terms(terms)
+    if len(inputs) == 1 and operation.weights == (1,) and number(beta, "beta") == 0:
+        return apply(Transpose(operation.axes[0]), inputs[0], out, stream, threads)
+    return apply(operation, inputs, out, stream, threads, 1, beta)
+
+
+@t.keeps_type
+def transpose_inplace(
+    x: Any,
+    /,
+    axes: t.Axes = None,
+    *,
+    memory: t.Memory = None,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+) -> Any:
+    """Permute the axes of `x` in its own memory, and give a C-contiguous view of it with the new shape.
+
+    `x` must be writable and dense, with its axes in any order. It keeps its old shape, so use only the result
+    from here on. `memory` caps the scratch, in bytes or as text such as "256MiB". By default that is 2% of
+    the array plus 16 MiB at most.
+
+    >>> import numpy as np
+    >>> x = np.arange(6).reshape(2, 3)
+    >>> y = transpose_inplace(x)
+    >>> y
+    array([[0, 3],
+           [1, 4],
+           [2, 5]])
+    >>> np.shares_memory(x, y)
+    True
+    """
+    call = Call(InPlace(axes), x, None, stream, check_threads(threads), None, memory)
+    if is_compiling():
+        return sys.modules["torch"].compiler.disable(_transpose_inplace)(call)
+    return _transpose_inplace(call)
+
+
+def _transpose_inplace(call: Call) -> Any:
+    # Most programs never need its planner, and `import cuttpy` stays quick.
+    from ._engine.schedules.inplace import with_completion_note
+
+    return with_completion_note(route, call)

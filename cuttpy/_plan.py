@@ -7,20 +7,24 @@ from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _typing as t
-from ._arrays.dispatch import adopt, adopt_out, describe, entrance, first_call, numbered, perform
-from ._arrays.tables import make_tables
+from ._arrays import registry
+from ._arrays.dispatch import memoized, plain_factors
 from ._backends.executable import Executable
 from ._engine import measured
 from ._engine.cache import plan_cache
+from ._engine.factors import factor_arrays
 from ._engine.overlap import check_no_self_overlap
 from ._request import devices, dtypes
 from ._request.arrangement import Arrangement, find_arrangement
 from ._request.axes import integer
+from ._request.call import Call
+from ._request.factors import Scaling, make_scaling
 from ._request.key import PlanKey
-from ._request.keywords import Scaling, check_flag, make_scaling
+from ._request.keywords import check_flag, check_threads
 from ._request.layout import Ints, packed_strides, same_strides
 from ._request.native import native
-from ._request.requests import arranging, check_matches
+from ._request.operations.transpose import Transpose
+from ._request.requests import check_matches
 from ._request.spec import ArraySpec, layout_of
 
 if TYPE_CHECKING:
@@ -53,7 +57,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         # The Bounds of its calls, which no eviction takes away.
-        vars(self).update(_recall=native.Memo().call, _held=None)
+        vars(self).update(_memo=native.Memo(), _held=None)
 
     @property
     def key(self) -> PlanKey:
@@ -83,6 +87,7 @@ class Plan:
     def execute(
         self, x: object, /, *, out: object = None, **keywords: Unpack[_Keywords]
     ) -> t.NDArray[Any]: ...
+    @memoized
     def execute(
         self,
         x: Any,
@@ -96,7 +101,22 @@ class Plan:
         threads: t.Threads = None,
     ) -> Any:
         """Transpose `x`, which must have the planned shape, dtype, strides and device. So must `out`."""
-        return entrance(x, self._recall)(self._first_call, x, out, stream, alpha, beta, bias, threads)  # type: ignore[attr-defined]
+        array, target = (
+            registry.adopt(x, stream)[0],
+            None if out is None else registry.adopt_out(out, stream)[0],
+        )
+        if array is not x or target is not out:
+            result = self.execute(
+                array, out=target, stream=stream, alpha=alpha, bias=bias, beta=beta, threads=threads
+            )
+            return result if out is None else out
+        check_matches("x", registry.layout_of(x), layout_of(self._x))
+        if out is not None:
+            check_matches("out", registry.layout_of(out), layout_of(self._out))
+        elif not _is_fresh(self._out, self._arrangement.fortran):
+            raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
+        scaling = make_scaling(alpha, beta, out is not None, bias)
+        return Call(self._operation, x, out, stream, check_threads(threads), scaling, held=self._executable)
 
     def inverse(self) -> "Plan":
         """The plan of the way back, from this one's result to a C-contiguous array of the same dtype."""
@@ -126,13 +146,14 @@ class Plan:
             raise ValueError(f"src={src} and dst={dst} must be addresses, from 0 to 2**63 - 1")
         scaling = make_scaling(alpha, beta, True, bias)
         key = self._key(scaling)
-        tables = None
+        arrays = None
         if scaling and not scaling.is_scalar:
-            tables = make_tables(perform, None, scaling, self._x.shape, key)
+            scaling, owners = plain_factors(scaling, Call(self._operation, None))
+            arrays = factor_arrays(None, scaling, owners, self._x.shape, key)
         executable = self._executable if key == self.key else plan_cache._get(key)
         if not isinstance(executable, CudaExecutable):
             return ()
-        return executable.lower(src, dst, scaling or Scaling(1, 0), tables)
+        return executable.lower(src, dst, scaling or Scaling(1, 0), arrays)
 
     def __repr__(self) -> str:
         x, out = self._x, self._out
@@ -151,14 +172,12 @@ class Plan:
         return _unpickle, (2, *request, parts, splits, merges, fortran, self._keeps_integers)
 
     @property
-    def _dtype(self) -> dtypes.DType | None:
-        """As `transpose` would be given it."""
+    def _operation(self) -> Transpose:
         is_implied = dtypes.same(self._x.dtype, self._out.dtype) and not self._keeps_integers
-        return None if is_implied else self._out.dtype
+        return Transpose(self._arrangement, self._conj, None if is_implied else self._out.dtype)
 
     def _key(self, scaling: Scaling | None) -> PlanKey:
-        request = arranging(layout_of(self._x), self._arrangement, scaling, self._conj, self._dtype)
-        return request.key(self._out.strides)
+        return self._operation.request(layout_of(self._x), scaling).key(self._out.strides)
 
     @property
     def _executable(self) -> Executable:
@@ -169,25 +188,6 @@ class Plan:
             executable.plan_in_full()
             vars(self)["_held"] = executable
         return executable  # type: ignore[no-any-return]
-
-    def _first_call(
-        self, ticket: Any, x: Any, out: Any, stream: Any, alpha: Any, beta: Any, bias: Any, threads: Any
-    ) -> Any:
-        array, target = adopt(x), adopt_out(out)
-        if array is not x or target is not out:
-            result = self.execute(
-                array, out=target, stream=stream, alpha=alpha, bias=bias, beta=beta, threads=threads
-            )
-            return result if out is None else out
-        check_matches("x", describe(x), layout_of(self._x))
-        if out is not None:
-            check_matches("out", describe(out), layout_of(self._out))
-        elif not _is_fresh(self._out, self._arrangement.fortran):
-            raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
-        operation = "arrange", self._arrangement, True, self._conj, self._dtype
-        return first_call(
-            ticket, x, out, stream, alpha, beta, bias, threads, *operation, held=self._executable
-        )
 
 
 def _unpickle(version: int, *request: Any) -> Plan:
@@ -226,12 +226,12 @@ def real_device(device: str) -> str:
 def spec_of(array: Any) -> ArraySpec:
     if isinstance(array, tuple | list) and all(isinstance(each, int) for each in array):
         raise TypeError("plan takes an array, not a shape; pass ArraySpec(shape, dtype)")
-    given = array if isinstance(array, ArraySpec) else describe(array)
+    given = array if isinstance(array, ArraySpec) else registry.layout_of(array)
     return ArraySpec(given.shape, given.dtype, device=real_device(given.device), strides=given.strides)
 
 
 def _checked(x: ArraySpec, arrangement: Arrangement, out: ArraySpec | None, conj: bool, dtype: Any) -> Plan:
-    request = arranging(layout_of(x), arrangement, None, conj, dtype)
+    request = Transpose(arrangement, conj, dtype).request(layout_of(x), None)
     strides = packed_strides(request.shape, request.itemsize) if arrangement.fortran else None
     if out and out.shape == request.shape:
         strides = out.strides
@@ -274,7 +274,7 @@ def plan(
     if mode not in ("estimate", "measure"):
         raise ValueError(f"mode={mode!r} must be 'estimate' or 'measure'")
     source, target = spec_of(x), None if out is None else spec_of(out)
-    arrangement = find_arrangement(source.shape, numbered(x, axes), lengths, order)
+    arrangement = find_arrangement(source.shape, registry.positions(x, axes), lengths, order)
     made = _checked(source, arrangement, target, check_flag(conj, "conj"), dtype)
     if mode == "measure" and measured.measure(made.key):
         plan_cache._refresh()

@@ -1,17 +1,15 @@
 """The places where a test body can run. Each takes NumPy views in, and gives NumPy arrays back."""
 
-import sys
-
 import numpy as np
 import pytest
 from emulator import driver
 
-from cuttpy._arrays import dispatch
-from cuttpy._arrays.direct import Direct
+from cuttpy._arrays import registry
 from cuttpy._backends.cuda import devices, nvrtc
-from cuttpy._engine.adapter import Adapter
+from cuttpy._engine.library import Library
 from cuttpy._request import dtypes
 from cuttpy._request.layout import Layout
+from cuttpy._request.namespace import Namespace
 
 
 class Host:
@@ -32,16 +30,21 @@ class EmulatedArray:
         return EmulatedArray(self.array.reshape(shape))
 
 
-class _EmulatedAdapter(Adapter):
+class _Namespace(Namespace):
+    def permute(self, x, axes):
+        return EmulatedArray(x.array.transpose(axes))
+
+
+class _EmulatedLibrary(Library):
     """Host memory, planned for and run as an sm_90."""
 
-    types = (EmulatedArray,)
+    name, xp, has_kernels, types = "emulated", _Namespace(np), True, (EmulatedArray,)
 
-    def glance(self, x, writable=False):
+    def fingerprint(self, x, writable=False):
         return driver.expose(x.array, writable), 0, 0, x.array.dtype, x.shape, x.array.strides
 
-    def glance_out(self, out):
-        return self.glance(out, True) if out.array.flags.writeable else None
+    def fingerprint_out(self, out):
+        return self.fingerprint(out, True) if out.array.flags.writeable else None
 
     def stream(self, given, device):
         return 1
@@ -51,35 +54,27 @@ class _EmulatedAdapter(Adapter):
         layout = Layout(array.shape, array.strides, dtypes.canonical(array.dtype), array.itemsize, "sm_90")
         return driver.expose(array), layout
 
-    def allocator(self, shape, dtype, device):
+    def allocator(self, shape, dtype, device, fortran=False):
         def allocate(x, stream):
-            array = np.ndarray(shape, x.array.dtype if dtype is None else dtypes.for_numpy(dtype))
+            array = np.ndarray(
+                shape, x.array.dtype if dtype is None else dtypes.for_numpy(dtype), order="CF"[fortran]
+            )
             return EmulatedArray(array), driver.expose(array, True)
 
         return allocate
 
-    def view(self, x, axes):
-        return x if axes is None else EmulatedArray(x.array.transpose(axes))
-
     def is_writable(self, out):
-        return bool(self.glance_out(out))
+        return bool(self.fingerprint_out(out))
 
 
-_EMULATED = Direct("emulated", _EmulatedAdapter())
+LIBRARY = _EmulatedLibrary()
 
 
 class Emulated:
     name, spec_device = "emulated", "sm_90"
 
     def __init__(self, monkeypatch):
-        otherwise = dispatch.operations_for
-
-        def operations_for(x):
-            return _EMULATED if isinstance(x, EmulatedArray) else otherwise(x)
-
-        for name, module in list(sys.modules.items()):
-            if name.startswith("cuttpy.") and vars(module).get("operations_for") is otherwise:
-                monkeypatch.setattr(module, "operations_for", operations_for)
+        monkeypatch.setattr(registry, "ROWS", [*registry.ROWS, (__name__, "EmulatedArray", __name__)])
         monkeypatch.setattr(devices, "gpu", driver.gpu)
         monkeypatch.setattr(nvrtc, "load", driver.load)
         driver.launches.clear()

@@ -87,7 +87,7 @@ def test_new_values_neither_plan_nor_leave_native_code(spell, monkeypatch):
     x = random_numbers((5, 3), "f4")
     cuttpy.transpose(x, alpha=2)
     cuttpy.transpose(x, alpha=spell([2.0, 3.0, 4.0]), bias=spell([1.0, 2.0, 3.0]))
-    monkeypatch.setattr(dispatch, "make_scaling", None)
+    monkeypatch.setattr(dispatch, "adopt", None)
     alpha, bias = spell([5.0, 1.0, 0.0]), spell([-1.0, 0.0, 7.0])
     assert_same(cuttpy.transpose(x, alpha=alpha, bias=bias), expected_of(x, (1, 0), "f4", alpha, bias))
     assert cuttpy.plan_cache.info().misses == 1

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 import cuttpy
 from cuttpy import ArraySpec, plan_many, transpose_many
 from cuttpy._backends.cuda import batches
-from cuttpy._engine import listing
+from cuttpy._engine.schedules import listing
 
 
 def blocks(count, rank=4, most=5, dtype=np.float64):

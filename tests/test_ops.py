@@ -275,8 +275,8 @@ def test_a_view_is_given_only_when_asked_for_and_possible(device):
     def shares(axes, copy):
         result = cuttpy.transpose(there, axes, copy=copy)
         assert_same(device.get(result), x.transpose(axes))
-        adapter = cuttpy._arrays.dispatch.operations_for(there).adapter
-        return adapter.describe(result)[0] == adapter.describe(there)[0]
+        library = cuttpy._arrays.registry.library_of(there)
+        return library.describe(result)[0] == library.describe(there)[0]
 
     assert [shares((1, 0, 2), copy) for copy in (True, None, False)] == [False, True, True]
     assert not shares((2, 1, 0), None)

@@ -140,3 +140,24 @@ def test_integers_are_scaled_only_if_the_plan_names_their_dtype():
     for plan in untyped, pickle.loads(pickle.dumps(untyped)):
         with pytest.raises(TypeError, match="pass dtype="):
             plan.execute(x, alpha=2)
+
+
+def test_plans_pickled_in_format_2_load():
+    grouped, integers, on_a_gpu = pickle.loads((RELEASED / "plans-2.pickle").read_bytes())
+    x = np.arange(48, dtype="f4").reshape(4, 6, 2)
+    result = grouped.execute(x)
+    assert_same(result, x.reshape(4, 2, 3, 2).transpose(2, 3, 0, 1).reshape(3, 8, 2).astype("f8"))
+    assert result.flags.f_contiguous
+    assert integers.execute(np.full((2, 3), 200, "u1"), alpha=2).tolist() == [[255, 255]] * 3
+    assert (on_a_gpu.out_shape, on_a_gpu.key.device, on_a_gpu.key.dsize) == ((8, 32, 8), "sm_90", 2)
+
+
+def test_batch_plans_pickled_in_format_1_load():
+    converting, strided, empty = pickle.loads((RELEASED / "batch-plans-1.pickle").read_bytes())
+    assert isinstance(converting, cuttpy.BatchPlan)
+    xs = [1j * np.arange(6, dtype="c8").reshape(2, 3), 1j * np.arange(24, dtype="c8").reshape(4, 3, 2).T]
+    first, second = converting.execute(xs)
+    assert_same(first, xs[0].T.conj().astype("c16"))
+    assert_same(second, xs[1].transpose(0, 2, 1).conj().astype("c16"))
+    (out,) = strided.execute([np.uint8([[1, 2], [3, 200]])], out=[np.zeros((2, 2), "u1").T], alpha=2)
+    assert (out.tolist(), len(empty)) == ([[2, 6], [4, 255]], 0)

@@ -10,7 +10,7 @@ from fuzzing.sums import expected_sum
 
 import cuttpy
 from cuttpy import transpose_sum
-from cuttpy._engine import sums
+from cuttpy._engine.schedules import sums
 from cuttpy._planner.sums import passes
 from cuttpy._request.native import native
 

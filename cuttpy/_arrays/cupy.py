@@ -1,16 +1,19 @@
 """CuPy arrays, on CuPy's memory pool and its current stream."""
 
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._backends.cuda import devices
-from .._engine.adapter import Adapter, Allocator, Glance
+from .._engine.library import Allocator, Fingerprint, Library
+from .._engine.streams import check_temporary
 from .._request import dtypes
 from .._request.devices import gpu_named, gpu_number
 from .._request.dtypes import DType
 from .._request.keywords import LEGACY_STREAM, stream_handle
 from .._request.layout import Ints, Layout
-from .direct import Direct
+from .._request.namespace import Namespace
 
 cupy = devices.import_cupy()
 _ndarray, _current_device, _current_stream = (
@@ -37,12 +40,23 @@ class _Handle(NamedTuple):
         return 0, self.value
 
 
-@lru_cache(64)
-def _wrap(handle: int, device: int) -> Any:
-    """The pool keeps memory apart by stream. CuPy may note the device that is current when it wraps one."""
+def _stream_object(given: Any, device: int) -> Any:
+    """With `malloc_async`, CuPy frees an array on its stream for as long as that object lives. So a wrapper
+    is never kept: it could outlive the stream that it stands for."""
+    if given is None:
+        return _current_stream(device)
+    handle = stream_handle(given, device)
     if handle == LEGACY_STREAM == _DEFAULT_STREAM:
         return cupy.cuda.Stream.null
+    if isinstance(given, cupy.cuda.Stream | cupy.cuda.ExternalStream) and given.ptr == handle:
+        return given
     return cupy.cuda.Stream.from_external(_Handle(handle))
+
+
+@contextmanager
+def _using(given: Any, device: int) -> Iterator[None]:
+    with devices.current(gpu_named(device)), devices.using(_stream_object(given, device)):
+        yield
 
 
 def for_cupy(dtype: DType) -> Any:
@@ -54,15 +68,22 @@ def for_cupy(dtype: DType) -> Any:
     return dtypes.for_numpy(dtype)
 
 
-class CupyAdapter(Adapter):
+class _Namespace(Namespace):
+    def permute(self, x: Any, axes: Ints) -> Any:
+        return x.transpose(axes)
+
+
+class CuPy(Library):
+    name, has_kernels = "CuPy", True
+    xp: Namespace = _Namespace(cupy)
     types: tuple[type, ...] = (_ndarray,)
 
     @staticmethod
-    def glance(x: Any) -> Glance:
+    def fingerprint(x: Any) -> Fingerprint:
         data = x.data
         return data.ptr, data.device_id, 0, x.dtype, x.shape, x.strides
 
-    glance_out = glance
+    fingerprint_out = fingerprint
 
     @staticmethod
     def stream(given: Any, device: int) -> int:
@@ -76,32 +97,29 @@ class CupyAdapter(Adapter):
             x.shape, x.strides, dtypes.canonical(dtype), dtype.itemsize, gpu_named(data.device_id)
         )
 
-    def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
-        return self._allocator(shape, dtype, device, _ndarray)
-
-    def fortran_allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
-        return self._allocator(shape, dtype, device, partial(_ndarray, order="F"))
-
-    def _allocator(self, shape: Ints, dtype: DType | None, device: str, empty: Any) -> Allocator:
+    def allocator(self, shape: Ints, dtype: DType | None, device: str, fortran: bool = False) -> Allocator:
         number, wanted = gpu_number(device), None if dtype is None else for_cupy(dtype)
+        empty = partial(_ndarray, order="F") if fortran else _ndarray
         assert number is not None
 
         def allocate(x: Any, stream: Any) -> tuple[Any, int]:
             if stream is None and _current_device() == number:
                 array = empty(shape, x.dtype if wanted is None else wanted)
             else:
-                with devices.current(device), devices.using(_stream_object(stream, number)):
+                with _using(stream, number):
                     array = empty(shape, x.dtype if wanted is None else wanted)
             return array, array.data.ptr
 
         return allocate
 
-    def view(self, x: Any, axes: Ints | None) -> Any:
-        return x if axes is None else x.transpose(axes)
+    def is_writable(self, out: Any) -> bool:
+        return True
+
+    def stack(self, arrays: list[Any], stream: Any) -> Any:
+        device = arrays[0].data.device_id
+        check_temporary(self, gpu_named(device), stream, "stacking a list takes", "pass one array")
+        with _using(stream, device):
+            return cupy.stack(arrays)
 
 
-def _stream_object(given: Any, device: int) -> Any:
-    return _current_stream(device) if given is None else _wrap(stream_handle(given, device), device)
-
-
-OPERATIONS = Direct("CuPy", CupyAdapter())
+LIBRARY = CuPy()

@@ -4,6 +4,7 @@ Graphs are made only of `blockwise`, `rechunk`, slicing and `concatenate`, which
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from functools import partial
 from itertools import accumulate, pairwise
 from math import isnan, isqrt, prod
@@ -15,117 +16,131 @@ import numpy as np
 from dask.array.core import normalize_chunks
 from dask.utils import parse_bytes
 
+from .._engine.library import Library
 from .._request import dtypes
-from .._request.arrangement import Arrangement, find_arrangement, in_groups
-from .._request.axes import find_diagonal, find_diagonal_for_grad, integer, invert
+from .._request.arrangement import Arrangement, in_groups
+from .._request.axes import integer, invert
+from .._request.call import Call
 from .._request.epilogue import find_epilogue
 from .._request.factors import Scaling, channel_axis, is_number, on_host
 from .._request.layout import Ints
-from .._request.requests import refuse_copy
-from .operations import Call, Operations
+from .._request.namespace import Namespace
+from .._request.operations import Operation
+from .._request.operations.diagonal import Diagonal, DiagonalGrad
+from .._request.operations.sums import Sum
+from .._request.operations.transpose import Contiguous, Transpose, refuse_view
+from .dispatch import apply
 
 Chunks = tuple[Ints, ...]
 
 
-class DaskOperations(Operations):
-    name = "Dask"
-    has_chunks = True
+class _Namespace(Namespace):
+    has_strides = False
 
-    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
 
-    def arrange(
-        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
-    ) -> Any:
-        self.refuse_out_and_stream(call)
+class Dask(Library):
+    name, xp = "Dask", _Namespace(da)
+    accepts_numpy = has_chunks = True
+
+    def rule(self, call: Call) -> Any:
+        for keyword, value in ("out", call.out), ("stream", call.stream):
+            if value is not None:
+                raise self.refuse(keyword)
         if call.memory is not None:
             raise TypeError(
                 "memory= does not apply to a lazy result; set chunks=, or the workers' memory_limit"
             )
-        if copy is False:
-            raise refuse_copy("a lazy array cannot promise a view")
-        dtype, epilogue = find_epilogue(dtypes.canonical(x.dtype), call.scaling, conj, dtype)
-        channel_axis(call.scaling, x.shape)
-        conversion = (epilogue.conj, dtype) if epilogue else (False, None)
-        meta = da.utils.meta_from_array(x, len(arrangement.merges), dtypes.for_numpy(dtype))
-        if arrangement.is_permutation:
-            return _permuted(x, call, arrangement, copy, conversion, meta)
-        _known_shape(x, "a pattern with groups")
-        if not x.size:
-            result = _zeros(meta, normalize_chunks(-1, arrangement.shape))
-        else:
-            stored = arrangement.in_memory()
-            result = _merged(_split_and_permuted(x, call, stored, conversion, meta), stored.merges)
-            result = result.T if arrangement.fortran else result
-        if call.chunks is None:
-            return result
-        return _repacked(result, call, _wanted_chunks(call.chunks, result), arrangement.fortran)
+        rule = next((rule for kind, rule in _RULES.items() if isinstance(call.operation, kind)), None)
+        return rule(call.operation, call.x, call) if rule else NotImplemented
 
-    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
-        self.refuse_out_and_stream(call)
-        first, second, start1, start2, shape = find_diagonal(_known_shape(x, "a diagonal"), *where)
-        others = [axis for axis in range(x.ndim) if axis not in (first, second)]
-        meta = da.utils.meta_from_array(x, ndim=len(shape))
-        if not shape[-1]:
-            return _zeros(meta, (*(x.chunks[axis] for axis in others), (0,)))
-        # Cut the diagonal's square at the chunk boundaries of both axes: then only square blocks are on it.
-        window = {first: slice(start1, start1 + shape[-1]), second: slice(start2, start2 + shape[-1])}
-        square = x[tuple(window.get(axis, slice(None)) for axis in range(x.ndim))]
-        edges = sorted({0, *accumulate(square.chunks[first]), *accumulate(square.chunks[second])})
-        lengths = tuple(b - a for a, b in pairwise(edges))
-        square = square.rechunk({first: lengths, second: lengths}, method="tasks")
-        task = _task(call, "diagonal", 0, first, second)
-        index = tuple(first if axis == second else axis for axis in range(x.ndim))
-        return da.blockwise(task, (*others, first), square, index, meta=meta, token="cuttpy-diagonal")
 
-    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
-        self.refuse_out_and_stream(call)
-        known = _known_shape(grad, "a diagonal")
-        shape, (first, second, start1, start2, _) = find_diagonal_for_grad(known, shape, where)
-        # A chunk of n becomes a block of n by n, which must still fit in memory.
-        depth = max(1, grad.dtype.itemsize * prod(map(max, grad.chunks[:-1])))
-        side = max(1, isqrt(parse_bytes(dask.config.get("array.chunk-size")) // depth))
-        along = tuple(piece for length in grad.chunks[-1] for piece in _pieces(length, side))
-        before, after, chunks = {}, {}, list(grad.chunks[:-1])
-        for axis, start in sorted([(first, start1), (second, start2)]):
-            before[axis], after[axis] = _pieces(start, side), _pieces(shape[axis] - start - sum(along), side)
-            chunks.insert(axis, (*before[axis], *along, *after[axis]) or (0,))
-        meta = da.utils.meta_from_array(grad, ndim=len(shape))
-        if not grad.size:
-            return _zeros(meta, tuple(chunks))
+def _transpose(operation: Transpose, x: Any, call: Call) -> Any:
+    arrangement = operation.arrangement(x.shape)
+    if operation.copy is False:
+        raise refuse_view("a lazy array cannot promise a view")
+    channel_axis(call.scaling, x.shape)
+    dtype, epilogue = find_epilogue(dtypes.canonical(x.dtype), call.scaling, operation.conj, operation.dtype)
+    conversion: tuple[bool, Any] = (epilogue.conj, dtype) if epilogue else (False, None)
+    meta = da.utils.meta_from_array(x, len(arrangement.merges), dtypes.for_numpy(dtype))
+    if isinstance(operation, Contiguous) and not epilogue:
+        return _repacked(x, call, None, arrangement.fortran)
+    if arrangement.is_permutation:
+        return _permuted(x, call, arrangement, operation.copy, conversion, meta)
+    _known_shape(x, "a pattern with groups")
+    if not x.size:
+        result = _zeros(meta, normalize_chunks(-1, arrangement.shape))
+    else:
+        stored = arrangement.in_memory()
+        result = _merged(_split_and_permuted(x, call, stored, conversion, meta), stored.merges)
+        result = result.T if arrangement.fortran else result
+    if call.chunks is None:
+        return result
+    return _repacked(result, call, _wanted_chunks(call.chunks, result), arrangement.fortran)
 
-        # Each block gets the part of `grad` in its rows, and is on the diagonal or all zeros.
-        rows = [grad.rechunk({grad.ndim - 1: along}, method="tasks")]
-        for place, padding in (0, before[first]), (2, after[first]):
-            if padding:
-                rows.insert(place, _zeros(grad._meta, (*grad.chunks[:-1], padding)))
-        on_diagonal = _task(call, "diagonal_grad")
-        task = partial(_grad_block, on_diagonal, meta, first, second, known[-1])
-        others = [axis for axis in range(len(shape)) if axis not in (first, second)]
-        return da.blockwise(
-            task,
-            tuple(range(len(shape))),
-            *(da.concatenate(rows, -1), (*others, first)),
-            *(_positions(chunks[first]) - start1, (first,)),
-            *(_positions(chunks[second]) - start2, (second,)),
-            meta=meta,
-            align_arrays=False,
-            token="cuttpy-diagonal-grad",
-        )
 
-    def contiguous(self, x: Any, call: Call) -> Any:
-        self.refuse_out_and_stream(call)
-        return _repacked(x, call, None, False)
+def _diagonal(operation: Diagonal, x: Any, call: Call) -> Any:
+    first, second, start1, start2, others, shape = astuple(operation.line(_known_shape(x, "a diagonal")))
+    meta = da.utils.meta_from_array(x, ndim=len(shape))
+    if not shape[-1]:
+        return _zeros(meta, (*(x.chunks[axis] for axis in others), (0,)))
+    # Cut the diagonal's square at the chunk boundaries of both axes: then only square blocks are on it.
+    window = {first: slice(start1, start1 + shape[-1]), second: slice(start2, start2 + shape[-1])}
+    square = x[tuple(window.get(axis, slice(None)) for axis in range(x.ndim))]
+    edges = sorted({0, *accumulate(square.chunks[first]), *accumulate(square.chunks[second])})
+    lengths = tuple(b - a for a, b in pairwise(edges))
+    square = square.rechunk({first: lengths, second: lengths}, method="tasks")
+    task = _task(call, Diagonal(0, first, second))
+    index = tuple(first if axis == second else axis for axis in range(x.ndim))
+    return da.blockwise(task, (*others, first), square, index, meta=meta, token="cuttpy-diagonal")
 
-    def stack(self, arrays: list[Any]) -> Any:
-        return da.stack(arrays)
+
+def _diagonal_grad(operation: DiagonalGrad, grad: Any, call: Call) -> Any:
+    shape, line = operation.line(known := _known_shape(grad, "a diagonal"))
+    first, second, start1, start2, others, _ = astuple(line)
+    # A chunk of n becomes a block of n by n, which must still fit in memory.
+    depth = max(1, grad.dtype.itemsize * prod(map(max, grad.chunks[:-1])))
+    side = max(1, isqrt(parse_bytes(dask.config.get("array.chunk-size")) // depth))
+    along = tuple(piece for length in grad.chunks[-1] for piece in _pieces(length, side))
+    before, after, chunks = {}, {}, list(grad.chunks[:-1])
+    for axis, start in sorted([(first, start1), (second, start2)]):
+        before[axis], after[axis] = _pieces(start, side), _pieces(shape[axis] - start - sum(along), side)
+        chunks.insert(axis, (*before[axis], *along, *after[axis]) or (0,))
+    meta = da.utils.meta_from_array(grad, ndim=len(shape))
+    if not grad.size:
+        return _zeros(meta, tuple(chunks))
+
+    # Each block gets the part of `grad` in its rows, and is on the diagonal or all zeros.
+    rows = [grad.rechunk({grad.ndim - 1: along}, method="tasks")]
+    for place, padding in (0, before[first]), (2, after[first]):
+        if padding:
+            rows.insert(place, _zeros(grad._meta, (*grad.chunks[:-1], padding)))
+    task = partial(_grad_block, call.threads or 1, meta, first, second, known[-1])
+    return da.blockwise(
+        task,
+        tuple(range(len(shape))),
+        *(da.concatenate(rows, -1), (*others, first)),
+        *(_positions(chunks[first]) - start1, (first,)),
+        *(_positions(chunks[second]) - start2, (second,)),
+        meta=meta,
+        align_arrays=False,
+        token="cuttpy-diagonal-grad",
+    )
+
+
+def _sum(operation: Sum, inputs: list[Any], call: Call) -> Any:
+    """A task adds up one chunk of the result. Dask cuts the terms' chunks until they agree."""
+    arrays = [da.asarray(x) for x in operation.terms(inputs)]
+    operation = Sum(operation.weights, operation.axes).checked(LIBRARY.xp, arrays, None)
+    indexed = [each for x, axes in zip(arrays, operation.axes, strict=True) for each in (x, invert(axes))]
+    task, meta = partial(_on_chunks, operation, call.threads or 1), da.utils.meta_from_array(arrays[0])
+    return da.blockwise(task, tuple(range(meta.ndim)), *indexed, meta=meta, token="cuttpy-sum")
 
 
 def _permuted(
-    x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conversion: tuple[Any, ...], meta: Any
+    x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conversion: tuple[bool, Any], meta: Any
 ) -> Any:
     axes, fortran = arrangement.axes, arrangement.fortran
-    task = _task(call, "transpose", axes, copy, *conversion, None, "F" if fortran else "C")
+    task = _task(call, Transpose(axes, *conversion, copy, None, "F" if fortran else "C"))
 
     def transposed(x: Any) -> Any:
         return _blockwise(task, axes, x, tuple(range(x.ndim)), call.scaling, meta=meta)
@@ -171,7 +186,7 @@ def _wanted_chunks(chunks: Any, result: Any) -> Chunks:
 def _repacked(x: Any, call: Call, chunks: Chunks | None, fortran: bool) -> Any:
     """A chunk that a rechunk only cuts from another may be a view of it."""
     x, index = x if chunks is None else x.rechunk(chunks), tuple(range(x.ndim))
-    task = _task(call, "packed", None, "F" if fortran else "C")
+    task = _task(call, Contiguous(order="F" if fortran else "C"))
     return da.blockwise(task, index, x, index, meta=x._meta, token="cuttpy-contiguous")
 
 
@@ -185,7 +200,7 @@ def _leads(lengths: Ints, counts: Ints) -> list[tuple[int | None, int]]:
 
 
 def _split_and_permuted(
-    x: Any, call: Call, arrangement: Arrangement, conversion: tuple[Any, ...], meta: Any
+    x: Any, call: Call, arrangement: Arrangement, conversion: tuple[bool, Any], meta: Any
 ) -> Any:
     """An array of the parts, in the result's order."""
     parts, leads = arrangement.parts, _leads(arrangement.parts, arrangement.splits)
@@ -199,7 +214,7 @@ def _split_and_permuted(
         f"({' '.join(f'p{part}' for part in group)})" for group in in_groups(names, arrangement.splits)
     )
     pattern = f"{left} -> {' '.join(f'(p{part})' for part in arrangement.axes)}"
-    task = _task(call, "transpose", pattern, True, *conversion, {f"p{part}": n for part, n in uncut.items()})
+    task = _task(call, Transpose(pattern, *conversion, lengths={f"p{part}": n for part, n in uncut.items()}))
     index = tuple(len(parts) + axis if lead is None else lead for axis, (lead, _) in enumerate(leads))
     meta = da.utils.meta_from_array(meta, len(parts))
     return _blockwise(
@@ -279,25 +294,21 @@ def _alone(chunk: Any) -> Any:
     return chunk
 
 
-def _task(call: Call, name: str, *arguments: Any) -> Callable[..., Any]:
+def _task(call: Call, operation: Operation) -> Callable[..., Any]:
     """It takes one thread unless told otherwise, because the scheduler already runs a task on each core."""
-    return partial(_on_chunk, call.perform, name, arguments, call.threads or 1)
+    return partial(_on_chunk, operation, call.threads or 1)
 
 
-def _on_chunk(
-    perform: Callable[..., Any],
-    name: str,
-    arguments: tuple[Any, ...],
-    threads: int,
-    chunk: Any,
-    *more: Any,
-    **factors: Any,
-) -> Any:
-    return perform(name, _alone(chunk), *arguments, *more, threads=threads, **factors)
+def _on_chunk(operation: Operation, threads: int, chunk: Any, **factors: Any) -> Any:
+    return apply(operation, _alone(chunk), threads=threads, **factors)
+
+
+def _on_chunks(operation: Operation, threads: int, *chunks: Any) -> Any:
+    return apply(operation, chunks, threads=threads)
 
 
 def _grad_block(
-    on_diagonal: Callable[..., Any],
+    threads: int,
     meta: Any,
     first: int,
     second: int,
@@ -313,7 +324,9 @@ def _grad_block(
     if rows[0] != columns[0] or not 0 <= rows[0] < length:
         return np.zeros_like(meta, shape=shape, order="C")
     # Concatenating puts bytes in the machine's order.
-    return on_diagonal(grad.astype(meta.dtype, copy=False), shape, 0, first, second)
+    return apply(
+        DiagonalGrad(shape, Diagonal(0, first, second)), grad.astype(meta.dtype, copy=False), threads=threads
+    )
 
 
 def _known_shape(x: Any, what: str) -> Ints:
@@ -343,4 +356,10 @@ def _zero_block(meta: Any, *rulers: Any) -> Any:
     return np.zeros_like(meta, shape=tuple(map(len, rulers)), order="C")
 
 
-OPERATIONS = DaskOperations()
+_RULES: dict[type, Callable[..., Any]] = {
+    Transpose: _transpose,
+    Diagonal: _diagonal,
+    DiagonalGrad: _diagonal_grad,
+    Sum: _sum,
+}
+LIBRARY = Dask()

@@ -1,232 +1,238 @@
-"""The one way into every operation: the memo, and behind it whatever suits the array.
+"""The one way from a call to its result.
 
-A library is recognised only if the user has imported it. The imports here are plain ones, which
-torch.compile can follow.
+    memoized function -> memo ----------------------------------------------> Bound -> launch
+                           `-> Call -> route -> plain memory: request -> bind ---^
+                                            |-> recorded: a node of the library's graph
+                                            |-> traced: an operator that the tracer sees
+                                            `-> foreign: the library's rule, or the operation's reference
+
+torch.compile follows the traced and foreign routes as it does the user's own code.
 """
 
-import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._backends.executable import Executable
-from .._engine.cache import memo
-from .._engine.stores import Store
-from .._request.axes import check_shape
-from .._request.keywords import check_threads, make_scaling
-from .._request.layout import Layout
-from .._request.native import native
-from .numpy import operations_for_ndarray
-from .operations import Call, Operations
+from .._engine import schedules
+from .._engine.binding import bind, bind_view, open_target
+from .._engine.factors import factor_arrays
+from .._engine.library import PLAIN, RECORDED, TRACED, Library
+from .._engine.memo import memoize
+from .._request.call import Call
+from .._request.factors import Scaling, is_number, is_sequence, make_scaling, on_host
+from .._request.keywords import check_threads
+from .._request.memory import memory_bytes
+from .._request.operations import Operation
+from .._request.operations.batch import Batch, blame
+from .._request.requests import check_out
+from .checks import adopt_all, check_foreign_out, check_shapes_and_dtypes, refuse_in_place, state_of
+from .numpy import NUMPY
+from .registry import adopt, adopt_out, is_compiling
 
-_DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)
-_modules, _ndarray = sys.modules, np.ndarray
-
-
-def entrance(x: Any, recall: Callable[..., Any] = memo.call) -> Callable[..., Any]:
-    """Call the result with `first_call` and its arguments but the ticket. torch.compile cannot see through
-    native code, so it goes past the memo."""
-    if type(x) is not _ndarray and "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
-        return past_the_memo
-    return recall
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def past_the_memo(first: Callable[..., Any], *arguments: Any) -> Any:
-    return first(None, *arguments)
+def route(call: Call, may_cache: bool = False) -> Any:
+    """The call's result. With `may_cache`, a route may instead give a Bound that it has not run, for the
+    memo to keep and run."""
+    if not isinstance(call, Call):
+        return call
+    operation, x, out = call.operation, call.x, call.out
+    if operation.takes_list:
+        arrays, libraries, library = adopt_all(x, "xs" if operation.separable else "terms", call, adopt)
+        x = arrays
+    else:
+        x, library = adopt_out(x, call.stream, "x") if operation.in_place else adopt(x, call.stream)
+        arrays, libraries = [x], [library]
+    writer = None
+    if out is not None and operation.separable:
+        out, _, writer = adopt_all(out, "out", call, adopt_out)
+    elif out is not None:
+        out, writer = adopt_out(out, call.stream)
+    if x is not call.x or out is not call.out:
+        result = apply_to(call, operation, x, out)
+        return result if out is None else call.out
+
+    if call.chunks is not None and not library.has_chunks:
+        raise TypeError(f"chunks= applies to Dask arrays, not to {library.name} arrays; leave it out")
+    if call.memory is not None:
+        memory_bytes(call.memory)
+    if writer is not None and writer.rule is not None and not library.has_labels and writer.claims_out(call):
+        return writer.rule(call)
+
+    state = PLAIN if call.plain else state_of(call, arrays, libraries, library, writer)
+    if state == PLAIN and type(operation) in schedules.MODULES:
+        return schedules.schedule_for(type(operation))(call, libraries, writer, may_cache)
+    if state == PLAIN:
+        return _copy(call, library, writer, may_cache, False)
+    if operation.in_place:
+        raise refuse_in_place(call, library, state)
+    if state == RECORDED and library.record_bound and not operation.takes_list and call.stream is None:
+        return _copy(call, library, None, may_cache, True)
+    if operation.separable and state != RECORDED:
+        return _one_by_one(call, library, writer)
+    if library.rule is not None and (result := library.rule(call)) is not NotImplemented:
+        return result
+    return _by_library(call, arrays, library, writer, state)
 
 
-def perform(
-    name: str,
+def run(call: Call) -> Any:
+    """`route`, for a function that is not memoized."""
+    if is_compiling() and isinstance(call, Call) and not _can_trace(call):
+        return sys.modules["torch"].compiler.disable(route)(call)
+    return route(call)
+
+
+def _can_trace(call: Call) -> bool:
+    first = call.x
+    while isinstance(first, (list, tuple)) and first:
+        first = first[0]
+    return isinstance(first, sys.modules["torch"].Tensor) and call.held is None
+
+
+def memoized(describe: _Function) -> _Function:
+    """For a function that returns the Call that its arguments stand for. The decorated function returns that
+    call's result, and the memo answers a call that it has seen before with no Python at all. A function
+    that has the result already, from another memoized call, may return that instead."""
+    return memoize(describe, route, is_compiling, run)
+
+
+@memoized
+def apply(
+    operation: Operation,
     x: Any,
-    *arguments: Any,
     out: Any = None,
     stream: Any = None,
+    threads: Any = None,
     alpha: Any = 1,
     beta: Any = 0,
     bias: Any = 0,
-    threads: Any = None,
-    memory: Any = None,
-    chunks: Any = None,
+    plain: bool = False,
 ) -> Any:
-    """`name` is a method of Operations, and `arguments` are its own."""
-    call = x, out, stream, alpha, beta, bias, threads, name, *arguments
-    if memory is None and chunks is None:
-        return entrance(x)(first_call, *call)
-    return first_call(None, *call, memory=memory, chunks=chunks)
-
-
-def first_call(
-    ticket: native.Ticket | None,
-    x: Any,
-    out: Any,
-    stream: Any,
-    alpha: Any,
-    beta: Any,
-    bias: Any,
-    threads: Any,
-    name: str,
-    *arguments: Any,
-    held: Executable | None = None,
-    memory: Any = None,
-    chunks: Any = None,
-) -> Any:
-    """A call that the memo does not know."""
-    operations, writer = operations_for(x), None if out is None else operations_for(out)
-    if not operations or (out is not None and not writer):
-        keywords = {"stream": stream, "alpha": alpha, "beta": beta, "bias": bias, "threads": threads}
-        result = perform(
-            name, adopt(x), *arguments, out=adopt_out(out), **keywords, memory=memory, chunks=chunks
-        )
-        return result if out is None else out
-    if chunks is not None and not operations.has_chunks:
-        raise TypeError(f"chunks= applies to Dask arrays, not to {operations.name} arrays; leave it out")
+    """Run an operation on an array of any library."""
     scaling = make_scaling(alpha, beta, out is not None, bias)
-    call = Call(perform, out, writer, stream, check_threads(threads), scaling, ticket, held, memory, chunks)
-    if (memory is not None or (writer and _may_be_a_file(out, writer))) and not _is_labelled(x):
-        import cuttpy._arrays.datasets
-
-        operations, call = cuttpy._arrays.datasets.reroute(operations, x, call)
-    return getattr(operations, name)(x, call, *arguments)
+    return Call(operation, x, out, stream, check_threads(threads), scaling, None, None, None, plain)
 
 
-def operations_for(x: Any) -> Operations | None:
-    """None for what must be adopted first."""
-    if "torch" in _modules and isinstance(x, _modules["torch"].Tensor):
-        import cuttpy._arrays.torch
-
-        return cuttpy._arrays.torch.OPERATIONS
-    if isinstance(x, _ndarray):
-        is_unified = type(x) is not _ndarray and hasattr(type(x), "__cuda_array_interface__")
-        return None if is_unified else operations_for_ndarray(x)
-    if _is_instance(x, "cupy", "ndarray"):
-        import cuttpy._arrays.cupy
-
-        return cuttpy._arrays.cupy.OPERATIONS
-    if _is_instance(x, "cuttpy._arrays.cuda_foreign", "Foreign"):
-        import cuttpy._arrays.cuda_foreign
-
-        return cuttpy._arrays.cuda_foreign.OPERATIONS
-    if _is_instance(x, "cuttpy._arrays.dlpack", "Exported"):
-        import cuttpy._arrays.dlpack
-
-        return cuttpy._arrays.dlpack.OPERATIONS
-    if _is_instance(x, "paddle", "Tensor") or _is_instance(x, "paddle.pir", "Value"):
-        import cuttpy._arrays.paddle
-
-        return cuttpy._arrays.paddle.operations_for_tensor(x)
-    if _is_instance(x, "jax", "Array"):
-        import cuttpy._arrays.jax
-
-        return cuttpy._arrays.jax.OPERATIONS
-    if _is_instance(x, "dask.array", "Array"):
-        import cuttpy._arrays.dask
-
-        return cuttpy._arrays.dask.OPERATIONS
-    if _is_labelled(x):
-        import cuttpy._arrays.xarray
-
-        return cuttpy._arrays.xarray.operations_for(x)
-    if _is_dataset(x):
-        import cuttpy._arrays.datasets
-
-        return cuttpy._arrays.datasets.OPERATIONS
-    return None
+def apply_to(call: Call, operation: Operation, x: Any, out: Any) -> Any:
+    """Another operation, or the same one on other arrays, with the keywords of `call`."""
+    _, _, _, stream, threads, scaling, memory, chunks, held, plain = call
+    if memory is None and chunks is None and held is None and not (operation.separable or operation.in_place):
+        alpha, beta, bias = scaling or (1, 0, 0)
+        return apply(operation, x, out, stream, threads or None, alpha, beta, bias, plain)
+    return route(Call(operation, x, out, stream, threads, scaling, memory, chunks, held, plain))
 
 
-def _is_instance(x: Any, module: str, name: str) -> bool:
-    return isinstance(x, getattr(_modules.get(module), name, ()))
+def changed(call: Call, operation: Operation, x: Any, stream: Any, scaling: Scaling | None) -> Call:
+    """An older torch.compile cannot follow `_replace`."""
+    return Call(operation, x, call.out, stream, call.threads, scaling, call.memory, call.chunks, call.held)
 
 
-def _is_labelled(x: Any) -> bool:
-    return any(_is_instance(x, "xarray", name) for name in ("DataArray", "Dataset", "Variable"))
+def _copy(call: Call, library: Library, writer: Library | None, may_cache: bool, is_recorded: bool) -> Any:
+    """An operation that is one strided copy, or a view."""
+    operation, x, out, stream, threads, scaling = call[:6]
+    src, layout = library.describe(x)
+    request, view, dst = operation.request(layout, scaling), None, 0
+    if out is None and operation.may_be_view():
+        view = operation.view(layout.shape, layout.strides, layout.itemsize, bool(request.epilogue))
+    if view is not None:
+        bound = bind_view(library, view, layout.device, stream)
+    else:
+        target = open_target(writer, out, request, src) if writer else None
+        arrays, dst = None, target.address if target else 0
+        if scaling and not scaling.is_scalar:
+            readable, owners = plain_factors(scaling, call)
+            if readable is not scaling:
+                return apply_to(call._replace(scaling=readable), operation, x, out)
+            key = request.key(target.layout.strides if target else None)
+            arrays = factor_arrays(library, scaling, owners, layout.shape, key)
+        bound = bind(library, request, target, stream, threads, call.held)
+        if arrays:
+            bound.use_factor_arrays(arrays)
+        if is_recorded and library.record_bound:
+            library.record_bound(bound, call._replace(operation=operation.checked(library.xp, x, scaling)))
+    return bound if may_cache else bound.call(x, src, out, dst, stream, *scaling or (1, 0))
 
 
-def _is_dataset(x: Any) -> bool:
-    """Whether slicing is the only way to its items. pandas slices by label, and is in memory anyway."""
-    if not hasattr(type(x), "__getitem__") and not hasattr(type(x), "__setitem__"):
-        return isinstance(x, Store)
-    if _shares_memory(x) or hasattr(x, "__cuda_array_interface__") or isinstance(x, np.generic):
-        return False
-    try:
-        check_shape(x.shape)
-        return not np.dtype(x.dtype).shape and not type(x).__module__.startswith("pandas")
-    except (AttributeError, TypeError):
-        return False
+def plain_factors(scaling: Scaling, call: Call) -> tuple[Scaling, list[Library | None]]:
+    """The factors as numbers, sequences or plain memory, and the library of each that NumPy cannot read."""
+    factors, owners = [], list[Library | None]()
+    for factor in scaling.alpha, scaling.bias:
+        owner = None
+        if not (is_number(factor) or is_sequence(factor) or isinstance(factor, np.ndarray)):
+            factor, owner = adopt(factor, call.stream)
+            if owner.contents(factor) is not factor:
+                factor, owner = adopt(owner.contents(factor), call.stream)
+            if not call.plain and owner.state([factor], call) != PLAIN:
+                factor, owner = on_host(factor), None
+        factors.append(factor)
+        owners.append(owner)
+    is_same = factors[0] is scaling.alpha and factors[1] is scaling.bias
+    return scaling if is_same else Scaling(factors[0], scaling.beta, factors[1]), owners
 
 
-def _may_be_a_file(out: Any, writer: Operations) -> bool:
-    return writer.name == "dataset" or isinstance(out, np.memmap)
+def _by_library(
+    call: Call, arrays: Sequence[Any], library: Library, writer: Library | None, state: int
+) -> Any:
+    """The routes on which the library must see the operation, or do it."""
+    operation, x, out, xp = call.operation, call.x, call.out, library.xp
+    if call.stream is not None:
+        with library.on_stream(arrays[0], call.stream):
+            return route(changed(call, operation, x, None, call.scaling))
+    if writer is not None:
+        check_foreign_out(arrays, out, library, writer)
+    if library.accepts_numpy and operation.takes_list:
+        x = [xp.asarray(array) for array in arrays]
+    scaling = xp.readable(call.scaling)
+    checked = operation.checked(xp, x, scaling)
+    if out is None and operation.may_be_view() and (xp.knows_strides() or operation.must_be_view()):
+        asked = operation if xp.has_strides else checked
+        view = asked.view(tuple(x.shape), *xp.strides(x), checked.changes_values())
+        if view is not None and xp.knows_strides():
+            return view.of(xp, x)
+    if not checked.is_differentiable() and out is None:
+        x = [xp.detach(array) for array in x] if operation.takes_list else xp.detach(x)
+    checked, x = checked.distinct(x)
 
-
-def stacked(arrays: Sequence[Any]) -> Any:
-    """One array, of their own library, with an axis for the list."""
-    if not arrays:
-        raise ValueError("x is an empty list, which has no axes to rearrange")
-    operations = operations_for(arrays[0])
-    return operations.stack(list(arrays)) if operations else arrays
-
-
-def adopt(x: Any, writable: bool = False) -> Any:
-    """`x` in a form that has Operations, on its own memory if it has any."""
-    if operations_for(x):
-        return x
-    if _is_instance(x, "torch.fx", "Proxy"):
-        raise TypeError("torch.fx.symbolic_trace gives no shapes; use torch.compile, torch.export or make_fx")
-    if isinstance(x, _ndarray):
-        from . import unified
-
-        return unified.adopt(x)
-    dlpack_device = x.__dlpack_device__()[0] if hasattr(x, "__dlpack_device__") else None
-    if hasattr(x, "__cuda_array_interface__") or dlpack_device in _DLPACK_CUDA:
-        from . import cuda_foreign
-
-        return cuda_foreign.adopt(x, writable)
-    if dlpack_device in _DLPACK_HOST:
-        from . import dlpack
-
-        return dlpack.adopt_host(x, writable)
-    # NumPy would make an array of the name, or of the group's keys.
-    if isinstance(x, (str, os.PathLike)) and not isinstance(x, np.generic):
-        raise TypeError(f"expected an array, not the name {os.fspath(x)!r}; open it with NumPy, h5py or zarr")
-    if hasattr(x, "keys") and not hasattr(x, "__array__"):
-        raise TypeError(f"expected an array, not a whole {type(x).__name__}; index it by an array's name")
-    array = np.asarray(memoryview(x) if isinstance(x, bytes) else x)
-    if array.dtype == object and not array.ndim:
-        raise TypeError(f"expected an array, a buffer or a list, not {type(x).__name__}")
-    return array
-
-
-def adopt_out(out: Any) -> Any:
-    """Like `adopt`, for an array whose own memory will be written, or None."""
+    if state == RECORDED:
+        return library.record(changed(call, checked, x, None, scaling))
+    if (
+        state == TRACED
+        and (result := library.trace(changed(call, checked, x, None, scaling))) is not NotImplemented
+    ):
+        return result
+    result = checked.reference(xp, x, scaling, out)
     if out is None:
-        return None
-    array = adopt(out, writable=True)
-    if array is not out and isinstance(array, _ndarray) and not _shares_memory(out):
-        raise TypeError(f"out must be an array or a writable buffer, not {type(out).__name__}")
-    return array
+        return result
+    check_out(out, tuple(result.shape), result.dtype, result.device)
+    xp.assign(out, result)
+    return out
 
 
-def _shares_memory(x: Any) -> bool:
-    if isinstance(x, np.generic):
-        return False
-    if hasattr(x, "__dlpack__") or hasattr(x, "__array_interface__"):
-        return True
-    try:
-        memoryview(x).release()
-    except TypeError:
-        return False
-    return True
+def _one_by_one(call: Call, library: Library, writer: Library | None) -> list[Any]:
+    """A separable operation, as one call for each array."""
+    batch, xs, outs = call.operation, call.x, call.out
+    assert isinstance(batch, Batch)
+    if writer is not None and library.rule is not None and library.name != NUMPY.name:
+        raise TypeError(
+            f"a batch takes out= only for arrays whose memory it can see, and {library.name} arrays are not "
+            "that; leave it out, or call transpose for each"
+        )
+    if writer is not None and all([library.has_memory(x) for x in xs] + [writer.has_memory(y) for y in outs]):
+        from .._engine.schedules.batch import check
 
-
-def numbered(x: Any, axes: Any) -> Any:
-    """`axes`, with positions in place of the names of `x`'s dimensions."""
-    operations = operations_for(x)
-    return operations.numbered(x, axes) if operations else axes
-
-
-def describe(x: Any) -> Layout:
-    operations = operations_for(x)
-    inner = operations.contents(x) if operations else adopt(x)
-    return operations.layout(x) if operations and inner is x else describe(inner)
+        check(call, library, writer)
+    else:
+        check_shapes_and_dtypes(batch, xs, outs, call.held)
+    results, beta = [], call.scaling.beta if call.scaling else 0
+    for index, x in enumerate(xs):
+        single, out = batch.single(index), None if outs is None else outs[index]
+        try:
+            results.append(
+                apply(single.operation, x, out, call.stream, call.threads or None, single.alpha, beta)
+            )
+        except (TypeError, ValueError) as error:
+            raise blame("xs", index, error) from None
+    return results

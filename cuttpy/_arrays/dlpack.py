@@ -4,20 +4,20 @@ NumPy's and CuPy's `from_dlpack` would lose what a writer must know, whether the
 copy, and they refuse dtypes that cuttpy can move.
 """
 
-import ctypes
-from ctypes import c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._engine.adapter import Adapter
+from .._engine.library import Library
 from .._request import dtypes
 from .._request.devices import HOST
 from .._request.dtypes import DType
-from .._request.layout import Ints, Layout, c_strides
-from .direct import Direct
+from .._request.layout import Ints, Layout
+from .._request.namespace import Namespace
+from .._request.native import native
+from .numpy import NUMPY
 
 _VERSION = 1, 1
 _READ_ONLY, _COPIED = 1, 2
@@ -32,61 +32,21 @@ _DTYPES = {
 }
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("device", c_int32 * 2),
-        ("ndim", c_int32),
-        ("code", c_uint8),
-        ("bits", c_uint8),
-        ("lanes", c_uint16),
-        ("shape", ctypes.POINTER(c_int64)),
-        ("strides", ctypes.POINTER(c_int64)),
-        ("byte_offset", c_uint64),
-    )
-
-
-class _Versioned(ctypes.Structure):
-    _fields_ = (
-        ("version", c_uint32 * 2),
-        ("context", c_void_p),
-        ("deleter", c_void_p),
-        ("flags", c_uint64),
-        ("tensor", _Tensor),
-    )
-
-
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
 class Exported:
     """The capsule is never marked as consumed, so it keeps the memory, and frees it when this is dropped."""
 
     def __init__(self, capsule: Any) -> None:
-        self.capsule, name = capsule, _name_of(capsule)
-        if name == b"dltensor_versioned":
-            managed = _Versioned.from_address(_pointer_of(capsule, name))
-            if managed.version[0] != _VERSION[0]:
-                raise BufferError(f"the array gave DLPack version {managed.version[0]}, when asked for 1")
-            tensor, flags = managed.tensor, managed.flags
-        else:
-            tensor, flags = _Tensor.from_address(_pointer_of(capsule, b"dltensor")), 0
-        if tensor.lanes != 1 or (tensor.code, tensor.bits) not in _DTYPES:
+        self.capsule = capsule
+        self.address, self.shape, steps, (code, bits, lanes), flags = native.read_dlpack(capsule)
+        if lanes != 1 or (code, bits) not in _DTYPES:
             raise TypeError(
-                f"DLPack's type code {tensor.code}, with {tensor.lanes} x {tensor.bits} bits to an item, is "
+                f"DLPack's type code {code}, with {lanes} x {bits} bits to an item, is "
                 "not supported; export the array's bytes as unsigned integers"
             )
-        self.dtype: DType = dtypes.canonical(_DTYPES[tensor.code, tensor.bits])
-        self.address: int = (tensor.data or 0) + tensor.byte_offset
+        self.dtype: DType = dtypes.canonical(_DTYPES[code, bits])
         self.read_only, self.copied = bool(flags & _READ_ONLY), bool(flags & _COPIED)
-        self.shape: Ints = tuple(tensor.shape[: tensor.ndim])
-        size = tensor.bits // 8
-        steps = tensor.strides[: tensor.ndim] if tensor.strides else c_strides(self.shape, 1)
         # CuPy divides a negative stride as if it were unsigned, which wrapping to 64 bits undoes.
-        self.strides: Ints = tuple([c_int64(size * step).value for step in steps])
+        self.strides: Ints = tuple([(bits // 8 * step + 2**63) % 2**64 - 2**63 for step in steps])
 
 
 def export(x: Any, writable: bool, **stream: int) -> Exported:
@@ -126,29 +86,35 @@ def as_numpy(x: Exported) -> Any:
     return np.asarray(holder).view(dtype)
 
 
-class _ExportedAdapter(Adapter):
+class _Namespace(Namespace):
+    def asarray(self, x: Any) -> Any:
+        return as_numpy(x) if isinstance(x, Exported) else x
+
+    itself = asarray
+
+
+class _WithoutDType(Library):
     """bfloat16 and float8 without ml_dtypes. They can be moved into an `out`, or converted."""
 
-    types = ()
-    glance = glance_out = staticmethod(lambda x: None)
+    name, xp, has_kernels, types = "DLPack", _Namespace(np), True, (Exported,)
+    fingerprint = fingerprint_out = staticmethod(lambda x: None)
     stream = staticmethod(lambda given, device: 0)
 
     def describe(self, x: Exported) -> tuple[int, Layout]:
         return x.address, Layout(x.shape, x.strides, x.dtype, dtypes.itemsize(x.dtype), HOST)
 
-    def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Any:
+    def allocator(self, shape: Ints, dtype: DType | None, device: str, fortran: bool = False) -> Any:
         def allocate(x: Exported, stream: None) -> tuple[Any, int]:
-            array = np.empty(shape, dtypes.for_numpy(x.dtype if dtype is None else dtype))
-            return array, array.ctypes.data
+            array = np.empty(
+                shape, dtypes.for_numpy(x.dtype if dtype is None else dtype), "F" if fortran else "C"
+            )
+            return array, native.address(array)
 
         return allocate
-
-    def view(self, x: Any, axes: Ints | None) -> Any:
-        array = as_numpy(x) if isinstance(x, Exported) else x
-        return array if axes is None else array.transpose(axes)
 
     def is_writable(self, out: Exported) -> bool:
         return not out.read_only
 
 
-OPERATIONS = Direct("DLPack", _ExportedAdapter())
+LIBRARY = _WithoutDType()
+LIBRARY.of_results = NUMPY

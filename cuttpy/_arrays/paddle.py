@@ -1,24 +1,23 @@
-"""Paddle tensors: on our kernels where their memory is the host's or CUDA's, and otherwise, as in a static
-graph, by Paddle's own operations."""
+"""Paddle tensors. They are plain memory on the host and on CUDA. Elsewhere, and in a static graph, they get
+each operation's reference."""
 
+from collections.abc import Sequence
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import paddle
 
-from .._engine.adapter import Adapter, Allocator, Glance
+from .._engine.library import FOREIGN, PLAIN, RECORDED, Allocator, Fingerprint, Library
 from .._request import dtypes
-from .._request.axes import find_diagonal, find_diagonal_for_grad, permutation
-from .._request.devices import HOST, gpu_named, gpu_number
+from .._request.call import Call
+from .._request.devices import HOST, gpu_named
 from .._request.dtypes import DType
-from .._request.epilogue import find_epilogue
-from .._request.factors import channel_axis, is_number
-from .._request.keywords import LEGACY_STREAM, stream_handle
+from .._request.factors import on_host
+from .._request.keywords import LEGACY_STREAM, refuse_stream, stream_handle
 from .._request.layout import Ints, Layout, c_strides
-from .._request.requests import gives_view
-from .direct import Direct
-from .operations import Call, Operations
-from .recorded import Map, Recorded
+from .._request.namespace import Namespace
+from .autograd import Node, inputs_of, snapshot
 
 _dtype_of = cache(dtypes.canonical)
 
@@ -41,16 +40,76 @@ def _strides(x: Any) -> Ints:
     return tuple([size * step for step in x.strides])
 
 
-class PaddleAdapter(Adapter):
-    types = (paddle.Tensor,)
-    written = staticmethod(paddle.Tensor._bump_inplace_version)
+class _Namespace(Namespace):
+    def permute(self, x: Any, axes: Ints) -> Any:
+        return x.transpose(axes) if axes else x
+
+    def copy(self, x: Any, axes: Ints) -> Any:
+        x = self.permute(x, axes)
+        return x.clone().contiguous() if isinstance(x, paddle.Tensor) else x
+
+    def strides(self, x: Any) -> tuple[Ints, int]:
+        return tuple(x.strides) if isinstance(x, paddle.Tensor) else c_strides(tuple(x.shape), 1), 1
+
+    def pad(self, x: Any, before: int, after: int) -> Any:
+        first, last = self.zeros((*x.shape[:-1], before), x), self.zeros((*x.shape[:-1], after), x)
+        return paddle.concat([first, x, last], -1)
+
+    def dtype(self, name: str) -> Any:
+        if (dtype := getattr(paddle, name, None)) is None:
+            raise TypeError(f"Paddle has no dtype {name}; to get one, pass a NumPy array as x or as out")
+        return dtype
+
+    def detach(self, x: Any) -> Any:
+        return x.detach()
+
+    def factor(self, factor: Any, name: str, like: Any, dtype: Any) -> Any:
+        """A number becomes a tensor too, because Paddle multiplies by one as `x * number + 0`."""
+        if isinstance(factor, paddle.Tensor | paddle.pir.Value):
+            return factor.astype(dtype)
+        return paddle.to_tensor(on_host(factor), dtype)
+
+
+class _Layer(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx: Any, holder: SimpleNamespace, *inputs: Any) -> Any:
+        """Paddle would take the arrays in a tuple, such as the call, for inputs."""
+        call = holder.call
+        alpha, _, bias = call.scaling or (1, 0, 0)
+        ctx.node, ctx.alpha = Node(LIBRARY.xp, call.operation, inputs, call.threads), snapshot(alpha)
+        ctx.needed = [not x.stop_gradient for x in inputs]
+        results = ctx.node.forward(inputs, alpha, bias)
+        if call.operation.separable:
+            ctx.mark_non_differentiable(
+                *[y for y, needs in zip(results, ctx.needed, strict=True) if not needs]
+            )
+        return results
 
     @staticmethod
-    def glance(x: Any) -> Glance | None:
+    def backward(ctx: Any, *grads: Any) -> Any:
+        found = ctx.node.backward(grads, ctx.needed, ctx.alpha)
+        return tuple(found) if len(found) > 1 else found[0]
+
+
+class Paddle(Library):
+    name, xp, has_kernels, types = "Paddle", _Namespace(paddle), True, (paddle.Tensor,)
+    is_recorded = staticmethod(_is_recorded)
+
+    def state(self, arrays: Sequence[Any], call: Call) -> int:
+        if all(map(self.has_memory, arrays)):
+            return RECORDED if any(map(_is_recorded, arrays)) else PLAIN
+        if any(isinstance(x, paddle.Tensor) and x.is_sparse() for x in arrays):
+            raise TypeError("sparse tensors are not supported; pass x.to_dense()")
+        if call.out is not None:
+            raise self.refuse("out")
+        return FOREIGN
+
+    @staticmethod
+    def fingerprint(x: Any) -> Fingerprint | None:
         gpu = None if _is_recorded(x) else _gpu_of(x)
         return None if gpu is None else (x.data_ptr(), gpu, 0, x.dtype, tuple(x.shape), _strides(x))
 
-    glance_out = glance
+    fingerprint_out = fingerprint
 
     @staticmethod
     def stream(given: Any, device: int) -> int:
@@ -58,104 +117,51 @@ class PaddleAdapter(Adapter):
             return stream_handle(given, device)
         return paddle.device.current_stream(f"gpu:{device}").stream_base.cuda_stream or LEGACY_STREAM
 
+    @staticmethod
+    def written(outs: tuple[Any, ...]) -> None:
+        for out in outs:
+            out._bump_inplace_version()
+
+    def has_memory(self, x: Any) -> bool:
+        return _gpu_of(x) is not None
+
     def describe(self, x: Any) -> tuple[int, Layout]:
-        device = HOST if x.place.is_cpu_place() else gpu_named(x.place.gpu_device_id())
+        if (gpu := _gpu_of(x)) is None:
+            return super().describe(x)
+        device = HOST if gpu < 0 else gpu_named(gpu)
         return x.data_ptr(), Layout(tuple(x.shape), _strides(x), _dtype_of(x.dtype), x.element_size(), device)
 
-    def allocator(self, shape: Ints, dtype: DType | None, device: str) -> Allocator:
-        wanted, number = None if dtype is None else getattr(paddle, str(dtype)), gpu_number(device)
+    def allocator(self, shape: Ints, dtype: DType | None, device: str, fortran: bool = False) -> Allocator:
+        wanted = None if dtype is None else self.xp.dtype(str(dtype))
 
         def allocate(x: Any, stream: Any) -> tuple[Any, int]:
-            if stream is not None and number is not None:
-                external = paddle.device.get_stream_from_external(stream_handle(stream, number), x.place)
-                with paddle.device.stream_guard(external):
+            if stream is not None:
+                with self.on_stream(x, stream):
                     return allocate(x, None)
-            tensor = paddle._C_ops.empty(shape, x.dtype if wanted is None else wanted, x.place)
-            return tensor, tensor.data_ptr()
+            kind = x.dtype if wanted is None else wanted
+            tensor = paddle._C_ops.empty(shape[::-1] if fortran else shape, kind, x.place)
+            return self.xp.reverse(tensor) if fortran else tensor, tensor.data_ptr()
 
         return allocate
 
-    def view(self, x: Any, axes: Ints | None) -> Any:
-        return x.transpose(axes) if axes else x
+    def graph_owns_memory(self, stream: Any, device: int) -> bool:
+        return self.stream(stream, device) == self.stream(None, device)
+
+    def is_writable(self, out: Any) -> bool:
+        return True
+
+    def on_stream(self, x: Any, stream: Any) -> Any:
+        if (gpu := _gpu_of(x)) is None:
+            raise self.refuse("stream")
+        if gpu < 0:
+            raise refuse_stream(stream)
+        # A tensor's `place` will not do here: Paddle takes only the device's name.
+        external = paddle.device.get_stream_from_external(stream_handle(stream, gpu), f"gpu:{gpu}")
+        return paddle.device.stream_guard(external)
+
+    def record(self, call: Call) -> Any:
+        results = _Layer.apply(SimpleNamespace(call=call), *inputs_of(call))
+        return list(results) if call.operation.separable else results
 
 
-class _Tensors(Operations):
-    name = "Paddle"
-
-    def stack(self, arrays: list[Any]) -> Any:
-        return paddle.stack(arrays)
-
-
-class _Direct(Direct, _Tensors):
-    pass
-
-
-class _Node(paddle.autograd.PyLayer):
-    @staticmethod
-    def forward(ctx: Any, x: Any, forward: Map, backward: Map) -> Any:
-        ctx.adjoint = backward
-        return forward(x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Any) -> Any:
-        return ctx.adjoint(grad)
-
-
-class _Recorded(Recorded, _Tensors):
-    record, real = staticmethod(_Node.apply), staticmethod(paddle.real)
-
-
-class _Own(_Tensors):
-    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        self.refuse_out_and_stream(call)
-        order = permutation(axes, x.ndim)
-        dtype, epilogue = find_epilogue(_dtype_of(x.dtype), call.scaling, conj, dtype)
-        gives_view(copy, x.shape, c_strides(x.shape, 1), 1, order, bool(epilogue))
-        if epilogue:
-            x = x.astype(epilogue.arithmetic).conj() if epilogue.conj else x.astype(epilogue.arithmetic)
-            if call.scaling:
-                channel_axis(call.scaling, x.shape)
-                x = x * _factor(call.scaling.alpha, x) + _factor(call.scaling.bias, x)
-            if epilogue.rounds_to_integer:
-                x = paddle.nan_to_num(x).round()
-            x = (x.clip(*epilogue.limits) if epilogue.limits else x).astype(getattr(paddle, str(dtype)))
-        return _fresh(x.transpose(order) if order else x)
-
-    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
-        self.refuse_out_and_stream(call)
-        found = find_diagonal(tuple(x.shape), *where)
-        return _fresh(x.diagonal(found.offset, found.axis1, found.axis2))
-
-    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
-        self.refuse_out_and_stream(call)
-        shape, found = find_diagonal_for_grad(tuple(grad.shape), shape, where)
-        # diag_embed has no gradient.
-        rows, columns, others = shape[found.axis1], shape[found.axis2], grad.shape[:-1]
-        places = paddle.arange(found.shape[-1]) * (columns + 1) + found.start1 * columns + found.start2
-        zeros = paddle.zeros([*others, rows * columns], grad.dtype)
-        filled = zeros.put_along_axis(places.expand(grad.shape), grad, -1).reshape([*others, rows, columns])
-        return _fresh(filled.moveaxis([-2, -1], [found.axis1, found.axis2]))
-
-    def contiguous(self, x: Any, call: Call) -> Any:
-        self.refuse_out_and_stream(call)
-        return x.contiguous()
-
-
-def _factor(factor: Any, x: Any) -> Any:
-    return factor if is_number(factor) else paddle.to_tensor(factor, x.dtype)
-
-
-def _fresh(x: Any) -> Any:
-    return x.clone().contiguous() if isinstance(x, paddle.Tensor) else x
-
-
-_DIRECT = _Direct("Paddle", PaddleAdapter())
-_RECORDED, _OWN = _Recorded(_DIRECT), _Own()
-
-
-def operations_for_tensor(x: Any) -> Operations:
-    if _gpu_of(x) is not None:
-        return _RECORDED if _is_recorded(x) else _DIRECT
-    if isinstance(x, paddle.Tensor) and x.is_sparse():
-        raise TypeError("sparse tensors are not supported; pass x.to_dense()")
-    return _OWN
+LIBRARY = Paddle()

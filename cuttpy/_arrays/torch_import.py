@@ -3,11 +3,19 @@ they are defined as soon as both libraries are imported, in either order. This i
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
+
+from . import registry
+
+OLDEST = "2.6"
+
+
+def is_supported(torch: Any) -> bool:
+    """False for an older torch, and for the mock of one that a documentation build installs."""
+    version = getattr(torch, "__version__", None)
+    return isinstance(version, str) and isinstance(torch.Tensor, type) and version >= f"{OLDEST}.0a0"
 
 
 def define_operators_with_torch() -> None:
@@ -18,9 +26,9 @@ def define_operators_with_torch() -> None:
 
 
 def _define_operators() -> None:
-    # A torch that is too old, or a mock, must not fail whoever passes no tensor. The first gets the error.
-    with suppress(Exception):
-        import_module(".torch.sums", __package__)
+    # With an unsupported torch, only a call on a tensor fails. Our module may be what is importing torch.
+    if is_supported(sys.modules["torch"]) and f"{__package__}.torch" not in sys.modules:
+        registry.load(".torch")
 
 
 class _AfterTorch:
@@ -38,7 +46,7 @@ class _AfterTorch:
 
             def execute_and_define(module: ModuleType) -> None:
                 execute(module)
-                with suppress(ValueError):
+                if self in sys.meta_path:
                     sys.meta_path.remove(self)
                 _define_operators()
 

@@ -1,178 +1,161 @@
 """xarray's DataArray, Variable and Dataset. We move the data, and xarray moves the labels."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from xarray.core.indexing import ExplicitlyIndexed
 
-from .._request.arrangement import Arrangement, find_arrangement, is_fortran
-from .._request.axes import find_diagonal, find_diagonal_for_grad
+from .._engine.library import Library
+from .._request.arrangement import is_fortran
+from .._request.call import Call
+from .._request.namespace import Namespace
+from .._request.operations import Operation
+from .._request.operations.diagonal import Diagonal, DiagonalGrad
+from .._request.operations.transpose import Contiguous, Rearrange, Transpose
 from .._request.patterns import parse
-from .operations import Call, Operations
+from .dispatch import apply_to
+from .registry import adopt
 
 # The entries of `encoding` that have a length for each dimension, and those that say how values are stored.
 _PER_DIMENSION = "chunks", "chunksizes", "shards", "original_shape"
 _OF_VALUES = "dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"
 
 
-class ArrayOperations(Operations):
-    """A DataArray or a Variable."""
+class Xarray(Library):
+    name, xp = "xarray", Namespace(np)
+    has_chunks = has_labels = True
 
-    name = "xarray"
-    has_chunks = True
+    def rule(self, call: Call) -> Any:
+        operation, x = call.operation, call.x
+        if operation.takes_list:
+            raise TypeError("terms cannot hold xarray arrays; pass the NumPy or Dask array of each")
+        if not isinstance(x, xr.Dataset):
+            if rule := next((rule for kind, rule in _RULES.items() if isinstance(operation, kind)), None):
+                return rule(operation, x, call)
+            raise TypeError("xarray's labels cannot follow this operation; pass x.data")
+        if call.out is not None:
+            raise TypeError("out= does not apply to xarray Dataset arrays; leave it out")
+        if type(operation) is Transpose:
+            return _transpose_dataset(operation, x, call)
+        if isinstance(operation, Contiguous):
+            return _contiguous_dataset(operation, x, call)
+        raise _refuse_positions()
 
-    def transpose(
-        self,
-        x: Any,
-        call: Call,
-        axes: Any,
-        copy: Any,
-        conj: Any,
-        dtype: Any,
-        lengths: Any = None,
-        order: Any = "C",
-    ) -> Any:
-        return super().transpose(x, call, self.numbered(x, axes), copy, conj, dtype, lengths, order)
-
-    def numbered(self, x: Any, axes: Any) -> Any:
+    def positions(self, x: Any, axes: Any) -> Any:
         if _are_names(axes):
             return tuple(map(x.dims.index, _in_order(axes, x.dims)))
         _check_pattern(axes, x.dims, False)
         return axes
 
-    def rearrange(self, x: Any, call: Call, pattern: Any, lengths: Any) -> Any:
-        _check_pattern(pattern, x.dims, True)
-        return super().rearrange(x, call, pattern, lengths)
-
-    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
-
-    def arrange(
-        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
-    ) -> Any:
-        if not arrangement.is_permutation:
-            raise ValueError(
-                "this pattern splits or merges dimensions, which would leave their coordinates behind; "
-                "pass x.data, or use xarray's stack and coarsen"
-            )
-        axes, order = arrangement.axes, "F" if arrangement.fortran else "C"
-        dims = tuple(x.dims[axis] for axis in axes)
-        if scaling := call.scaling:
-            alpha, bias = _by_position(scaling.alpha, "alpha", x), _by_position(scaling.bias, "bias", x)
-            call = call._replace(scaling=scaling._replace(alpha=alpha, bias=bias))
-        data = _on_data(call, dims, "transpose", x, axes, copy, conj, dtype, None, order)
-        if call.out is not None:
-            return call.out
-        result = _with_data(x.transpose(*dims), data)
-        stale = _OF_VALUES * bool(call.scaling or data.dtype != x.dtype)
-        stale += (*_PER_DIMENSION, "preferred_chunks") * (call.chunks is not None)
-        result.encoding = {key: value for key, value in _moved_encoding(x, axes).items() if key not in stale}
-        _move_encodings_of_coordinates(x, result)
-        return result
-
-    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
-        offset, *pair = where
-        pair = [x.get_axis_num(axis) if isinstance(axis, str) else axis for axis in pair]
-        first, second, start1, start2, shape = find_diagonal(x.shape, offset, *pair)
-        one, other = x.dims[first], x.dims[second]
-        dims = (*(dim for dim in x.dims if dim not in (one, other)), f"{one}_{other}")
-        data = _on_data(call, dims, "diagonal", x, offset, first, second)
-        steps = xr.Variable(dims[-1:], np.arange(shape[-1]))
-        return _labelled(x, call, dims, data, {one: steps + start1, other: steps + start2})
-
-    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
-        shape, diagonal = find_diagonal_for_grad(grad.shape, shape, where)
-        names = list(grad.dims[:-1])
-        for axis in sorted([diagonal.axis1, diagonal.axis2]):
-            names.insert(axis, f"{grad.dims[-1]}_{axis}")
-        data = _on_data(call, tuple(names), "diagonal_grad", grad, shape, *where)
-        return _labelled(grad, call, tuple(names), data, {})
-
-    def contiguous(self, x: Any, call: Call) -> Any:
-        return self.packed(x, call, None, "C")
-
-    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
-        data = _on_data(call, x.dims, "packed", x, dtype, order)
-        if data is _data(x):
-            return x
-        result = _with_data(x, data)
-        stale = _OF_VALUES * (data.dtype != x.dtype)
-        result.encoding = {key: value for key, value in x.encoding.items() if key not in stale}
-        return result
-
-    def stack(self, arrays: list[Any]) -> Any:
-        raise TypeError("a list of xarray objects has no name for its new dimension; use xarray.concat first")
-
     def contents(self, x: Any) -> Any:
+        if isinstance(x, xr.Dataset):
+            return x
         return _data(x) if x.chunks is None else _Unread(getattr(x, "variable", x))
 
-    def for_writing(self, out: Any) -> Any:
+    def stack(self, arrays: list[Any], stream: Any) -> Any:
+        """The new axis has no name, so the result is the stack of their data."""
+        if any(isinstance(x, xr.Dataset) or getattr(x, "dims", None) != arrays[0].dims for x in arrays):
+            raise TypeError(
+                "these xarray objects have no dimensions in common to stack; use xarray.concat first"
+            )
+        return adopt([x.data for x in arrays], stream)[0]
+
+    def is_writable(self, out: Any) -> bool:
         raise TypeError("out can be an xarray object only if the input is one; pass out.data")
 
 
-class DatasetOperations(Operations):
+def _transpose(operation: Transpose, x: Any, call: Call) -> Any:
+    if isinstance(operation, Rearrange):
+        _check_pattern(operation.axes, x.dims, True)
+    elif type(operation) is Transpose:
+        operation = replace(operation, axes=LIBRARY.positions(x, operation.axes))
+    arrangement = operation.arrangement(x.shape)
+    if not arrangement.is_permutation:
+        raise ValueError(
+            "this pattern splits or merges dimensions, which would leave their coordinates behind; "
+            "pass x.data, or use xarray's stack and coarsen"
+        )
+    axes = arrangement.axes
+    dims = tuple(x.dims[axis] for axis in axes)
+    if scaling := call.scaling:
+        alpha, bias = _by_position(scaling.alpha, "alpha", x), _by_position(scaling.bias, "bias", x)
+        call = call._replace(scaling=scaling._replace(alpha=alpha, bias=bias))
+    data = _on_data(operation, x, call, dims)
+    if call.out is not None:
+        return call.out
+    result = _with_data(x.transpose(*dims), data)
+    stale = _OF_VALUES * bool(call.scaling or data.dtype != x.dtype)
+    stale += (*_PER_DIMENSION, "preferred_chunks") * (call.chunks is not None)
+    result.encoding = {key: value for key, value in _moved_encoding(x, axes).items() if key not in stale}
+    _move_encodings_of_coordinates(x, result)
+    return result
+
+
+def _contiguous(operation: Contiguous, x: Any, call: Call) -> Any:
+    if (data := _on_data(operation, x, call, x.dims)) is _data(x):
+        return x
+    result = _with_data(x, data)
+    stale = _OF_VALUES * (data.dtype != x.dtype)
+    result.encoding = {key: value for key, value in x.encoding.items() if key not in stale}
+    return result
+
+
+def _diagonal(operation: Diagonal, x: Any, call: Call) -> Any:
+    pair = [
+        x.get_axis_num(axis) if isinstance(axis, str) else axis for axis in (operation.axis1, operation.axis2)
+    ]
+    operation = Diagonal(operation.offset, *pair)
+    line = operation.line(x.shape)
+    one, other = x.dims[line.axis1], x.dims[line.axis2]
+    dims = (*(dim for dim in x.dims if dim not in (one, other)), f"{one}_{other}")
+    data, steps = _on_data(operation, x, call, dims), xr.Variable(dims[-1:], np.arange(line.shape[-1]))
+    return _labelled(x, call, dims, data, {one: steps + line.start1, other: steps + line.start2})
+
+
+def _diagonal_grad(operation: DiagonalGrad, grad: Any, call: Call) -> Any:
+    line, names = operation.line(grad.shape)[1], list(grad.dims[:-1])
+    for axis in sorted([line.axis1, line.axis2]):
+        names.insert(axis, f"{grad.dims[-1]}_{axis}")
+    return _labelled(grad, call, tuple(names), _on_data(operation, grad, call, tuple(names)), {})
+
+
+def _transpose_dataset(operation: Transpose, x: Any, call: Call) -> Any:
     """Each data variable takes the part of the order that it has."""
-
-    name = "xarray Dataset"
-    has_chunks = True
-
-    def transpose(
-        self,
-        x: Any,
-        call: Call,
-        axes: Any,
-        copy: Any,
-        conj: Any,
-        dtype: Any,
-        lengths: Any = None,
-        order: Any = "C",
-    ) -> Any:
-        self.refuse_out_and_stream(call._replace(stream=None))
-        is_fortran(order)
-        dims = tuple(x.dims)
-        if lengths is not None or not (axes is None or _are_names(axes)):
-            raise _refuse_positions()
-        if (chunks := call.chunks) is not None:
-            if isinstance(chunks, tuple | list):
-                raise TypeError("a Dataset's chunks go by name, as in chunks={'time': -1}")
-            if all(variable.chunks is None for variable in x.data_vars.values()):
-                raise TypeError(
-                    "chunks= applies to Dask arrays, and this Dataset has none; call x.chunk() first"
-                )
-            _check_names(chunks if isinstance(chunks, Mapping) else (), dims, "chunks")
-        names = None if axes is None else _in_order(axes, dims, complete=False)
-        result = x.transpose(*names or ())
-        for name in x.data_vars:
-            variable = x.variables[name]
-            own = tuple(map(variable.dims.index, result.variables[name].dims))
-            if isinstance(call.chunks, Mapping):
-                chunks = {dim: value for dim, value in call.chunks.items() if dim in variable.dims}
-            its_call = call._replace(chunks=None if variable.chunks is None else chunks)
-            with _naming(name):
-                result[name] = _ARRAYS.transpose(
-                    x[name], its_call, own, copy, conj, dtype, None, order
-                ).variable
-        _move_encodings_of_coordinates(x, result)
-        return result
-
-    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
-        result, changed = x.copy(), False
-        for name in x.data_vars:
-            with _naming(name):
-                result[name] = variable = _ARRAYS.packed(x.variables[name], call, dtype, order)
-            changed |= variable is not x.variables[name]
-        return result if changed else x
-
-    def contiguous(self, x: Any, call: Call) -> Any:
-        return self.packed(x, call, None, "C")
-
-    def _refuse(self, *arguments: Any) -> Any:
+    is_fortran(operation.order)
+    dims, axes = tuple(x.dims), operation.axes
+    if operation.lengths is not None or not (axes is None or _are_names(axes)):
         raise _refuse_positions()
+    if (chunks := call.chunks) is not None:
+        if isinstance(chunks, tuple | list):
+            raise TypeError("a Dataset's chunks go by name, as in chunks={'time': -1}")
+        if all(variable.chunks is None for variable in x.data_vars.values()):
+            raise TypeError("chunks= applies to Dask arrays, and this Dataset has none; call x.chunk() first")
+        _check_names(chunks if isinstance(chunks, Mapping) else (), dims, "chunks")
+    names = None if axes is None else _in_order(axes, dims, complete=False)
+    result = x.transpose(*names or ())
+    for name in x.data_vars:
+        variable = x.variables[name]
+        own = tuple(map(variable.dims.index, result.variables[name].dims))
+        if isinstance(call.chunks, Mapping):
+            chunks = {dim: value for dim, value in call.chunks.items() if dim in variable.dims}
+        its_call = call._replace(chunks=None if variable.chunks is None else chunks)
+        with _naming(name):
+            result[name] = _transpose(replace(operation, axes=own), x[name], its_call).variable
+    _move_encodings_of_coordinates(x, result)
+    return result
 
-    permute = rearrange = transpose_grad = diagonal = diagonal_grad = _refuse  # type: ignore[assignment]
+
+def _contiguous_dataset(operation: Contiguous, x: Any, call: Call) -> Any:
+    result, changed = x.copy(), False
+    for name in x.data_vars:
+        with _naming(name):
+            result[name] = variable = _contiguous(operation, x.variables[name], call)
+        changed |= variable is not x.variables[name]
+    return result if changed else x
 
 
 def _refuse_positions() -> TypeError:
@@ -289,7 +272,7 @@ def _data(x: Any) -> Any:
     return variable.data if isinstance(variable.dtype, np.dtype) else variable.values
 
 
-def _on_data(call: Call, dims: tuple[Hashable, ...], name: str, x: Any, *arguments: Any) -> Any:
+def _on_data(operation: Operation, x: Any, call: Call, dims: tuple[Hashable, ...]) -> Any:
     """`dims` are the result's."""
     if isinstance(out := call.out, xr.DataArray | xr.Variable):
         if out.dims != dims:
@@ -300,7 +283,9 @@ def _on_data(call: Call, dims: tuple[Hashable, ...], name: str, x: Any, *argumen
         by_axis = {dim if isinstance(dim, int) else dims.index(dim): n for dim, n in call.chunks.items()}
         call = call._replace(chunks=by_axis)
     is_streamed = out is not None and x.chunks is not None
-    return call.again(name, _Unread(getattr(x, "variable", x)) if is_streamed else _data(x), *arguments)
+    return apply_to(
+        call, operation, _Unread(getattr(x, "variable", x)) if is_streamed else _data(x), call.out
+    )
 
 
 def _with_data(x: Any, data: Any) -> Any:
@@ -323,8 +308,10 @@ def _labelled(x: Any, call: Call, dims: tuple[Hashable, ...], data: Any, points:
     return xr.DataArray(variable, coords.coords, name=x.name, attrs=x.attrs)
 
 
-_ARRAYS, _DATASETS = ArrayOperations(), DatasetOperations()
-
-
-def operations_for(x: Any) -> Operations:
-    return _DATASETS if isinstance(x, xr.Dataset) else _ARRAYS
+_RULES: dict[type, Callable[..., Any]] = {
+    Contiguous: _contiguous,
+    Transpose: _transpose,
+    Diagonal: _diagonal,
+    DiagonalGrad: _diagonal_grad,
+}
+LIBRARY = Xarray()

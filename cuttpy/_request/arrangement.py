@@ -53,12 +53,20 @@ class Arrangement:
     def inverse(self) -> "Arrangement":
         return Arrangement(self.moved, self.merges, invert(self.axes), self.splits)
 
+    def in_c_order(self) -> "Arrangement":
+        return Arrangement(self.parts, self.splits, self.axes, self.merges)
+
     def in_memory(self) -> "Arrangement":
         """The arrangement in C order whose result has the same bytes. Its axes may be reversed."""
         if not self.fortran:
             return self
         axes = tuple([axis for group in in_groups(self.axes, self.merges)[::-1] for axis in group])
         return Arrangement(self.parts, self.splits, axes, self.merges[::-1])
+
+
+def permuting(shape: Ints, axes: Ints, fortran: bool = False) -> Arrangement:
+    ones = (1,) * len(shape)
+    return Arrangement(shape, ones, axes, ones, fortran)
 
 
 def in_groups(values: Ints, counts: Ints) -> list[Ints]:
@@ -100,8 +108,7 @@ def find_arrangement(
             raise TypeError(f"pattern must be a string, not {type(axes).__name__}; transpose takes integers")
         if lengths:
             raise ValueError("lengths= is for the names of a pattern, and axes is not one")
-        ones = (1,) * len(shape)
-        return Arrangement(shape, ones, permutation(axes, len(shape)), ones, fortran)
+        return permuting(shape, permutation(axes, len(shape)), fortran)
 
     check_rank(len(shape))
     names, splits, order_of_parts, merges = parse(axes, len(shape), as_einops)

@@ -1,9 +1,8 @@
-"""Check axes and offsets as users give them."""
+"""Check axes and shapes as users give them."""
 
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.exceptions import AxisError
 
@@ -12,7 +11,6 @@ from .native import native
 from .patterns import from_pattern
 
 MAX_RANK: int = native.MAX_RANK
-_Least = Callable[[int, int], int]
 
 
 def integer(value: Any, name: str) -> int:
@@ -51,7 +49,8 @@ def integers(values: Any, name: str) -> Ints:
 
 
 def _sequence(values: Any, name: str) -> Any:
-    if hasattr(values, "tolist"):
+    # A long array is refused by its length, so it need not be converted.
+    if hasattr(values, "tolist") and not (getattr(values, "ndim", 0) and len(values) > MAX_RANK):
         values = values.tolist()
     if hasattr(values, "__getitem__") and not isinstance(values, (str, bytes, dict)):
         return values
@@ -66,13 +65,15 @@ def check_rank(rank: int) -> None:
 
 
 def check_shape(shape: Any) -> Ints:
+    if isinstance(shape, (tuple, list)) and any([type(n) is not int and _is_symbol(n) for n in shape]):  # noqa: C419
+        return tuple([extent(length, "each of shape") for length in shape])
     lengths = integers(shape, "shape")
     if any(length < 0 for length in lengths):
         raise ValueError(f"shape={lengths} has a negative length")
     return lengths
 
 
-def _axis(axis: int, rank: int, context: str) -> int:
+def check_axis(axis: int, rank: int, context: str) -> int:
     if not -rank <= axis < rank:
         raise AxisError(axis, rank, context)
     return axis % rank
@@ -90,7 +91,7 @@ def permutation(axes: Any, rank: int) -> Ints:
         return given
     if len(given) != rank:
         raise ValueError(f"axes={given} has {len(given)} entries, but the array has {rank} dimensions")
-    order = tuple([_axis(axis, rank, "axes") for axis in given])
+    order = tuple([check_axis(axis, rank, "axes") for axis in given])
     if len(set(order)) < rank:
         repeated = next(axis for axis in order if order.count(axis) > 1)
         raise ValueError(
@@ -105,54 +106,3 @@ def invert(axes: Ints) -> Ints:
     for place, axis in enumerate(axes):
         inverse[axis] = place
     return tuple(inverse)
-
-
-class Diagonal(NamedTuple):
-    """A diagonal of arrays of one shape. It starts at index `start1` of `axis1` and `start2` of `axis2`."""
-
-    axis1: int
-    axis2: int
-    start1: int
-    start2: int
-    shape: Ints
-
-    @property
-    def offset(self) -> int:
-        return self.start2 - self.start1
-
-    def layout(self, strides: Ints) -> tuple[int, Ints]:
-        """The diagonal's first byte and its strides, in an array with these strides."""
-        first, second = strides[self.axis1], strides[self.axis2]
-        others = [stride for axis, stride in enumerate(strides) if axis not in (self.axis1, self.axis2)]
-        return self.start1 * first + self.start2 * second, (*others, first + second)
-
-
-def find_diagonal(shape: Ints, offset: Any, axis1: Any, axis2: Any, *, least: _Least = min) -> Diagonal:
-    """`least` is for lengths that Python cannot compare."""
-    offset, axis1, axis2 = integer(offset, "offset"), integer(axis1, "axis1"), integer(axis2, "axis2")
-    check_rank(len(shape))
-    if len(shape) < 2:
-        raise ValueError(f"a diagonal needs at least 2 dimensions, but the shape is {shape}")
-    first, second = _axis(axis1, len(shape), "axis1"), _axis(axis2, len(shape), "axis2")
-    if first == second:
-        raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis; a diagonal needs two")
-    start1, start2 = least(max(-offset, 0), shape[first]), least(max(offset, 0), shape[second])
-    others = [length for axis, length in enumerate(shape) if axis not in (first, second)]
-    length = least(shape[first] - start1, shape[second] - start2)
-    return Diagonal(first, second, start1, start2, (*others, length))
-
-
-def find_diagonal_for_grad(
-    grad_shape: Ints, shape: Any, where: tuple[Any, Any, Any], least: _Least = min
-) -> tuple[Ints, Diagonal]:
-    """The checked shape of the forward call's input, and its diagonal."""
-    if isinstance(shape, (tuple, list)) and any([type(n) is not int and _is_symbol(n) for n in shape]):  # noqa: C419
-        lengths = tuple([extent(length, "each of shape") for length in shape])
-    else:
-        lengths = check_shape(shape)
-    diagonal = find_diagonal(lengths, *where, least=least)
-    if grad_shape != diagonal.shape:
-        raise ValueError(
-            f"grad has shape {grad_shape}, but that diagonal of shape {lengths} has {diagonal.shape}"
-        )
-    return lengths, diagonal

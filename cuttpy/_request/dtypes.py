@@ -41,6 +41,11 @@ def itemsize(dtype: DType) -> int:
     return _NAMED_SIZES[dtype] if isinstance(dtype, str) else dtype.itemsize
 
 
+def kind(dtype: DType) -> str:
+    """As NumPy's `dtype.kind`."""
+    return ("c" if dtype == "complex32" else "f") if isinstance(dtype, str) else dtype.kind
+
+
 def same(a: DType, b: DType) -> bool:
     return isinstance(a, str) == isinstance(b, str) and a == b
 

@@ -58,16 +58,8 @@ class Epilogue(NamedTuple):
         return LIMITS.get(_unswapped(self.dst))
 
     @property
-    def rounds_to_integer(self) -> bool:
-        return "int" in self.dst
-
-    @property
     def needs_host(self) -> bool:
         return _unswapped(self.src) in LONG_DOUBLES
-
-
-class NoSuchResultError(TypeError):
-    """Its message is a cause and, after a semicolon, the values of `dtype=` that would do."""
 
 
 def make_epilogue(src: str, dst: str, conj: bool, scaling: Scaling | None = None) -> Epilogue:
@@ -93,7 +85,7 @@ def make_epilogue(src: str, dst: str, conj: bool, scaling: Scaling | None = None
             if source == result
             else f"convert {_spoken(src)} to {_spoken(dst)}"
         )
-        raise NoSuchResultError(f"cannot {action}; {_advice(source, scaling)}")
+        raise TypeError(f"cannot {action}; {_advice(source, scaling)}")
     return epilogue
 
 
@@ -104,15 +96,13 @@ def find_epilogue(
     if not scaling and not conj and wanted is None:
         return dtype, None
     result = dtype if wanted is None else dtypes.canonical(wanted)
-    kind = ("c" if dtype == "complex32" else "f") if isinstance(dtype, str) else dtype.kind
+    kind = dtypes.kind(dtype)
     if not scaling and dtypes.same(dtype, result) and (not conj or kind in "biuf"):
         return dtype, None
     src = _format(dtype)
     # Whoever scales an image by 1 / 255 and forgets the dtype does not want zeros and ones.
     if wanted is None and kind in "biu":
-        raise NoSuchResultError(
-            f"cannot scale {_spoken(src)} with no dtype for the result; {_advice(src, scaling)}"
-        )
+        raise TypeError(f"cannot scale {_spoken(src)} with no dtype for the result; {_advice(src, scaling)}")
     epilogue = make_epilogue(src, _format(result), conj, scaling)
     check_factors(scaling, result, "complex" in epilogue.dst)
     return result, epilogue
@@ -120,14 +110,12 @@ def find_epilogue(
 
 def check_factors(scaling: Scaling | None, dtype: Any, is_complex: bool) -> None:
     if (name := complex_factor(scaling)) and not is_complex:
-        raise NoSuchResultError(f"{name} must be real to give {dtype}; or {_advice('', scaling)}")
+        raise TypeError(f"{name} must be real to give {dtype}; or {_advice('', scaling)}")
 
 
 def _advice(source: str, scaling: Scaling | None) -> str:
-    """It leaves out the results that not every library can hold."""
     results = COMPLEX if source in COMPLEX or complex_factor(scaling) else RESULTS
-    usual = [name for name in results if not name.startswith(("bfloat", "float8"))]
-    return f"pass dtype= as one of {', '.join(usual)}"
+    return f"pass dtype= as one of {', '.join(results)}"
 
 
 def _spoken(name: str) -> str:

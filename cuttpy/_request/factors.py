@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .axes import MAX_RANK
 from .layout import Ints
 
 _NUMBERS, _NUMPY = (int, float, complex), (np.ndarray, np.generic)
@@ -48,7 +49,7 @@ def number(value: Any, name: str, or_else: str = "") -> complex:
     raise TypeError(f"{name} must be a number{or_else}, not {type(value).__name__}{fix}")
 
 
-def _is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))
 
 
@@ -59,7 +60,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _factor(value: Any, name: str) -> Any:
-    if is_number(value) or not (_is_sequence(value) or _is_array(value)):
+    if is_number(value) or not (is_sequence(value) or _is_array(value)):
         return number(value, name, ", or a sequence or array of numbers")
     if isinstance(value, _NUMPY):  # torch.compile cannot ask these for an attribute that they lack
         return value
@@ -85,40 +86,57 @@ def make_scaling(alpha: Any, beta: Any, has_out: bool, bias: Any = 0) -> Scaling
     return None if are_numbers and alpha == 1 and beta == 0 and scaling.bias == 0 else scaling
 
 
-def _describe(factor: Any, name: str) -> tuple[Ints, bool]:
-    """Its shape, and whether it is complex."""
+def factor_shape(factor: Any, name: str = "a factor") -> Ints:
+    """Of a nested sequence only the first items are read, so that a huge one is refused at once."""
+    shape: list[int] = []
+    while is_sequence(factor):
+        if len(shape) == MAX_RANK:
+            raise ValueError(f"{name} is nested more than {MAX_RANK} deep")
+        shape.append(len(factor))
+        factor = factor[0] if len(factor) else 0
+    return (*shape, *(factor.shape if not is_number(factor) and _is_array(factor) else ()))
+
+
+def is_complex(factor: Any, name: str = "a factor") -> bool:
+    """This reads all of a sequence, and checks that it is a regular grid of numbers."""
     if is_number(factor):
-        return (), isinstance(factor, complex)
-    if _is_array(factor):
-        kind = factor.dtype.name if isinstance(factor.dtype, np.dtype) else str(factor.dtype)
-        if not any(word in kind for word in ("float", "complex", "int", "bool")):
-            raise TypeError(f"{name} must hold numbers, not {factor.dtype}")
-        return tuple(factor.shape), "complex" in kind
-    items = [_describe_item(item, name) for item in factor]
-    if any(shape != items[0][0] for shape, _ in items):
-        raise ValueError(f"{name} is ragged: its items do not all have one shape")
-    return (len(items), *(items[0][0] if items else ())), any(is_complex for _, is_complex in items)
+        return isinstance(factor, complex)
+    if is_sequence(factor):
+        return _has_complex(factor, factor_shape(factor, name), name)
+    kind = factor.dtype.name if isinstance(factor.dtype, np.dtype) else str(factor.dtype)
+    if not any(word in kind for word in ("float", "complex", "int", "bool")):
+        raise TypeError(f"{name} must hold numbers, not {factor.dtype}")
+    return "complex" in kind
 
 
-def _describe_item(item: Any, name: str) -> tuple[Ints, bool]:
-    if isinstance(item, _NUMPY) and "complex" in item.dtype.name:
-        return item.shape, True
-    if not (is_number(item) or _is_sequence(item) or (isinstance(item, np.ndarray) and item.ndim)):
+def _has_complex(item: Any, shape: Ints, name: str) -> bool:
+    if not (is_number(item) or is_sequence(item) or isinstance(item, (np.ndarray, np.number))):
         item = number(item, f"each item of {name}")
-    return _describe(item, name)
+    if factor_shape(item, name) != shape:
+        raise ValueError(f"{name} is ragged: its items do not all have one shape")
+    if not is_sequence(item):
+        return is_complex(item, name)
+    return any([_has_complex(each, shape[1:], name) for each in item])  # noqa: C419 - every item is checked
+
+
+def conjugate(factor: Any) -> Any:
+    if not is_complex(factor):
+        return factor
+    return factor.conjugate() if is_number(factor) else factor.conj()
+
+
+def aligned(factor: Any, later_axes: int | None) -> Any:
+    """A checked factor, reshaped to vary along the axis that has so many after it, or along none."""
+    if is_number(factor):
+        return factor
+    array = factor if hasattr(factor, "reshape") else np.asarray(factor)
+    return array.reshape([] if later_axes is None else [-1] + [1] * later_axes)
 
 
 def on_host(factor: Any) -> Any:
     """A checked factor, of any library and device, as a NumPy array."""
-    return np.array(factor.tolist() if hasattr(factor, "tolist") else factor)
-
-
-def factor_shape(factor: Any, name: str = "a factor") -> Ints:
-    return _describe(factor, name)[0]
-
-
-def is_complex(factor: Any, name: str = "a factor") -> bool:
-    return _describe(factor, name)[1]
+    values = factor.tolist() if hasattr(factor, "tolist") else factor
+    return np.array(values, complex if is_complex(factor) else float)
 
 
 def complex_factor(scaling: Scaling | None) -> str | None:

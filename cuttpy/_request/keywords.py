@@ -4,9 +4,6 @@ import sys
 from typing import Any
 
 from .axes import integer
-from .factors import Scaling as Scaling
-from .factors import make_scaling as make_scaling
-from .factors import number as number
 
 MOST_THREADS = 1024
 # CUDA's handle for the legacy default stream. 0 means that too, unless a library was told otherwise.
@@ -28,6 +25,14 @@ def check_flag(value: Any, name: str) -> bool:
     if isinstance(value, str) or value not in (True, False):
         raise TypeError(f"{name} must be True or False{' or None' * (name == 'copy')}, not {value!r}")
     return bool(value)
+
+
+def check_copy(copy: Any, out: Any) -> bool | None:
+    if copy is None:
+        return None
+    if not (wanted := check_flag(copy, "copy")) and out is not None:
+        raise ValueError("copy=False asks for a view, which cannot be written to out; drop one of them")
+    return wanted
 
 
 def stream_handle(stream: Any, device: int) -> int:

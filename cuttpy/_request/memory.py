@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -46,6 +45,8 @@ def _from_text(text: str, name: str) -> int:
         cause = "has a comma, so it is ambiguous" if re.search(r"\d,\d", plain) else "is not a size"
         label = f"{name} " if name.startswith("-") else f"{name}="
         raise ValueError(f"{label}{text!r} {cause}; write it like 512MiB or 1.5GB")
+    from fractions import Fraction  # It takes milliseconds to import, and few programs give a size.
+
     number, prefix, binary, unit = match.groups()
     base = 1000 if unit and not binary else 1024
     return int(Fraction(re.sub("[ ,_]", "", number)) * base ** _PREFIXES.index(prefix or " "))

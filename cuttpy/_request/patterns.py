@@ -5,6 +5,7 @@ commas between the names, or be typed with Unicode's arrow.
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -36,6 +37,20 @@ def from_pattern(pattern: str, rank: int) -> Ints:
 def parse(pattern: str, rank: int, as_einops: bool) -> Parsed:
     """Those, or `"b (h p) ... -> b h (p ...) 1"`."""
     return _parse(pattern, rank, as_einops, True)
+
+
+def check_pattern(pattern: str, names: Iterable[str]) -> None:
+    """What can be told of a pattern in einops' grammar, and of the names of its lengths, with no array."""
+    if not isinstance(pattern, str):
+        raise TypeError(f"pattern must be a string, not {type(pattern).__name__}")
+    groups = re.sub(r"\([^)]*\)", " g ", pattern[:MAX_PATTERN_CHARS].partition("->")[0])
+    known = parse(
+        pattern, len(groups.replace(_DOTS, " ").replace("\N{HORIZONTAL ELLIPSIS}", " ").split()), True
+    )[0]
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"pattern={pattern!r} has no axis named {unknown[0]!r}, but a length is given for it"
+        )
 
 
 def argument_name(as_einops: bool) -> str:

@@ -1,15 +1,20 @@
-"""Each operation as one strided copy, and the rules for its result: a view, a fresh array or `out`."""
+"""A checked strided copy, and what its `out` must be."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from . import dtypes
 from .arrangement import Arrangement, split_strides
-from .axes import Diagonal, find_diagonal, find_diagonal_for_grad, permutation
 from .dtypes import DType
-from .epilogue import Epilogue, find_epilogue
+from .epilogue import Epilogue
 from .key import PlanKey, make_key
-from .keywords import Scaling
-from .layout import Ints, Layout, c_strides, packed_strides, same_strides
+from .layout import Ints, Layout, packed_strides, same_strides
+
+
+class Part(Protocol):
+    """Some of an array's items, which strides can describe."""
+
+    def layout(self, strides: Ints) -> tuple[int, Ints]:
+        """Their first byte and their strides, in an array with these strides."""
 
 
 class Request(NamedTuple):
@@ -21,8 +26,7 @@ class Request(NamedTuple):
     dtype: DType
     epilogue: Epilogue | None = None
     src_offset: int = 0  # from the input's first item
-    taken: Diagonal | None = None  # `src` is this diagonal of the input
-    onto: Diagonal | None = None  # all of the result but this is zeros
+    onto: Part | None = None  # the copy fills this part of the result, and the rest is zeros
     arranged: Arrangement | None = None  # `src` is the parts of the input, which `shape` merges
 
     @property
@@ -44,55 +48,6 @@ class Request(NamedTuple):
             if dst_strides is not None:
                 dst_strides = split_strides(dst_strides, arranged.moved, arranged.merges)
         return make_key(shape, self.axes, itemsize, device, strides, dst_strides, self.epilogue)
-
-
-def transposing(
-    x: Layout, axes: Any, scaling: Scaling | None = None, conj: bool = False, dtype: Any = None
-) -> Request:
-    shape = x.shape
-    order = permutation(axes, len(shape))
-    return Request(
-        x, order, tuple([shape[axis] for axis in order]), *find_epilogue(x.dtype, scaling, conj, dtype)
-    )
-
-
-def arranging(
-    x: Layout, arrangement: Arrangement, scaling: Scaling | None = None, conj: bool = False, dtype: Any = None
-) -> Request:
-    parts = arrangement.parts
-    src = Layout(parts, split_strides(x.strides, parts, arrangement.splits), x.dtype, x.itemsize, x.device)
-    conversion = find_epilogue(x.dtype, scaling, conj, dtype)
-    return Request(src, arrangement.axes, arrangement.shape, *conversion, arranged=arrangement)
-
-
-def taking_diagonal(x: Layout, where: tuple[Any, Any, Any]) -> Request:
-    diagonal = find_diagonal(x.shape, *where)
-    offset, strides = diagonal.layout(x.strides)
-    src = Layout(diagonal.shape, strides, x.dtype, x.itemsize, x.device)
-    return Request(src, tuple(range(len(strides))), diagonal.shape, x.dtype, None, offset, diagonal)
-
-
-def putting_diagonal(grad: Layout, shape: Any, where: tuple[Any, Any, Any]) -> Request:
-    shape, diagonal = find_diagonal_for_grad(grad.shape, shape, where)
-    return Request(grad, tuple(range(len(grad.shape))), shape, grad.dtype, onto=diagonal)
-
-
-def gives_view(
-    copy: bool | None, shape: Ints, strides: Ints, itemsize: int, axes: Ints, values_change: bool
-) -> bool:
-    """Whether a transpose with no `out` is a view. With `copy=False`, it must be."""
-    if copy is True:
-        return False
-    lengths, moved = tuple([shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes])
-    if not values_change and same_strides(lengths, moved, c_strides(lengths, itemsize)):
-        return True
-    if copy is False:
-        raise refuse_copy("the values change" if values_change else f"axes={axes} moves the data")
-    return False
-
-
-def refuse_copy(cause: str) -> ValueError:
-    return ValueError(f"copy=False, but {cause}; use copy=None to copy only when that is needed")
 
 
 def refuse_shape(of_out: Ints, of_result: Ints) -> ValueError:

@@ -35,25 +35,32 @@ nb::object Bound::run(const Arguments& call) const {
   nb::object result = fresh ? allocate(call, dst) : nb::borrow(call.out);
 
   // Whatever can be refused is, before anything is written.
-  const Offset from = call.src + copy.src_offset, to = dst + copy.dst_offset;
+  const Offset from = call.inputs[0] + copy.src_offset, to = dst + copy.dst_offset;
   const nb::object ready =
       copy.executable ? Executable::ready(copy.executable, site, from, to) : nb::object();
-  std::vector<nb::object> spreading;
+  std::vector<nb::object> spreading, adding;
+  if (!terms.empty() && !call.weights) throw nb::type_error("a sum needs its weights");
+  for (const Term& term : terms)
+    adding.push_back(Executable::ready(term.executable, site, call.inputs[term.input], dst));
   for (const Copy& spread : spreads)
     spreading.push_back(Executable::ready(spread.executable, site, dst, dst + spread.dst_offset));
-  Scaling with_tables;
-  Tables::Owners owners;
-  if (tables && ready)
-    owners = tables->fill(with_tables = call.scaling, call.alpha, call.bias, call.x, call.stream, dst);
+  Scaling with_arrays;
+  FactorArrays::Owners owners;
+  if (factors && ready)
+    owners = factors->fill(with_arrays = call.scaling, call.alpha, call.bias, call.x, call.stream, dst);
   std::vector<Stream> others;
-  if (producers)
-    for (nb::handle stream : invoke(producers, call.x, call.out)) others.push_back(to_offset(stream));
+  if (other_streams)
+    for (nb::handle stream : invoke(other_streams, call.x, call.out, nb::int_(site.stream)))
+      others.push_back(to_offset(stream));
 
   for (Stream other : others) on_gpu(gpu, [&](Device& device) { device.order(other, site.stream); });
   if (zeroed_bytes && !(fresh && library->is_numpy())) zero(site, dst);
   for (std::size_t i = 0; i < spreads.size(); i++)
     Executable::run(spreading[i], site, dst, dst + spreads[i].dst_offset, call.scaling);
-  Executable::run(ready, site, from, to, tables && ready ? with_tables : call.scaling);
+  Executable::run(ready, site, from, to, factors && ready ? with_arrays : call.scaling);
+  for (std::size_t i = 0; i < terms.size(); i++)
+    Executable::run(adding[i], site, call.inputs[terms[i].input], dst,
+                    make_scaling(call.weights[i + 1].value(), 1));
   for (Stream other : others) on_gpu(gpu, [&](Device& device) { device.order(site.stream, other); });
   if (!fresh) out_library->written(result);
   return result;
@@ -71,9 +78,17 @@ void Bound::trace(Trail& trail) const {
   if (gpu.is_none()) nb::inst_ptr<Program>(ready)->trace(trail);
 }
 
+template <bool WithAutograd>
+static nb::object from_python(nb::pointer_and_handle<Bound> self, nb::handle x, Offset src, nb::handle out,
+                              Offset dst, nb::handle stream, nb::handle alpha, std::complex<double> beta,
+                              nb::handle bias) {
+  const Scaling scaling = scaling_for(self.p->factors.get(), alpha, beta);
+  const Arguments arguments = {x, out, stream, &src, dst, scaling, alpha, bias};
+  return WithAutograd ? Bound::call(self.h, arguments) : self.p->run(arguments);
+}
+
 void bind_bound(nb::module_& m) {
-  using Complex = std::complex<double>;
-  bind_tables(m);
+  bind_factor_arrays(m);
   nb::class_<Bound>(m, "Bound")
       .def(
           "__init__",
@@ -105,22 +120,23 @@ void bind_bound(nb::module_& m) {
            })
       .def("spread", [](Bound& self, nb::handle_t<Executable> executable,
                         Offset offset) { self.spreads.push_back({nb::borrow(executable), 0, offset}); })
-      .def("use_tables",
-           [](Bound& self, const Tables& tables) { self.tables = std::make_unique<Tables>(tables); })
+      .def("use_factor_arrays",
+           [](Bound& self, const FactorArrays& factors) {
+             self.factors = std::make_unique<FactorArrays>(factors);
+           })
       .def_rw("zeroed_bytes", &Bound::zeroed_bytes)
-      .def_rw("producers", &Bound::producers)
-      .def_rw("through", &Bound::through)
-      .def_rw("context", &Bound::context)
+      .def("add_term",
+           [](Bound& self, nb::handle_t<Executable> executable, int input, Offset low, Offset high) {
+             self.terms.push_back({nb::borrow(executable), input, {low, high}});
+           })
+      .def_rw("other_streams", &Bound::other_streams)
+      .def_rw("autograd_apply", &Bound::autograd_apply)
+      .def_rw("node", &Bound::node)
       .def_rw("counted", &Bound::counted)
-      .def(
-          "run",
-          [](const Bound& self, nb::handle x, Offset src, nb::handle out, Offset dst, nb::handle stream,
-             nb::handle alpha, Complex beta, nb::handle bias) {
-            return self.run(
-                {x, out, stream, src, dst, scaling_for(self.tables.get(), alpha, beta), alpha, bias});
-          },
-          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-          nb::arg().none() = 0);
+      .def("run", from_python<false>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+           nb::arg(), nb::arg(), nb::arg().none() = 0)
+      .def("call", from_python<true>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+           nb::arg(), nb::arg(), nb::arg().none() = 0);
 }
 
 }  // namespace cuttpy

@@ -5,22 +5,38 @@
 #include <memory>
 
 #include "executable.h"
-#include "tables.h"
+#include "factors.h"
 
 namespace cuttpy {
 
+// The factor of a term of a sum. Unlike std::complex, it costs nothing to leave unset.
+struct Weight {
+  double real, imag;
+
+  std::complex<double> value() const { return {real, imag}; }
+};
+
 // What differs from one call of a Bound to the next.
 struct Arguments {
-  nb::handle x, out, stream;  // the last two may be None
-  Offset src, dst;
+  nb::handle x, out, stream;  // `x` is the first input, and the others may be None.
+  const Offset* inputs;       // the address of each
+  Offset dst;
   const Scaling& scaling;
-  nb::handle alpha = {}, bias = {};  // as they were given, for a Bound with tables
+  nb::handle alpha = {}, bias = {};  // as they were given, for a Bound with factor arrays
+  const Weight* weights = nullptr;   // for a Bound with terms, one more than those
 };
 
 struct Bound {
   struct Copy {
     nb::object executable;
     Offset src_offset, dst_offset;
+  };
+
+  // After the copy, each of these adds an input, times its weight, to the result.
+  struct Term {
+    nb::object executable;
+    int input;
+    Span span;
   };
 
   const Library* library;
@@ -40,19 +56,37 @@ struct Bound {
   // rest of a strided result by copies within it.
   Offset zeroed_bytes = 0;
   std::vector<Copy> spreads;
+  std::vector<Term> terms;
 
-  nb::object producers;  // (x, out) -> the other streams to order this call with
-  nb::object through;    // (x, (bound, address, alpha, bias)) -> the result, in place of run()
-  nb::object context;    // for `through`
-  bool counted = true;   // each use is a hit in the plan cache
+  nb::object other_streams;   // (x, out, the work's stream) -> the streams to order this call with
+  nb::object autograd_apply;  // (x, (bound, address, alpha, bias)) -> the result. It calls run().
+  nb::object node;            // what `autograd_apply` needs for the backward pass
+  bool counted = true;        // each use is a hit in the plan cache
 
-  std::unique_ptr<Tables> tables;  // for a bias, or a factor that is an array
-  Extents shape;                   // of a fresh result. It is last, because it is mostly spare room.
+  std::unique_ptr<FactorArrays> factors;  // for a bias, or a factor that is an array
+  Extents shape;                          // of a fresh result. It is last, because it is mostly spare room.
 
   template <class Visit>
   void for_each_executable(Visit visit) const {
     if (copy.executable) visit(copy.executable);
     for (const Copy& spread : spreads) visit(spread.executable);
+    for (const Term& term : terms) visit(term.executable);
+  }
+
+  // Whether only Python can tell if `out` overlaps an input.
+  bool may_overlap(const Offset* inputs, Offset out) const {
+    const Span written = dst_span.at(out);
+    for (const Term& term : terms)
+      if (term.span.at(inputs[term.input]).meets(written)) return true;
+    return src_span.at(inputs[0]).meets(written);
+  }
+
+  // This runs the Bound inside its autograd node, if it has one.
+  static nb::object call(nb::handle self, const Arguments& arguments) {
+    const Bound& bound = *nb::inst_ptr<Bound>(self);
+    if (!bound.autograd_apply) return bound.run(arguments);
+    return invoke(bound.autograd_apply, arguments.x,
+                  nb::make_tuple(self, arguments.inputs[0], arguments.alpha, arguments.bias));
   }
 
   nb::object run(const Arguments&) const;

@@ -1,5 +1,5 @@
-// The part of DLPack's C exchange API that describes an array, in a tenth of the time that its attributes
-// take to read.
+// The one reader of DLPack: of capsules, and of the C exchange API, which describes an array in a tenth of
+// the time that its attributes take to read.
 #pragma once
 
 #include <nanobind/ndarray.h>
@@ -8,22 +8,23 @@
 
 namespace cuttpy {
 
-// Not 0 if it has raised an error.
+// It returns 0 unless it has raised an error.
 using Describe = int(void* array, nb::dlpack::dltensor*);
 
-// `capsule` is a type's __dlpack_c_exchange_api__. Null if it has no such function in version 1.
-inline Describe* describer_in(nb::handle capsule) {
-  struct Api {
-    u32 major, minor;
-    const Api* older;
-    void *allocate, *export_managed, *import_managed;
-    Describe* describe;
-  };
-  constexpr const char* kName = "dlpack_exchange_api";
-  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
-  auto* api = static_cast<const Api*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  while (api && api->major != 1) api = api->older;
-  return api ? api->describe : nullptr;
+// `capsule` is a type's __dlpack_c_exchange_api__. The result is null if version 1 has no such function.
+Describe* describer_in(nb::handle capsule);
+
+// The strides are in items. The result is false if there are too many dimensions.
+inline bool read_dimensions(const nb::dlpack::dltensor& tensor, Extents& shape, Extents& strides) {
+  if (tensor.ndim < 0 || tensor.ndim > kMaxRank) return false;
+  shape.truncate(tensor.ndim);
+  strides.truncate(tensor.ndim);
+  u64 packed = 1;
+  for (int i = tensor.ndim; i--; packed *= shape[i]) {
+    shape[i] = tensor.shape[i];
+    strides[i] = tensor.strides ? tensor.strides[i] : Offset(packed);
+  }
+  return true;
 }
 
 }  // namespace cuttpy

@@ -140,7 +140,10 @@ void bind_executable(nb::module_& m) {
       .def_ro("number", &Gpu::number)
       .def("enter", [](Gpu& self) { return self.enter_for_runtime(); })
       .def("leave", [](Gpu& self) { self.leave_for_runtime(); })
-      .def("captures", [](Gpu& self, Stream stream) { return self.captures(stream); });
+      .def("captures", [](Gpu& self, Stream stream) { return self.captures(stream); })
+      .def("order", [](nb::handle_t<Gpu> self, Stream first, Stream then) {
+        on_gpu(self, [&](Device& device) { device.order(first, then); });
+      });
 
   bind_tuner(m);
   tuner_type = nb::type<Tuner>();

@@ -4,7 +4,7 @@
 
 #include "../cuda/banks.h"
 #include "../cuda/launch.h"
-#include "tables.h"
+#include "factors.h"
 
 namespace cuttpy {
 namespace {
@@ -87,7 +87,7 @@ void bind_launches(nb::module_& m) {
       .def(
           "arguments",
           [](const Launch& self, u64 src, u64 dst, nb::handle alpha, std::complex<double> beta,
-             nb::handle bias, const Tables* tables) {
+             nb::handle bias, const FactorArrays* tables) {
             Scaling scaling = scaling_for(tables, alpha, beta);
             if (tables) tables->fill(scaling, alpha, bias, nb::none(), nb::none(), dst);
             std::vector<char> plan(self.plan.size());

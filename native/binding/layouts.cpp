@@ -13,24 +13,24 @@ nb::object shape_of(const Layout& layout, Offset Axis::* field = &Axis::length) 
 }
 
 // describe(index) gives an address, a shape and strides in bytes. It is asked about the first array, and
-// about any that a glance does not show to be of its kind. With no `stride_bytes`, that is all of them.
+// about any that a fingerprint does not show to be of its kind. With no `stride_bytes`, that is all of them.
 Layouts read_layouts(nb::list arrays, bool for_writing, Offset item_bytes, Offset stride_bytes,
                      nb::handle describe) {
   Layouts layouts(item_bytes);
-  Glance first, seen;
+  Fingerprint first, seen;
   const Library* kind = nullptr;
   for (std::size_t i = 0; i < arrays.size(); i++) {
     const nb::object array = arrays[i];
     const Library* const library = library_of(array);
-    const bool glanced = stride_bytes && library && library->glance(array, for_writing, seen);
-    if (glanced && library == kind && seen.device == first.device &&
+    const bool has_fingerprint = stride_bytes && library && library->fingerprint(array, for_writing, seen);
+    if (has_fingerprint && library == kind && seen.device == first.device &&
         (seen.dtype.is(first.dtype) || seen.dtype.equal(first.dtype))) {
       layouts.add(seen.address, seen.shape, seen.strides, stride_bytes);
       continue;
     }
     const nb::object found = invoke(describe, nb::int_(i));
     layouts.add(to_offset(found[0]), to_list<Extents>(found[1]), to_list<Extents>(found[2]));
-    if (glanced && !kind) kind = library, first = seen;
+    if (has_fingerprint && !kind) kind = library, first = seen;
   }
   return layouts;
 }

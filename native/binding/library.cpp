@@ -14,29 +14,25 @@ std::atomic<int> default_threads{1};
 const Library* const numpy = new Library;
 auto& claimed = *new std::vector<std::pair<PyObject*, const Library*>>;
 
-const Library* claim(nb::handle adapter) {
+const Library* claim(nb::handle row) {
   auto hook = [&](const char* name) {
-    const nb::object found = adapter.attr(name);
+    const nb::object found = row.attr(name);
     return found.is_none() ? nb::object() : found;
   };
-  auto* library =
-      new Library{hook("glance"), hook("glance_out"), hook("stream"), hook("written"), hook("threads")};
-  library->describe = describer_in(adapter.attr("exchange_api"));
-  for (nb::handle type : adapter.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
+  auto* library = new Library{hook("fingerprint"), hook("fingerprint_out"), hook("stream"), hook("written"),
+                              hook("threads")};
+  library->describe = describer_in(row.attr("exchange_api"));
+  for (nb::handle type : row.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
   return library;
 }
 
-bool read_layout(Describe* describe, nb::handle array, Glance& seen) {
+bool read_layout(Describe* describe, nb::handle array, Fingerprint& seen) {
   nb::dlpack::dltensor tensor;
   if (describe(array.ptr(), &tensor)) return PyErr_Clear(), false;
   const bool on_host = tensor.device.device_type == nb::device::cpu::value;
   if (!on_host && tensor.device.device_type != nb::device::cuda::value) return false;
-  if (tensor.ndim > kMaxRank || (tensor.ndim && !tensor.strides)) return false;
   seen.device = on_host ? -1 : tensor.device.device_id;
-  seen.shape.truncate(tensor.ndim);
-  seen.strides.truncate(tensor.ndim);
-  for (int i = 0; i < tensor.ndim; i++) seen.shape[i] = tensor.shape[i], seen.strides[i] = tensor.strides[i];
-  return true;
+  return read_dimensions(tensor, seen.shape, seen.strides);
 }
 
 }  // namespace
@@ -53,7 +49,7 @@ const Library* library_of(nb::handle array) {
   return PyArray_Check(array.ptr()) ? numpy : nullptr;
 }
 
-bool Library::glance(nb::handle object, bool for_writing, Glance& seen) const {
+bool Library::fingerprint(nb::handle object, bool for_writing, Fingerprint& seen) const {
   if (is_numpy()) {
     PyArrayObject* const array = as_array(object);
     const int rank = PyArray_NDIM(array);
@@ -67,7 +63,7 @@ bool Library::glance(nb::handle object, bool for_writing, Glance& seen) const {
       seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
     return !for_writing || PyArray_ISWRITEABLE(array);
   }
-  const nb::object found = invoke(for_writing ? glance_out_hook : glance_hook, object);
+  const nb::object found = invoke(for_writing ? fingerprint_out_hook : fingerprint_hook, object);
   const Py_ssize_t size = PyTuple_Check(found.ptr()) ? PyTuple_GET_SIZE(found.ptr()) : 0;
   const bool brief = size == 3 && describe;
   if (size != 6 && !brief) return false;
@@ -85,7 +81,7 @@ Stream Library::stream(nb::handle given, int device) const {
 }
 
 void Library::written(nb::handle out) const {
-  if (written_hook) invoke(written_hook, out);
+  if (written_hook) invoke(written_hook, nb::make_tuple(out));
 }
 
 int Library::threads(int given) const {

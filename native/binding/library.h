@@ -1,4 +1,4 @@
-// An array library, as native code sees it: the hooks of its adapter (cuttpy/_engine/adapter.py). NumPy has
+// An array library, as native code sees it: the hooks of its row (cuttpy/_engine/library.py). NumPy has
 // none, because its C API is quicker.
 #pragma once
 
@@ -8,27 +8,27 @@
 namespace cuttpy {
 
 // Enough of an array to tell whether an earlier call's checks hold for it.
-struct Glance {
+struct Fingerprint {
   Offset address, device, mode;
   nb::object dtype;
   Extents shape, strides;  // in the library's own unit
 };
 
 struct Library {
-  nb::object glance_hook, glance_out_hook, stream_hook, written_hook, threads_hook;
-  Describe* describe = nullptr;  // for a brief glance
+  nb::object fingerprint_hook, fingerprint_out_hook, stream_hook, written_hook, threads_hook;
+  Describe* describe = nullptr;  // It gives the device and the layout, which the hooks then leave out.
 
-  bool is_numpy() const { return !glance_hook; }
+  bool is_numpy() const { return !fingerprint_hook; }
 
   // False if the array needs a closer look.
-  bool glance(nb::handle array, bool for_writing, Glance&) const;
+  bool fingerprint(nb::handle array, bool for_writing, Fingerprint&) const;
 
   Stream stream(nb::handle given, int device) const;
   void written(nb::handle out) const;
   int threads(int given) const;
 };
 
-// Null unless an adapter has claimed the array's very type, or it is NumPy's.
+// Null unless a row has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
 
 PyArrayObject* as_array(nb::handle);

@@ -1,15 +1,17 @@
-// The memo: from a call's arguments straight to its Bound.
+// The memo goes from a function's arguments straight to their Bound, with no Python frame on the way.
 //
-//   memo.call(first_call, x, out, stream, alpha, beta, bias, *others)
-//
-// The key is everything that Python's checks looked at: each array's type, dtype, device and layout, what
-// kind of factors and stream there are, and the values of the others. A call that is not known, or not
-// plainly right, goes to first_call(ticket, x, out, ...), which checks it, words any error, and may enter a
-// Bound under the ticket. So nothing here decides anything.
+// A memoized function wraps two Python functions. `describe` has the signature that users see, and turns the
+// arguments into a Call. `route` runs a Call, and raises every error. It may instead give back a Bound, which
+// the memo then keeps under the call's key (call_key.h) and runs. So nothing here decides anything, a call is
+// kept only where its route asks for that, and a first call runs exactly as a later one does.
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 
-#include "bound.h"
+#include "call_key.h"
+
+// This must follow Python.h.
+#include <structmember.h>
 
 namespace cuttpy {
 namespace {
@@ -17,164 +19,8 @@ namespace {
 // So many spellings of one plan are kept: other dtypes of its size, libraries, keywords and dimensions of 1.
 constexpr std::size_t kMostAliases = 64;
 
-enum Position { kFirstCall, kX, kOut, kStream, kAlpha, kBeta, kBias, kOthers };
-constexpr int kMostOthers = 10, kMostNames = 16;
-
 const Scaling kUnscaled = make_scaling(1, 0);
-
-bool is_plain_sequence(PyObject* object, int depth) {
-  if (!depth || !(PyList_CheckExact(object) || PyTuple_CheckExact(object))) return false;
-  PyObject** const items = PySequence_Fast_ITEMS(object);
-  return std::all_of(items, items + PySequence_Fast_GET_SIZE(object), [&](PyObject* item) {
-    std::complex<double> number;
-    return read_factor(item, number) || is_plain_sequence(item, depth - 1);
-  });
-}
-
-class Reading {
- public:
-  // False if the call cannot be a key.
-  bool read(PyObject* const* arguments, Py_ssize_t count) {
-    if (!read_array(arguments[kX], false, x)) return false;
-    has_out = arguments[kOut] != Py_None;
-    if (has_out && !read_array(arguments[kOut], true, out)) return false;
-    if (!read_number(arguments[kBeta], beta)) return false;
-    add(has_out | (arguments[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
-    std::complex<double> bias;
-    if (!read_factors(arguments[kAlpha], 1, alpha, alphas, of_alphas)) return false;
-    if (!read_factors(arguments[kBias] == Py_None ? nb::int_(0) : nb::borrow(arguments[kBias]), 0, bias,
-                      biases, of_biases))
-      return false;
-    // Most are None, True or False, and those share a word.
-    Offset singletons = 1;
-    for (Py_ssize_t i = kOthers; i < count; i++) {
-      const int which = arguments[i] == Py_None    ? 1
-                        : arguments[i] == Py_True  ? 2
-                        : arguments[i] == Py_False ? 3
-                                                   : 0;
-      singletons = singletons << 2 | which;
-      if (!which && !read_other(arguments[i])) return false;
-    }
-    add(singletons);
-    return true;
-  }
-
-  u64 hash = 0;
-  List<Offset, (8 + kMostOthers) * (kMaxRank + 4)> words;
-  List<PyObject*, 8 + kMostNames * kMostOthers> objects;
-  Glance x, out, of_alphas, of_biases;  // they keep the dtypes in `objects` alive
-  bool has_out;
-  std::complex<double> alpha, beta;
-  nb::object alphas, biases;  // as they were given, but for a list or a tuple, which is now an array
-
- private:
-  enum Tag : Offset { kInteger, kIntegers, kNamedIntegers, kObject, kArray };
-
-  void mix(u64 word) { hash = ((hash << 23 | hash >> 41) ^ word) * 0x9E3779B97F4A7C15; }
-
-  void add(Offset word) {
-    words.push(word);
-    mix(word);
-  }
-
-  void add(const Extents& numbers) {
-    add(numbers.size());
-    for (Offset number : numbers) add(number);
-  }
-
-  bool add_object(PyObject* object) {
-    const Py_hash_t own = PyObject_Hash(object);
-    if (own == -1) PyErr_Clear();
-    objects.push(object);
-    mix(own);
-    return own != -1;
-  }
-
-  bool read_array(PyObject* array, bool for_writing, Glance& seen) {
-    const Library* library = library_of(array);
-    if (!library || !library->glance(array, for_writing, seen)) return false;
-    if (seen.device < 0) __builtin_prefetch(reinterpret_cast<const void*>(seen.address));
-    add(seen.device);
-    add(seen.mode);
-    add(seen.shape);
-    add(seen.strides);
-    return add_object(reinterpret_cast<PyObject*>(Py_TYPE(array))) && add_object(seen.dtype.ptr());
-  }
-
-  // No value is in the key: only whether a number changes anything, and whether it is complex.
-  bool read_factors(nb::handle given, double neutral, std::complex<double>& number, nb::object& kept,
-                    Glance& seen) {
-    kept = nb::borrow(given);
-    if (read_number(given, number)) {
-      add((number != neutral) | (number.imag() != 0) << 1);
-      return true;
-    }
-    number = neutral;
-    if (PyList_CheckExact(given.ptr()) || PyTuple_CheckExact(given.ptr())) {
-      if (!is_plain_sequence(given.ptr(), kMaxRank)) return false;
-      kept = nb::steal(PyArray_FROM_O(given.ptr()));
-      if (!kept) return PyErr_Clear(), false;
-    }
-    add(kArray);
-    // Python takes any other array of NumPy's with no dimensions as a number.
-    return read_array(kept.ptr(), false, seen) && !(seen.shape.empty() && PyArray_Check(kept.ptr()));
-  }
-
-  bool read_named_integers(PyObject* dict) {
-    if (PyDict_GET_SIZE(dict) > kMostNames) return false;
-    add(kNamedIntegers);
-    add(PyDict_GET_SIZE(dict));
-    PyObject *name, *value;
-    Offset number;
-    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &name, &value); add(number))
-      if (!PyUnicode_CheckExact(name) || !read_integer(value, number) || !add_object(name)) return false;
-    return true;
-  }
-
-  // Exact types keep 1, 1.0 and True apart.
-  bool read_other(PyObject* value) {
-    Offset number;
-    Extents numbers;
-    if (PyUnicode_CheckExact(value)) {
-      add(kObject);
-      return add_object(value);
-    } else if (PyDict_CheckExact(value)) {
-      return read_named_integers(value);
-    } else if (read_integers(value, numbers)) {
-      add(kIntegers);
-      add(numbers);
-    } else if (read_integer(value, number)) {
-      add(kInteger);
-      add(number);
-    } else {
-      add(kObject);
-      return (PyType_Check(value) || PyArray_DescrCheck(value) || Py_TYPE(value) == Py_TYPE(x.dtype.ptr())) &&
-             add_object(value);
-    }
-    return true;
-  }
-};
-
-struct Key {
-  explicit Key(const Reading& reading)
-      : hash(reading.hash), words(reading.words.begin(), reading.words.end()) {
-    objects.reserve(reading.objects.size());
-    for (PyObject* object : reading.objects) objects.push_back(nb::borrow(object));
-  }
-
-  bool matches(const Reading& reading) const {
-    if (!std::equal(words.begin(), words.end(), reading.words.begin(), reading.words.end())) return false;
-    for (std::size_t i = 0; i < objects.size(); i++) {
-      const nb::handle ours = objects[i], theirs = reading.objects[int(i)];
-      if (!ours.is(theirs) && !(ours.type().is(theirs.type()) && ours.equal(theirs))) return false;
-    }
-    return true;
-  }
-
-  u64 hash;
-  std::vector<Offset> words;
-  std::vector<nb::object> objects;
-};
+nb::handle bound_type;
 
 const Bound& bound_of(nb::handle self) { return *nb::inst_ptr<Bound>(self); }
 
@@ -189,7 +35,8 @@ bool is_current(const Bound& bound) {
 // Python, so entries leave the tables before they are destroyed.
 class Memo {
  public:
-  nb::object find(const Reading& reading) {
+  nb::object find(const CallReader& reading) {
+    if (entries_.empty()) return {};
     Entry*& recent = recent_for(reading.hash);
     if (!recent || recent->key.hash != reading.hash) {
       const auto found = entries_.find(reading.hash);
@@ -201,8 +48,10 @@ class Memo {
     return entry.key.matches(reading) ? entry.bound : nb::object();
   }
 
-  void remember(Key key, nb::object bound) {
+  void remember(CallKey key, nb::object bound) {
     const u64 hash = key.hash;
+    if (recent_.size() <= kSpread * entries_.size())
+      recent_.assign(std::max(kSpread, 2 * recent_.size()), nullptr);
     const auto replaced = take(hash);
     std::vector<u64>& aliases = aliases_[bound_of(bound).copy.executable.ptr()];
     aliases.push_back(hash);
@@ -221,7 +70,7 @@ class Memo {
 
  private:
   struct Entry {
-    Key key;
+    CallKey key;
     nb::object bound;
     u64 uses = 0;
     Trail trail = {};
@@ -231,15 +80,14 @@ class Memo {
       uses++;
       if (uses & (uses - 1)) return trail.prefetch();
       trail = {};
-      trail.add(key.words.data(), key.words.data() + key.words.size());
-      trail.add(key.objects.data(), key.objects.data() + key.objects.size());
+      key.trace(trail);
       trail.add(bound.ptr(), bound.ptr() + 1);
       bound_of(bound).trace(trail);
     }
   };
   using Entries = std::unordered_map<u64, Entry>;
 
-  Entry*& recent_for(u64 hash) { return recent_[hash >> (64 - kRecentBits)]; }
+  Entry*& recent_for(u64 hash) { return recent_[hash >> 32 & (recent_.size() - 1)]; }
 
   Entries::node_type extract(u64 hash) {
     recent_for(hash) = nullptr;
@@ -256,81 +104,149 @@ class Memo {
   }
 
   Entries entries_;
-  // The map reaches an entry in three dependent loads, and this in one.
-  static constexpr int kRecentBits = 15;
-  std::vector<Entry*> recent_ = std::vector<Entry*>(1 << kRecentBits);
+  // The map reaches an entry in three dependent loads, and this direct-mapped cache in one. It grows with the
+  // map, and has this many places for each entry, so that few entries share one.
+  static constexpr std::size_t kSpread = 4;
+  std::vector<Entry*> recent_;
   u64 last_hash_ = 0;
   std::unordered_map<PyObject*, std::vector<u64>> aliases_;
 };
 
-// The key of a call that missed.
-struct Ticket {
-  nb::object memo;
-  Key key;
-  PyObject *x, *out;  // only compared
-
-  void redeem(nb::handle_t<Bound> bound, nb::handle checked_x, nb::handle checked_out) {
-    if (!memo || !checked_x.is(x) || !checked_out.is(out) || !is_current(bound_of(bound))) return;
-    const nb::object owner = std::move(memo);
-    nb::inst_ptr<Memo>(owner)->remember(std::move(key), nb::borrow(bound));
+// A function's parameters. Its objects are never released, because memoized functions last as long as the
+// process.
+struct Signature {
+  Signature(nb::tuple names, nb::dict given_defaults, int positional_only, int positional, bool has_others)
+      : positional_only(positional_only), positional(positional), has_other_keywords(has_others) {
+    static const std::unordered_map<std::string_view, Slot> known = {
+        {"self", kSelf},     {"x", kX},         {"grad", kX},    {"out", kOut},
+        {"stream", kStream}, {"alpha", kAlpha}, {"beta", kBeta}, {"bias", kBias}};
+    PyObject* const zero = nb::int_(0).release().ptr();
+    defaults = {Py_None, nullptr, Py_None, Py_None, nb::int_(1).release().ptr(), zero, zero};
+    for (nb::handle name : names) {
+      const auto found = known.find(nb::str(name).c_str());
+      const int slot = found == known.end() ? defaults.size() : found->second;
+      if (slot == defaults.size()) defaults.push(nullptr);
+      defaults[slot] =
+          given_defaults.contains(name) ? nb::object(given_defaults[name]).release().ptr() : nullptr;
+      parameters.push({name.inc_ref().ptr(), slot});
+      required += !defaults[slot];
+    }
   }
+
+  // The slot of a keyword that follows `count` positional arguments, or -1.
+  int slot_of(PyObject* name, Py_ssize_t count) const {
+    const int first = std::max<int>(count, positional_only);
+    for (int i = first; i < parameters.size(); i++)
+      if (parameters[i].name == name) return parameters[i].slot;
+    for (int i = first; i < parameters.size(); i++)
+      if (!PyUnicode_Compare(parameters[i].name, name)) return parameters[i].slot;
+    return -1;
+  }
+
+  struct Parameter {
+    PyObject* name;  // interned, as the names in a call nearly always are
+    int slot;
+  };
+  List<Parameter, kMostSlots> parameters;
+  List<PyObject*, kMostSlots> defaults;  // by slot
+  int positional_only, positional, required = 0;
+  bool has_other_keywords;
 };
 
-bool applies(const Bound& bound, const Reading& call) {
-  const bool may_overlap =
-      call.has_out && bound.src_span.at(call.x.address).meets(bound.dst_span.at(call.out.address));
-  return !may_overlap && is_current(bound);
-}
+struct Function {
+  PyObject_HEAD;
+  vectorcallfunc vectorcall;
+  PyObject *dict, *weak_references;
+  PyObject *memo, *describe, *route, *value_types, *traceable;
+  const Signature* signature;
+};
 
-nb::object call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
-  Reading reading;
-  nb::object ticket = nb::none();
-  if (reading.read(arguments, count)) {
-    const nb::object found = nb::inst_ptr<Memo>(self)->find(reading);
-    if (found && applies(bound_of(found), reading)) {
-      const Bound& bound = bound_of(found);
-      if (bound.counted) bound.for_each_executable(note_use);
-      const nb::handle x = arguments[kX];
-      if (bound.through)
-        return invoke(bound.through, x,
-                      nb::make_tuple(found, reading.x.address, reading.alphas, reading.biases));
-      auto run = [&](const Scaling& scaling) {
-        return bound.run({x, arguments[kOut], arguments[kStream], reading.x.address,
-                          reading.has_out ? reading.out.address : 0, scaling, reading.alphas,
-                          reading.biases});
-      };
-      return reading.alpha == 1.0 && reading.beta == 0.0 ? run(kUnscaled)
-                                                         : run(make_scaling(reading.alpha, reading.beta));
-    }
-    ticket = nb::cast(Ticket{nb::borrow(self), Key(reading), arguments[kX], arguments[kOut]});
+// False if the call cannot be a key. One that does not fit the signature is left to Python to refuse.
+bool read_call(const Signature& signature, PyObject* const* given, Py_ssize_t count, PyObject* names,
+               PyObject** slots, CallReader& call) {
+  if (count > signature.positional) return false;
+  std::copy(signature.defaults.begin(), signature.defaults.end(), slots);
+  for (int i = 0; i < count; i++) slots[signature.parameters[i].slot] = given[i];
+  for (Py_ssize_t k = 0; names && k < PyTuple_GET_SIZE(names); k++) {
+    PyObject* const name = PyTuple_GET_ITEM(names, k);
+    if (const int slot = signature.slot_of(name, count); slot >= 0)
+      slots[slot] = given[count + k];
+    else if (!signature.has_other_keywords || !call.read_keyword(name, given[count + k]))
+      return false;
   }
-  List<PyObject*, kOthers + kMostOthers> passed(arguments, arguments + count);
-  passed[kFirstCall] = ticket.ptr();
-  return checked(or_sleep_at_exit(
-      [&] { return PyObject_Vectorcall(arguments[kFirstCall], passed.begin(), count, nullptr); }));
+  for (int i = count; i < signature.required; i++)
+    if (!slots[signature.parameters[i].slot]) return false;
+  return call.read(slots, signature.defaults.begin(), signature.defaults.size());
 }
 
-// Whether call() would run a Bound at once. It runs nothing, and counts nothing.
-nb::object knows(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
-  Reading reading;
-  const nb::object found =
-      reading.read(arguments, count) ? nb::inst_ptr<Memo>(self)->find(reading) : nb::object();
-  return nb::bool_(found && applies(bound_of(found), reading) && !bound_of(found).through);
+nb::object run(nb::handle bound, PyObject* const* slots, const CallReader& call) {
+  PyObject* const x = slots[kX];
+  const bool is_list = PyTuple_CheckExact(x) || PyList_CheckExact(x);
+  const nb::object first = nb::borrow(is_list ? PySequence_Fast_GET_ITEM(x, 0) : x);
+  auto with = [&](const Scaling& scaling) {
+    return Bound::call(bound, {first, slots[kOut], slots[kStream], call.inputs.begin(), call.out, scaling,
+                               call.alphas, call.biases, call.weights.begin()});
+  };
+  const std::complex<double> alpha = call.weights.size() ? call.weights[0].value() : call.alpha;
+  return alpha == 1.0 && call.beta == 0.0 ? with(kUnscaled) : with(make_scaling(alpha, call.beta));
 }
 
-// Not through nanobind, whose dispatch would be a tenth of a small call.
-template <auto Method>
-PyObject* from_python(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+nb::object look_up_and_run(const Function& function, PyObject* const* given, std::size_t flagged_count,
+                           PyObject* names) {
+  PyObject* slots[kMostSlots];
+  CallReader call(function.describe, function.value_types);
+  const bool is_key =
+      read_call(*function.signature, given, PyVectorcall_NARGS(flagged_count), names, slots, call);
+  nb::object memo = nb::borrow(function.memo);
+  if (is_key && slots[kSelf] != Py_None) {
+    static const nb::handle name = PyUnicode_InternFromString("_memo");
+    memo = nb::getattr(slots[kSelf], name);
+    if (!memo.type().is(Py_TYPE(function.memo))) throw nb::type_error("a memoized method needs a memo");
+  }
+  if (const nb::object found = is_key ? nb::inst_ptr<Memo>(memo)->find(call) : nb::object()) {
+    const Bound& bound = bound_of(found);
+    if (is_current(bound) && !(call.has_out && bound.may_overlap(call.inputs.begin(), call.out))) {
+      if (bound.counted) bound.for_each_executable(note_use);
+      return run(found, slots, call);
+    }
+  }
+  const nb::object described = checked(
+      or_sleep_at_exit([&] { return PyObject_Vectorcall(function.describe, given, flagged_count, names); }));
+  const nb::object result = invoke(function.route, described, nb::bool_(is_key));
+  if (!is_key || !result.type().is(bound_type)) return result;
+  if (is_current(bound_of(result))) nb::inst_ptr<Memo>(memo)->remember(CallKey(call), result);
+  return run(result, slots, call);
+}
+
+// torch.compile and some debuggers replace the interpreter's loop, and must be shown a Python function. Only
+// a private function of CPython's tells. Without it, cuttpy/_engine/memo.py always goes through that
+// function.
+#ifdef CUTTPY_SEES_FRAME_HOOKS
+constexpr bool kSeesFrameHooks = true;
+bool frames_are_watched() {
+  return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) != _PyEval_EvalFrameDefault;
+}
+#else
+constexpr bool kSeesFrameHooks = false;
+bool frames_are_watched() { return true; }
+#endif
+
+// This does not go through nanobind, whose dispatch would be a tenth of a small call.
+PyObject* vectorcall(PyObject* self, PyObject* const* given, std::size_t flagged_count, PyObject* names) {
+  const Function& function = *reinterpret_cast<Function*>(self);
+  if (function.traceable && frames_are_watched())
+    return PyObject_Vectorcall(function.traceable, given, flagged_count, names);
   try {
     try {
-      if (count < kOthers || count > kOthers + kMostOthers)
-        throw std::invalid_argument("wrong count of arguments");
-      return Method(self, arguments, count).release().ptr();
+      return look_up_and_run(function, given, flagged_count, names).release().ptr();
     } catch (const DriverError& error) {
       raise_backend_error(error);
     }
   } catch (nb::python_error& error) {
     error.restore();
+  } catch (const nb::builtin_exception& error) {
+    PyErr_SetString(error.type() == nb::exception_type::value_error ? PyExc_ValueError : PyExc_TypeError,
+                    error.what());
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
@@ -339,19 +255,60 @@ PyObject* from_python(PyObject* self, PyObject* const* arguments, Py_ssize_t cou
   return nullptr;
 }
 
-PyMethodDef methods[] = {{"call", (PyCFunction)(void (*)())from_python<call>, METH_FASTCALL, nullptr},
-                         {"knows", (PyCFunction)(void (*)())from_python<knows>, METH_FASTCALL, nullptr},
-                         {}};
-PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
+// With this it binds as a method does, and `help` and `inspect` take it for a function.
+PyObject* as_method(PyObject* self, PyObject* instance, PyObject*) {
+  return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+PyObject* represent(PyObject* self) { return PyObject_Repr(reinterpret_cast<Function*>(self)->describe); }
+
+PyMemberDef members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, vectorcall), READONLY, nullptr},
+    {"__dictoffset__", T_PYSSIZET, offsetof(Function, dict), READONLY, nullptr},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(Function, weak_references), READONLY, nullptr},
+    {}};
+PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
+PyType_Slot type_slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                            {Py_tp_descr_get, reinterpret_cast<void*>(as_method)},
+                            {Py_tp_repr, reinterpret_cast<void*>(represent)},
+                            {Py_tp_members, members},
+                            {Py_tp_getset, properties},
+                            {}};
+PyType_Spec spec = {"cuttpy.function", sizeof(Function), 0,
+                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR |
+                        Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                    type_slots};
+
+// Each function has a type of its own, for its `methods`, which are written in Python.
+nb::object memoized(const Signature& signature, nb::handle_t<Memo> memo, nb::callable describe,
+                    nb::callable route, nb::tuple value_types, nb::handle traceable, nb::dict methods) {
+  const nb::object made = checked(PyType_FromSpec(&spec));
+  auto* const type = reinterpret_cast<PyTypeObject*>(made.ptr());
+  // Not by setattr, which would make a `__call__` among them the way that every call goes.
+  if (PyDict_Update(type->tp_dict, methods.ptr())) throw nb::python_error();
+  PyType_Modified(type);
+
+  nb::object self = checked(PyType_GenericAlloc(type, 0));
+  Function& function = *reinterpret_cast<Function*>(self.inc_ref().ptr());
+  function.vectorcall = vectorcall;
+  function.memo = memo.inc_ref().ptr();
+  function.describe = describe.release().ptr();
+  function.route = route.release().ptr();
+  function.value_types = value_types.release().ptr();
+  function.traceable = traceable.is_none() ? nullptr : traceable.inc_ref().ptr();
+  function.signature = new Signature(signature);
+  return self;
+}
 
 }  // namespace
 
 void bind_memo(nb::module_& m) {
-  nb::class_<Memo>(m, "Memo", nb::type_slots(slots))
-      .def(nb::init<>())
-      .def("forget", &Memo::forget)
-      .def("__len__", &Memo::size);
-  nb::class_<Ticket>(m, "Ticket").def("redeem", &Ticket::redeem, nb::arg(), nb::arg(), nb::arg().none());
+  bound_type = nb::type<Bound>();
+  nb::class_<Memo>(m, "Memo").def(nb::init<>()).def("forget", &Memo::forget).def("__len__", &Memo::size);
+  nb::class_<Signature>(m, "Signature").def(nb::init<nb::tuple, nb::dict, int, int, bool>());
+  m.def("memoized", memoized, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+        nb::arg());
+  m.attr("SEES_FRAME_HOOKS") = kSeesFrameHooks;
 }
 
 }  // namespace cuttpy

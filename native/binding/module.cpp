@@ -15,7 +15,7 @@ NB_MODULE(_cuttpy_native, m) {
   bind_bound(m);
   bind_memo(m);
   bind_key(m);
-  bind_door(m);
+  bind_dlpack(m);
   bind_layouts(m);
   bind_batch(m);
   bind_sum(m);

@@ -101,7 +101,7 @@ void bind_executable(nb::module_&);
 void bind_bound(nb::module_&);
 void bind_memo(nb::module_&);
 void bind_key(nb::module_&);
-void bind_door(nb::module_&);
+void bind_dlpack(nb::module_&);
 void bind_layouts(nb::module_&);
 void bind_batch(nb::module_&);
 void bind_sum(nb::module_&);

@@ -150,10 +150,10 @@ def test_a_cluster_reuses_plans_keeps_to_its_cores_and_survives_a_killed_worker(
         return block
 
     def threads_used():
-        import cuttpy._arrays.direct
+        import cuttpy._arrays.dispatch
 
-        used, bind = set(), cuttpy._arrays.direct.bind
-        cuttpy._arrays.direct.bind = lambda *args: (used.add(args[4]), bind(*args))[1]
+        used, bind = set(), cuttpy._arrays.dispatch.bind
+        cuttpy._arrays.dispatch.bind = lambda *args: (used.add(args[4]), bind(*args))[1]
         cuttpy._threads_used = used
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

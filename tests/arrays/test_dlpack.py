@@ -10,10 +10,24 @@ import pytest
 from arrays_for_tests import assert_same, random_bytes
 
 import cuttpy
-from cuttpy._arrays import dlpack
 
 X = random_bytes((6, 10), np.float32)
 versioned = pytest.mark.skipif(np.__version__ < "2.1", reason="needs DLPack 1.0 from NumPy 2.1")
+
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+# Where each lies in a DLManagedTensorVersioned.
+_FIELDS = {
+    "major": (0, ctypes.c_uint32),
+    "flags": (24, ctypes.c_uint64),
+    "data": (32, ctypes.c_uint64),
+    "code": (52, ctypes.c_uint8),
+    "bits": (53, ctypes.c_uint8),
+    "lanes": (54, ctypes.c_uint16),
+    "strides": (64, ctypes.c_uint64),
+    "byte_offset": (72, ctypes.c_uint64),
+}
 
 
 class Producer:
@@ -25,9 +39,10 @@ class Producer:
     def __dlpack__(self, **keywords):
         capsule = self.array.__dlpack__(**keywords)
         if self.changes:
-            managed = dlpack._Versioned.from_address(dlpack._pointer_of(capsule, b"dltensor_versioned"))
+            address = _pointer_of(capsule, b"dltensor_versioned")
             for field, value in self.changes.items():
-                setattr(managed if field == "flags" else managed.tensor, field, value)
+                offset, kind = _FIELDS[field]
+                kind.from_address(address + offset).value = value
         return capsule
 
 
@@ -121,8 +136,9 @@ def test_narrow_floats(xp, name, code, bits):
 @versioned
 def test_narrow_floats_without_ml_dtypes(python):
     printed = python("""
-        import sys, numpy as np, cuttpy
-        from cuttpy._arrays import dlpack
+        import ctypes, sys, numpy as np, cuttpy
+        get = ctypes.pythonapi.PyCapsule_GetPointer
+        get.restype, get.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
         sys.modules["ml_dtypes"] = None
 
         class Bfloat16:
@@ -130,8 +146,7 @@ def test_narrow_floats_without_ml_dtypes(python):
                 self.bits, self.__dlpack_device__ = bits, bits.__dlpack_device__
             def __dlpack__(self, **keywords):
                 capsule = self.bits.__dlpack__(**keywords)
-                address = dlpack._pointer_of(capsule, b"dltensor_versioned")
-                dlpack._Versioned.from_address(address).tensor.code = 4
+                ctypes.c_uint8.from_address(get(capsule, b"dltensor_versioned") + 52).value = 4
                 return capsule
 
         x, out = Bfloat16(np.uint16([[0x3F80, 0x4000]])), np.zeros((2, 1), np.uint16)

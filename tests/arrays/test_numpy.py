@@ -117,3 +117,16 @@ def test_a_masked_array_takes_factors_along_a_split_axis():
     assert (
         result.tolist() == (x * [1, 2, 3, 4] + 1).reshape(3, 2, 2).transpose(2, 0, 1).reshape(6, 2).tolist()
     )
+
+
+def test_a_list_keeps_the_mask_of_any_item():
+    result = cuttpy.transpose([np.array([1, 2]), np.ma.masked_equal([3, 4], 4)])
+    assert result.tolist() == [[1, 3], [2, None]]
+
+
+def test_an_unsupported_conversion_lists_every_result():
+    with pytest.raises(
+        TypeError, match=r"bfloat16 to int64; .*float16, bfloat16, .*float8_e4m3fn, float8_e5m2$"
+    ) as info:
+        cuttpy.transpose(np.ones(2, pytest.importorskip("ml_dtypes").bfloat16), dtype="int64")
+    assert info.type is TypeError

@@ -176,3 +176,21 @@ def test_a_tensor_as_a_factor():
     scale.stop_gradient = False
     with pytest.raises(TypeError, match="alpha requires a gradient"):
         cuttpy.transpose(x, alpha=scale)
+
+
+@pytest.mark.usefixtures("_route")
+@pytest.mark.parametrize(
+    "keywords", [{"alpha": 2}, {"alpha": [2, 2], "bias": 0}, {"dtype": "float64"}], ids=str
+)
+def test_a_zero_bias_is_never_added(keywords):
+    assert np.signbit(cuttpy.transpose(paddle.to_tensor([[-0.0, -0.0]]), **keywords).numpy()).all()
+
+
+def test_a_stream_is_wrapped_for_the_device_by_its_name(monkeypatch):
+    from cuttpy._arrays import paddle as row
+
+    wrapped = []
+    monkeypatch.setattr(row, "_gpu_of", lambda x: 1)
+    monkeypatch.setattr(paddle.device, "get_stream_from_external", lambda *given: wrapped.append(given))
+    row.LIBRARY.on_stream(sample(), 77)
+    assert wrapped == [(77, "gpu:1")]

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from arrays_for_tests import assert_same, random_bytes, scaled
@@ -458,3 +460,134 @@ def test_a_warm_call_tells_layouts_of_one_memory_apart(name):
             )
             result = cuttpy.transpose(items.as_strided(shape, strides))
             assert torch.equal(result.view(torch.uint8), expected.flatten(1))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_list_of_tensors_gives_a_tensor(nested, where):
+    a, b = sample(2, 3, device=where, requires_grad=True), sample(2, 3, device=where)
+    result = cuttpy.transpose([[a, b]] if nested else (a, b))
+    assert torch.equal(result.flatten(2), torch.stack([a, b]).permute(2, 1, 0))
+    assert torch.equal(torch.autograd.grad(result.sum(), a)[0], torch.ones_like(a))
+    assert isinstance(cuttpy.diagonal([a, b]), torch.Tensor)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_compiler_chooses_the_strides_that_decide_a_copy(order):
+    """Inductor may lay a tensor out otherwise than its trace says, so the graph must not depend on that."""
+    contiguous = (
+        cuttpy.ascontiguousarray if order == "C" else lambda x: cuttpy.asfortranarray(x).permute(3, 2, 1, 0)
+    )
+
+    def masked(x):
+        return contiguous(x[x[:, 0, 0, 0] > 0])
+
+    x = sample(6, 3, 4, 5).to(memory_format=torch.channels_last)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        result = torch.compile(masked, fullgraph=True, backend="aot_eager")(x)
+    assert result.is_contiguous()
+    assert torch.equal(result, masked(x))
+
+
+def test_inductor_keeps_a_contiguous_result_contiguous(full):
+    if not full:
+        pytest.skip("runs with --full")
+    x = sample(6, 3, 4, 5).to(memory_format=torch.channels_last)
+    result = torch.compile(lambda x: cuttpy.ascontiguousarray(x.roll(1, 0)), fullgraph=True)(x)
+    assert result.is_contiguous()
+    assert torch.equal(result, x.roll(1, 0))
+
+
+class Everything(torch.nn.Module):
+    def __init__(self, with_diagonal):
+        super().__init__()
+        self.with_diagonal = with_diagonal
+
+    def forward(self, x):
+        patches = cuttpy.rearrange(x, "b (h p) w -> b h (w p)", p=2)
+        scaled = cuttpy.transpose(patches, (0, 2, 1), alpha=[[1.0], [2.0]], bias=3)
+        total = cuttpy.transpose_sum([(1, x, (0, 1, 2)), (-2, x, (0, 2, 1))])
+        line = cuttpy.diagonal(total, 1, 1, 2) if self.with_diagonal else total[:, 0, 1:]
+        return scaled, cuttpy.diagonal_grad(line, (2, 4, 4), 1, 1, 2)
+
+
+@pytest.mark.needs("onnxscript")
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_gets_standard_operators(dynamo, tmp_path):
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    x, path = sample(2, 4, 4, dtype=torch.float32), tmp_path / "model.onnx"
+    # ONNX's evaluator cannot run what the older exporter makes of torch's own diagonal.
+    ours = Everything(with_diagonal=dynamo).eval()
+    torch.onnx.export(ours, (x,), path, input_names=["x"], dynamo=dynamo)
+    model = onnx.load(path)
+    assert {node.domain for node in model.graph.node} == {""}
+    for got, expected in zip(
+        ReferenceEvaluator(model).run(None, {"x": (x + 1).numpy()}), ours(x + 1), strict=True
+    ):
+        assert_same(got, expected.numpy())
+
+
+def test_the_rearrange_layer():
+    from einops.layers.torch import Rearrange as Theirs
+
+    from cuttpy.torch import Rearrange
+
+    pattern, x = "b (h p) ... -> b h (p ...)", sample(2, 6, 3, 2, requires_grad=True)
+    ours, theirs = Rearrange(pattern, p=2), Theirs(pattern, p=2)
+    model = torch.nn.Sequential(ours, torch.nn.ReLU())
+    for each in (
+        model,
+        pickle.loads(pickle.dumps(model)),
+        torch.compile(model, fullgraph=True, backend="aot_eager"),
+    ):
+        assert torch.equal(each(x), theirs(x).relu())
+    assert (repr(ours), model.state_dict()) == (repr(theirs), {})
+    for bad, lengths, message in (
+        ("a b -> a", {}, "missing from the other side"),
+        (pattern, {"q": 2}, "named 'q'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            Rearrange(bad, **lengths)
+
+
+def test_every_private_name_has_a_public_fallback(python):
+    script = r"""
+        import functools, pathlib, re, importlib.util, torch
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        folder = pathlib.Path(importlib.util.find_spec("cuttpy").origin).parent
+        names = re.findall(r'_private\(\s*"(.+?)"', (folder / "_arrays/torch/compat.py").read_text())
+        hidden = []
+        for name in names:
+            *path, last = name.split(".")
+            owner = functools.reduce(getattr, path, torch)
+            hidden.append((owner, last, getattr(owner, last, None)))
+            setattr(owner, last, None)
+        import cuttpy
+        for owner, last, value in hidden:
+            setattr(owner, last, value)
+        from cuttpy._arrays import torch as row
+        assert len(names) > 10
+        assert not {id(value) for *_, value in hidden if value} & set(map(id, vars(row.compat).values()))
+
+        for dispatch_modes in row.dispatch_modes, torch._C._len_torch_dispatch_stack:
+            row.dispatch_modes = dispatch_modes
+            x, out = torch.randn(3, 4, dtype=torch.float64), torch.zeros(4, 3, dtype=torch.float64)
+            assert torch.equal(cuttpy.transpose(x, alpha=2, out=out), 2 * x.T) and out._version
+            assert torch.equal(torch.func.vmap(cuttpy.transpose)(x[None])[0], x.T)
+            assert torch.equal(make_fx(lambda x: cuttpy.diagonal(x))(x)(x + 1), (x + 1).diagonal())
+            assert torch.autograd.gradcheck(cuttpy.transpose, x.requires_grad_(), check_forward_ad=True)
+    """
+    python(script)
+
+
+def test_a_failure_to_define_the_operators_is_not_hidden(python):
+    script = """
+        import torch
+        torch.library.custom_op = None
+        import cuttpy
+    """
+    assert "'NoneType' object is not callable" in python(script, check=False)
+    python("import sys, unittest.mock; sys.modules['torch'] = unittest.mock.MagicMock(); import cuttpy")

@@ -8,7 +8,7 @@ import pytest
 from fuzz import ITEM_SIZES, draw_shape, draw_view
 
 import cuttpy
-from cuttpy._engine import batch
+from cuttpy._engine.schedules import batch
 
 # Each pair is a kernel for the emulator to build.
 CONVERSIONS = [("float32", "float32"), ("uint8", "float32"), ("complex128", "complex128")]

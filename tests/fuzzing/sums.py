@@ -9,7 +9,7 @@ import pytest
 from fuzz import draw_shape, draw_view
 
 from cuttpy import transpose_sum
-from cuttpy._engine import sums
+from cuttpy._engine.schedules import sums
 
 DTYPES = ["float64", "float32", "complex64", "complex128"] * 2 + ["float16", "bfloat16", "float8_e5m2", ">f8"]
 

@@ -1,5 +1,6 @@
 """Arrays that are read and written by slicing: h5py's, zarr's, mapped files and their like."""
 
+from dataclasses import astuple
 from math import isqrt, prod
 from types import SimpleNamespace
 from typing import Any
@@ -7,95 +8,97 @@ from typing import Any
 import numpy as np
 
 from ..._engine.binding import open_target
+from ..._engine.library import PLAIN, Library
 from ..._engine.stores import Region, Store, extents, grid, whole, within
 from ..._planner.transfers import PIECE_BYTES
 from ..._request import dtypes
-from ..._request.arrangement import Arrangement, find_arrangement, in_groups
-from ..._request.axes import find_diagonal, invert
+from ..._request.arrangement import Arrangement, in_groups
+from ..._request.axes import invert
+from ..._request.call import Call
 from ..._request.devices import HOST
 from ..._request.factors import channel_axis, is_number, on_host
 from ..._request.keywords import refuse_stream
 from ..._request.layout import Ints, Layout, c_strides
 from ..._request.memory import memory_bytes
-from ..._request.requests import Request, arranging, check_out, gives_view
+from ..._request.namespace import Namespace
+from ..._request.operations.diagonal import Diagonal
+from ..._request.operations.transpose import Contiguous, Transpose
+from ..._request.requests import Request, check_out
 from .. import dlpack
-from ..operations import Call, Operations
+from ..dispatch import apply, apply_to
+from ..registry import adopt
 from . import masks, schedule
 from .mapped import mapped
 from .schedule import check_apart, open_store
 
 
-class DatasetOperations(Operations):
-    """`x` may also be an array in memory, if `out` is a dataset."""
-
-    name = "dataset"
-
-    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        return self.arrange(x, call, find_arrangement(x.shape, axes), copy, conj, dtype)
-
-    def arrange(
-        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
-    ) -> Any:
-        if call.stream is not None:
-            raise refuse_stream(call.stream)
-        source = _open_source(x)
-        request = arranging(_layout(source), arrangement, call.scaling, conj, dtype)
-        parts, strides, _, itemsize, _ = request.src
-        # Only for its refusal: what has been read is never a view.
-        gives_view(copy, parts, strides, itemsize, arrangement.in_memory().axes, bool(request.epilogue))
-        convert = _Conversion(call, arrangement, conj, dtype)
-        if (result := call.out) is None:
-            order: Any = "F" if arrangement.fortran else "C"
-            target = result = np.empty(request.shape, dtypes.for_numpy(request.dtype), order)
-        else:
-            target = _open_target(call, request, source)
-
-        mask = schedule.transpose(
-            source,
-            target,
-            arrangement,
-            convert,
-            is_new=call.out is None,
-            is_plain=not (call.scaling or conj) and dtype is None,
-            adds=bool(call.scaling and call.scaling.beta),
-            memory=None if call.memory is None else memory_bytes(call.memory),
-            overlap=call.threads != 1,
-        )
-        return result if mask is None else np.ma.MaskedArray(result, mask)
-
-    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
-        """It reads squares along the diagonal, and nothing else."""
-        source = _open_source(x)
-        if not isinstance(source, Store):
-            raise _refuse_out()
-        source = masks.with_mask(source)
-        first, second, start1, start2, shape = find_diagonal(source.shape, *where)
-        others = [axis for axis in range(len(source.shape)) if axis not in (first, second)]
-        values = np.empty(shape, source.dtype)
-        box = _box_on_diagonal(source, others, (first, second))
-        for region in grid(whole(shape), box, tuple(range(len(shape)))) if values.nbytes else ():
-            along, window = region[-1], dict(zip(others, region[:-1], strict=True))
-            for axis, start in (first, start1), (second, start2):
-                window[axis] = slice(start + along.start, start + along.stop)
-            index = tuple(window[axis] for axis in source.order)
-            source.read(index, square := np.empty(extents(index), source.dtype))
-            square = square.transpose(invert(source.order))
-            call.perform("diagonal", square, 0, first, second, out=values[region])
-        return call.again("transpose", masks.as_array(values), range(len(shape)), None, False, None)
-
-    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
-        if call.writer is self:
-            raise _refuse_out()
-        return call.again("diagonal_grad", call.perform("contiguous", grad), shape, *where)
-
-    def contiguous(self, x: Any, call: Call) -> Any:
-        return self.permute(x, call, range(len(x.shape)), True, False, None)
+class Datasets(Library):
+    name, xp, stacks = "dataset", Namespace(np), False
 
     def layout(self, x: Any) -> Layout:
         return _layout(open_store(x))
 
-    def for_writing(self, out: Any) -> Any:
-        raise _refuse_out()
+    def claims_out(self, call: Call) -> bool:
+        if not isinstance(call.operation, Transpose):
+            raise TypeError("only transpose writes to a dataset; leave out= out, and store the result")
+        return True
+
+    def rule(self, call: Call) -> Any:
+        """`x` may also be an array in memory, if `out` is a dataset."""
+        operation = call.operation
+        if isinstance(operation, Transpose):
+            return _transpose(operation, call)
+        if isinstance(operation, Diagonal):
+            return _diagonal(operation, call)
+        if operation.takes_list:
+            raise TypeError("terms cannot hold dataset arrays; pass the NumPy or Dask array of each")
+        return apply_to(call, operation, apply(Contiguous(), call.x), call.out)
+
+
+def _transpose(operation: Transpose, call: Call) -> Any:
+    if call.stream is not None:
+        raise refuse_stream(call.stream)
+    source = _open_source(call.x)
+    layout, arrangement = _layout(source), operation.arrangement(source.shape)
+    request, conj, dtype = operation.request(layout, call.scaling), operation.conj, operation.dtype
+    if operation.copy is False:
+        # This is only for its refusal: what has been read is never a view.
+        operation.view(layout.shape, layout.strides, layout.itemsize, bool(request.epilogue))
+    convert = _Conversion(call, arrangement, conj, dtype)
+    if (result := call.out) is None:
+        order: Any = "F" if arrangement.fortran else "C"
+        target = result = np.empty(request.shape, dtypes.for_numpy(request.dtype), order)
+    else:
+        target = _open_target(call, request, source)
+
+    mask = schedule.transpose(
+        source,
+        target,
+        arrangement,
+        convert,
+        is_new=call.out is None,
+        is_plain=not (call.scaling or conj) and dtype is None,
+        adds=bool(call.scaling and call.scaling.beta),
+        memory=None if call.memory is None else memory_bytes(call.memory),
+        overlap=call.threads != 1,
+    )
+    return result if mask is None else np.ma.MaskedArray(result, mask)
+
+
+def _diagonal(operation: Diagonal, call: Call) -> Any:
+    """It reads squares along the diagonal, and nothing else."""
+    source = masks.with_mask(_open_source(call.x))
+    first, second, start1, start2, others, shape = astuple(operation.line(source.shape))
+    values = np.empty(shape, source.dtype)
+    box = _box_on_diagonal(source, others, (first, second))
+    for region in grid(whole(shape), box, tuple(range(len(shape)))) if values.nbytes else ():
+        along, window = region[-1], dict(zip(others, region[:-1], strict=True))
+        for axis, start in (first, start1), (second, start2):
+            window[axis] = slice(start + along.start, start + along.stop)
+        index = tuple(window[axis] for axis in source.order)
+        source.read(index, square := np.empty(extents(index), source.dtype))
+        apply(Diagonal(0, first, second), square.transpose(invert(source.order)), values[region])
+    return apply_to(call, Contiguous(), masks.as_array(values), call.out)
 
 
 class _Conversion:
@@ -113,7 +116,7 @@ class _Conversion:
                 factor = on_host(factor)
                 factor = factor.reshape([1] * len(shape) if factor.size == 1 else shape)
             self.factors[name] = factor
-        self.call, self.beta, self.arguments = call, beta, (every, True, conj, dtype)
+        self.call, self.beta, self.operation = call, beta, Transpose(every, conj, dtype)
 
     def __call__(self, region: Region, values: Any, into: Any) -> None:
         # A factor may vary along one axis only, and a pattern may have split that one.
@@ -124,28 +127,7 @@ class _Conversion:
             share = tuple(cut if part in self.varying else slice(None) for part, cut in enumerate(cell))
             factors = {name: f if np.size(f) == 1 else f[share] for name, f in self.factors.items()}
             index, threads = within(cell, region), self.call.threads or None
-            self.call.perform(
-                "transpose",
-                values[index],
-                *self.arguments,
-                out=into[index],
-                beta=self.beta,
-                threads=threads,
-                **factors,
-            )
-
-
-def reroute(operations: Operations, x: Any, call: Call) -> tuple[Operations, Call]:
-    """For a call whose `out` is a dataset, that gives `memory`, or whose `out` is a mapped file."""
-    if call.memory is not None:
-        memory_bytes(call.memory)
-    source, target = mapped(x), mapped(call.out)
-    if source and target:
-        check_apart(source, target)
-    if call.writer is OPERATIONS or (call.memory is not None and (source or target)):
-        return OPERATIONS, call
-    # The memo would let the next two mappings through by their addresses alone.
-    return operations, call._replace(ticket=None) if isinstance(x, np.memmap) else call
+            apply(self.operation, values[index], into[index], beta=self.beta, threads=threads, **factors)
 
 
 def _open_source(x: Any) -> Any:
@@ -172,9 +154,8 @@ def _as_numpy(x: Any) -> Any:
 
 def _open_target(call: Call, request: Request, source: Any) -> Any:
     """A Store or a NumPy array."""
-    out, writer = call.out, call.writer
-    assert writer
-    if store := open_store(out) if writer is OPERATIONS else mapped(out):
+    out, writer = adopt(call.out)
+    if store := open_store(out) if writer is LIBRARY else mapped(out):
         store.prepare_to_write(request.shape, dtypes.for_numpy(request.dtype))
         check_out(_layout(store), request.shape, request.dtype, HOST)
         if not store.is_writable:
@@ -183,18 +164,18 @@ def _open_target(call: Call, request: Request, source: Any) -> Any:
             check_apart(source, store)
         return store
     nowhere = request._replace(src=request.src._replace(shape=(0,), strides=(0,)))
-    adapter, address, layout = open_target(writer.for_writing(out), out, nowhere, 0)
+    _, address, layout = open_target(writer, out, nowhere, 0)
     if isinstance(out, np.ndarray):
         return np.asarray(out)
-    if adapter.written:
-        adapter.written(out)
+    if writer.is_recorded(out):
+        raise RuntimeError("out= cannot be differentiated; leave it out, or call under no_grad()")
+    if writer.state([out], call) != PLAIN:
+        raise ValueError(f"out, a {writer.name} array, has no plain memory on the host to write to")
+    if writer.written:
+        writer.written((out,))
     fields = {"shape": layout.shape, "strides": layout.strides, "typestr": f"|V{layout.itemsize}"}
     memory = SimpleNamespace(__array_interface__=fields | {"data": (address, False), "version": 3})
     return np.asarray(memory).view(dtypes.for_numpy(layout.dtype))
-
-
-def _refuse_out() -> TypeError:
-    return TypeError("only transpose writes to a dataset; leave out= out, and store the result")
 
 
 def _layout(array: Any) -> Layout:
@@ -203,7 +184,7 @@ def _layout(array: Any) -> Layout:
     return Layout(shape, c_strides(shape, dtype.itemsize), dtypes.canonical(dtype), dtype.itemsize, HOST)
 
 
-def _box_on_diagonal(store: Store, others: list[int], pair: tuple[int, int]) -> Ints:
+def _box_on_diagonal(store: Store, others: Ints, pair: tuple[int, int]) -> Ints:
     """Its extents along the other axes and along the diagonal, so that its square is about one piece."""
     most = max(1, PIECE_BYTES // max(1, store.dtype.itemsize))
     chunks = dict(zip(store.order, store.chunks or (1,) * len(store.shape), strict=True))
@@ -216,4 +197,4 @@ def _box_on_diagonal(store: Store, others: list[int], pair: tuple[int, int]) -> 
     return (*box, side)
 
 
-OPERATIONS = DatasetOperations()
+LIBRARY = Datasets()

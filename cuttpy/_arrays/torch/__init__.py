@@ -1,257 +1,248 @@
-"""PyTorch tensors. A call takes one of five routes:
+"""PyTorch tensors, on torch's allocator and its current stream.
 
-    direct      adapter.py   an ordinary CPU or CUDA tensor, with nothing recording
-    recorded    recorded.py  the same, under reverse-mode autograd
-    transformed graph.py     forward mode, or a torch.func transform
-    custom op   graph.py     torch.compile, or another tracer
-    torch's own fallback.py  other devices, and tensors with no memory of their own
-
-The memo holds the first two. The custom op alone would not do: it gives a silently zero jvp.
+plain      an ordinary CPU or CUDA tensor, with nothing recording
+recorded   the same, under reverse-mode autograd                     functions.py
+traced     forward mode, or a torch.func transform                   functions.py
+           torch.compile, or another tracer                          operators.py
+foreign    other devices, subclasses, and tensors with no memory     namespace.py
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from ..._engine.adapter import Adapter
-from ..._engine.overlap import check_disjoint, check_no_self_overlap
-from ..._request import patterns
-from ..._request.arrangement import Arrangement
-from ..._request.axes import find_diagonal, find_diagonal_for_grad, permutation
-from ..._request.epilogue import check_factors, find_epilogue
-from ..._request.factors import Scaling, channel_axis, is_number
-from ..._request.layout import Layout
-from ..._request.requests import gives_view
-from ..direct import Direct
-from ..operations import Call, Operations
-from . import factors, fallback, graph
-from .adapter import (
-    ADAPTER,
-    check_dense,
-    dtype_of,
-    has_memory,
-    layout_of,
-    on_stream,
-    torch_dtype,
-    tracing,
-    transforms_active,
-)
-from .recorded import Recorded
+from ..._engine.library import FOREIGN, PLAIN, RECORDED, TRACED, Allocator, Fingerprint, Library
+from ..._request import dtypes, patterns
+from ..._request.axes import check_rank
+from ..._request.call import Call
+from ..._request.devices import HOST, gpu_named, gpu_number
+from ..._request.dtypes import DType
+from ..._request.factors import is_number
+from ..._request.keywords import LEGACY_STREAM, stream_handle
+from ..._request.layout import Ints, Layout, c_strides, packed_strides
+from ..._request.namespace import conversion_fields
+from ..._request.operations import sums
+from ..dispatch import apply_to
+from ..torch_import import OLDEST, is_supported
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_RECORDED = Recorded("torch", ADAPTER)
+if not is_supported(torch):
+    raise ImportError(f"cuttpy needs torch {OLDEST} or later for tensors, and this is {torch.__version__}")
 
+from . import compat, functions, operators
+from .compat import dispatch_modes, forward_mode_active, jit_tracing, transforms_active
+from .namespace import XP
 
-def _recording(x: Any) -> bool:
-    return x.requires_grad and torch.is_grad_enabled()
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, 1 << 44
+_EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+_dtype_of, _grad_enabled = cache(dtypes.canonical), torch.is_grad_enabled
+
+for _function in patterns.from_pattern, patterns.parse, conversion_fields, sums.dtype_kind:
+    compat.mark_constant(_function)
 
 
-def _transforming(x: Any) -> bool:
-    return transforms_active() or (
-        forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
+def _fingerprint(x: Any, for_writing: bool = False) -> Fingerprint | None:
+    """The mode says whether autograd would record. Tensors that are not plain memory have no address, or
+    one that is only their offset. Each question costs 1% of a small call, so the rare ones are guarded."""
+    if for_writing:
+        if x.is_inference() and _is_frozen(x):
+            return None
+    elif transforms_active() or dispatch_modes() or jit_tracing() or forward_mode_active():
+        return None
+    try:
+        address, dtype = x.data_ptr(), x.dtype
+        if address < _MOST_OFFSET_BYTES and address <= _WIDEST_ITEM_BYTES * x.storage_offset():
+            return None
+        if x.is_neg() or (dtype.is_complex and x.is_conj()):
+            return None
+        mode = x.requires_grad and _grad_enabled()
+        if _EXCHANGE_API:
+            return address, mode, dtype
+        device = x.get_device() if x.is_cuda else -1 if x.is_cpu else -2
+        return address, device, mode, dtype, x.shape, x.stride()
+    except RuntimeError:
+        return None
+
+
+def _is_frozen(x: Any) -> bool:
+    """It has no version counter, so torch lets nothing write to it."""
+    return x.is_inference() and not torch.is_inference_mode_enabled()
+
+
+def _check_dense(x: Any) -> None:
+    check_rank(x.ndim)
+    if x.is_quantized:
+        raise TypeError("quantized tensors are not supported; pass x.dequantize() or x.int_repr()")
+    if x.is_nested:
+        raise TypeError("nested tensors are not supported; pass each of x.unbind()")
+    if x.layout != torch.strided:
+        raise TypeError(
+            f"sparse and other non-strided tensors ({x.layout}) are not supported; pass x.to_dense()"
+        )
+
+
+def _is_reachable(x: Any) -> bool:
+    """Whether the tensor, once torch.func has unwrapped it, is strided memory that our kernels can reach."""
+    return (
+        type(x) in _PLAIN_TYPES
+        and (x.is_cpu or (x.is_cuda and torch.version.hip is None))
+        and not (compat.is_zero_tensor(x) or compat.is_legacy_batched(x) or compat.is_functional(x))
     )
 
 
-def _is_lazy(x: Any) -> bool:
-    return x.is_conj() or x.is_neg()
+def _is_tracing() -> bool:
+    return bool(torch.compiler.is_compiling() or dispatch_modes() or jit_tracing())
 
 
-def _is_plain(x: Any) -> bool:
-    return has_memory(x) and not (_transforming(x) or _is_lazy(x))
+def _is_transformed(x: Any) -> bool:
+    return transforms_active() or (forward_mode_active() and forward_ad.unpack_dual(x).tangent is not None)
 
 
-def _direct(x: Any, call: Call) -> Direct | None:
-    if call.scaling and forward_ad._current_level >= 0:
-        factors.refuse_tangents(call.scaling)
-    if tracing() or not _is_plain(x):
-        return None
-    if _recording(x):
-        return _RECORDED if call.out is None and call.stream is None else None
-    if isinstance(call.out, torch.Tensor) and (_recording(call.out) or not _is_plain(call.out)):
-        return None
-    return graph.DIRECT
+def _exports_to_onnx() -> bool:
+    """ONNX has none of our operators."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
-def _is_only_lazy(x: Any) -> bool:
-    """Resolving its conjugate or negation bit, which autograd follows, is all that it needs."""
-    return not tracing() and has_memory(x) and not _transforming(x) and _is_lazy(x)
+def _refuse_tangents(call: Call) -> None:
+    for name, factor in zip(("alpha", "beta", "bias"), call.scaling or ()):  # noqa: B905
+        if isinstance(factor, torch.Tensor) and forward_ad.unpack_dual(factor).tangent is not None:
+            raise TypeError(
+                f"{name} has a tangent, which would be lost; pass {name}.detach(), or let torch apply it"
+            )
 
 
-def _on_given_stream(x: Any, call: Call, name: str, *arguments: Any) -> Any:
-    """It becomes torch's current stream, so that every route, and every temporary, follows it."""
-    if not x.is_cuda or torch.compiler.is_compiling():
-        raise ValueError("stream= applies only to CUDA tensors, outside torch.compile; leave it out")
-    with on_stream(call.stream, x.get_device()):
-        return call._replace(stream=None).again(name, x, *arguments)
+def _state(x: Any, in_place: bool) -> int:
+    _check_dense(x)
+    if torch.compiler.is_compiling():
+        is_ours = (x.is_cpu or x.is_cuda) and not (transforms_active() or forward_mode_active())
+        return TRACED if is_ours and not _exports_to_onnx() else FOREIGN
+    if not _is_reachable(x):
+        return FOREIGN
+    if _is_tracing():
+        return FOREIGN if _exports_to_onnx() else TRACED
+    # In place, the result is a view, and keeps a conjugate or negation bit.
+    if _is_transformed(x) or (not in_place and (x.is_conj() or x.is_neg())):
+        return TRACED
+    return RECORDED if x.requires_grad and _grad_enabled() else PLAIN
 
 
-def _constant(function: _Function) -> _Function:
-    """What `torch.compiler.assume_constant_result` does, without its second of importing torch._dynamo."""
-    vars(function)["_dynamo_marked_constant"] = True
-    return function
+class Torch(Library):
+    name, xp, has_kernels, types = "torch", XP, True, _PLAIN_TYPES
+    fingerprint = staticmethod(_fingerprint)
+    written = staticmethod(compat.increment_version)
+    threads = staticmethod(torch.get_num_threads)
+    exchange_api = _EXCHANGE_API
+    record_bound = staticmethod(functions.record_bound)
 
+    def state(self, arrays: Sequence[Any], call: Call) -> int:
+        if call.scaling and forward_mode_active():
+            _refuse_tangents(call)
+        state = _state(arrays[0], call.operation.in_place)
+        is_quick = state <= RECORDED and not forward_mode_active()
+        for x in arrays[1:]:
+            # Thousands of tensors may follow. What has a fingerprint needs no closer look.
+            if not (is_quick and type(x) in _PLAIN_TYPES and not x.requires_grad and _fingerprint(x, True)):
+                state = max(state, _state(x, False))
+        return state
 
-# torch.compile calls these, and does not trace them.
-_constant(patterns.from_pattern)
-_constant(patterns.parse)
+    @staticmethod
+    def fingerprint_out(out: Any) -> Fingerprint | None:
+        return _fingerprint(out, True)
 
+    @staticmethod
+    def stream(given: Any, device: int) -> int:
+        if given is None:
+            return compat.current_stream(device) or LEGACY_STREAM
+        return stream_handle(given, device)
 
-@_constant
-def _conversion(dtype: Any, wanted: Any, conj: bool, scaled: bool) -> tuple[Any, Any]:
-    """The result's dtype, and that of the arithmetic if there is any."""
-    result, epilogue = find_epilogue(dtype_of(dtype), Scaling(2, 0) if scaled else None, conj, wanted)
-    return torch_dtype(result), epilogue and getattr(torch, epilogue.arithmetic)
+    def has_memory(self, x: Any) -> bool:
+        return not _is_tracing() and not transforms_active() and _is_reachable(x)
 
-
-class Tensors(Operations):
-    name = "torch"
-
-    def permute(self, x: Any, call: Call, axes: Any, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        if direct := _direct(x, call):
-            return direct.permute(x, call, axes, copy, conj, dtype)
-        if call.stream is not None:
-            return _on_given_stream(x, call, "transpose", axes, copy, conj, dtype)
-        if copy and _is_only_lazy(x):
-            return call.again("transpose", graph.shown(x), axes, copy, conj, dtype)
-        check_dense(x)
-        order, scaling = permutation(axes, x.ndim), factors.readable(call.scaling)
-        dtype, arithmetic = _conversion(x.dtype, dtype, conj, scaling is not None)
-        check_factors(scaling, dtype, dtype.is_complex)
-        channel_axis(scaling, x.shape)
-        if call.out is None and gives_view(copy, x.shape, x.stride(), 1, order, arithmetic is not None):
-            return x.permute(order)
-        conj = conj and x.is_complex()
-        if call.out is None and not (dtype.is_floating_point or dtype.is_complex):
-            x = x.detach()
-        scaling = scaling and factors.as_tensors(scaling, x, arithmetic)
-        alpha, _, bias = scaling or (1, 0, 0)
-        is_linear = is_number(alpha) and is_number(bias) and bias == 0
-        if (
-            _needs_fallback(x, call)
-            or factors.varies(alpha)
-            or factors.varies(bias)
-            or (_transforming(x) and not is_linear)
-        ):
-            return fallback.transpose(x, order, conj, dtype, arithmetic, call.step(call.out, scaling))
-        if is_linear:
-            return _apply(graph.Permute(order, alpha, conj, dtype), x, call)
-        alpha = None if is_number(alpha) and alpha == 1 else factors.as_tensor(alpha, "alpha", x, arithmetic)
-        bias = None if is_number(bias) and bias == 0 else factors.as_tensor(bias, "bias", x, arithmetic)
-        return torch.ops.cuttpy.transpose_affine(x, order, alpha, bias, conj, dtype)
-
-    def arrange(
-        self, x: Any, call: Call, arrangement: Arrangement, copy: bool | None, conj: bool, dtype: Any
-    ) -> Any:
-        if direct := _direct(x, call):
-            return direct.arrange(x, call, arrangement, copy, conj, dtype)
-        if call.stream is not None:
-            return _on_given_stream(x, call, "arrange", arrangement, copy, conj, dtype)
-        check_dense(x)
-        if scaling := factors.readable(call.scaling):
-            dtype, arithmetic = _conversion(x.dtype, dtype, conj, True)
-            channel_axis(scaling, x.shape)
-            call = call.step(call.out, factors.as_tensors(scaling, x, arithmetic))
-        return super().arrange(x, call, arrangement, copy, conj, dtype)
-
-    def scaled(self, x: Any, call: Call, copy: bool | None, conj: bool, dtype: Any) -> Any:
-        """What `out` holds must be added before the one rounding."""
-        if (scaling := call.scaling) and scaling.beta:
-            dtype = _conversion(x.dtype, dtype, conj, True)[1]
-            call = call.step(None, Scaling(scaling.alpha, 0, scaling.bias))
-        return super().scaled(x, call, copy, conj, dtype)
-
-    def packed(self, x: Any, call: Call, dtype: Any, order: str) -> Any:
-        if direct := _direct(x, call):
-            return direct.packed(x, call, dtype, order)
-        check_dense(x)
-        is_packed = (self.reverse(x) if order == "F" else x).is_contiguous()
-        if is_packed and call.stream is None and _conversion(x.dtype, dtype, False, False)[1] is None:
-            return x
-        return super().packed(x, call, dtype, order)
-
-    def diagonal(self, x: Any, call: Call, *where: Any) -> Any:
-        if direct := _direct(x, call):
-            return direct.diagonal(x, call, *where)
-        if call.stream is not None:
-            return _on_given_stream(x, call, "diagonal", *where)
-        if _is_only_lazy(x):
-            return call.again("diagonal", graph.shown(x), *where)
-        check_dense(x)
-        found = find_diagonal(tuple(x.shape), *where)
-        if _needs_fallback(x, call):
-            return fallback.diagonal(x, found, call)
-        return _apply(graph.TakeDiagonal(found.offset, found.axis1, found.axis2), x, call)
-
-    def diagonal_grad(self, grad: Any, call: Call, shape: Any, *where: Any) -> Any:
-        if direct := _direct(grad, call):
-            return direct.diagonal_grad(grad, call, shape, *where)
-        if call.stream is not None:
-            return _on_given_stream(grad, call, "diagonal_grad", shape, *where)
-        if _is_only_lazy(grad):
-            return call.again("diagonal_grad", graph.shown(grad), shape, *where)
-        check_dense(grad)
-        shape, found = find_diagonal_for_grad(tuple(grad.shape), shape, where)
-        if _needs_fallback(grad, call):
-            return fallback.diagonal_grad(grad, shape, found, call)
-        return _apply(graph.PutDiagonal(shape, found.offset, found.axis1, found.axis2), grad, call)
-
-    def contiguous(self, x: Any, call: Call) -> Any:
-        if direct := _direct(x, call):
-            return direct.contiguous(x, call)
-        check_dense(x)
-        if x.is_contiguous() and (call.stream is None or x.is_cuda):
-            return x
-        return self.permute(x, call, tuple(range(x.ndim)), True, False, None)
-
-    def reverse(self, x: Any) -> Any:
-        return graph.reverse(x)
-
-    def stack(self, arrays: list[Any]) -> Any:
-        return torch.stack(arrays)
+    def describe(self, x: Any) -> tuple[int, Layout]:
+        layout = self.layout(x)
+        if not x.untyped_storage().nbytes() and x.numel():
+            raise ValueError("the tensor's storage has been freed, as FSDP does between uses of a parameter")
+        return x.data_ptr(), layout
 
     def layout(self, x: Any) -> Layout:
-        check_dense(x)
+        _check_dense(x)
         if not (x.is_cpu or x.is_cuda):
             raise TypeError(
                 f"there are no plans for tensors on {x.device}; call transpose, or plan an ArraySpec"
             )
-        return layout_of(x)
+        size, device = x.itemsize, HOST if x.is_cpu else gpu_named(x.get_device())
+        strides = tuple([size * step for step in x.stride()])
+        return Layout(tuple(x.shape), strides, _dtype_of(x.dtype), size, device)
 
-    def for_writing(self, out: Any) -> Adapter:
-        check_dense(out)
-        _refuse_recording(out)
-        if not _is_plain(out):
-            raise ValueError(f"out, on {out.device}, has no plain memory on the input's device to write to")
-        return ADAPTER
+    def stride_bytes(self, itemsize: int) -> int:
+        return itemsize
 
+    def allocator(self, shape: Ints, dtype: DType | None, device: str, fortran: bool = False) -> Allocator:
+        # torch computes an empty tensor's strides as if each length were at least 1.
+        lengths = tuple([length or 1 for length in shape]) if 0 in shape else shape
+        strides = packed_strides(lengths, 1) if fortran else c_strides(lengths, 1)
+        number, wanted = gpu_number(device), None if dtype is None else XP.dtype(str(dtype))
+        empty = compat.empty_on_host if number is None else compat.empty_on_gpu
 
-def _refuse_recording(x: Any) -> None:
-    if _recording(x) or _transforming(x):
-        raise RuntimeError("out= cannot be differentiated; leave it out, or call under torch.no_grad()")
+        def allocate(x: Any, stream: Any) -> tuple[Any, int]:
+            if number is None or (stream is None and compat.current_device() == number):
+                tensor = empty(shape, strides, wanted or x.dtype)
+            elif stream is None:
+                tensor = x.new_empty_strided(shape, strides, dtype=wanted)
+            else:
+                with self.on_stream(x, stream):
+                    tensor = x.new_empty_strided(shape, strides, dtype=wanted)
+            return tensor, tensor.data_ptr()
 
+        return allocate
 
-def _needs_fallback(x: Any, call: Call) -> bool:
-    if (out := call.out) is not None:
-        if not isinstance(out, torch.Tensor):
-            raise TypeError(f"out must be a tensor here, not {type(out).__name__}")
-        _refuse_recording(x)
-        _refuse_recording(out)
-        check_dense(out)
-        if not tracing() and has_memory(x) and has_memory(out) and x.device == out.device:
-            check_no_self_overlap(layout_of(out))
-            check_disjoint(*ADAPTER.describe(x), *ADAPTER.describe(out))
+    def graph_owns_memory(self, stream: Any, device: int) -> bool:
+        """torch gives its own graphs a pool, but knows nothing of a capture on another library's stream."""
+        return isinstance(stream, torch.Stream) or self.stream(stream, device) == self.stream(None, device)
+
+    def is_writable(self, out: Any) -> bool:
+        if _is_frozen(out):
+            raise RuntimeError(
+                "an inference tensor cannot be written outside inference mode; use a clone of it, "
+                "or call under torch.inference_mode()"
+            )
         return True
-    if torch.compiler.is_compiling():
-        return not (x.is_cpu or x.is_cuda) or transforms_active() or forward_ad._current_level >= 0
-    return not has_memory(x)
+
+    def on_stream(self, x: Any, stream: Any) -> Any:
+        if not x.is_cuda or torch.compiler.is_compiling():
+            raise ValueError("stream= applies only to CUDA tensors, outside torch.compile; leave it out")
+        handle = stream_handle(stream, device := x.get_device())
+        if not isinstance(stream, torch.cuda.Stream):
+            legacy = handle == LEGACY_STREAM
+            stream = (
+                torch.cuda.default_stream(device) if legacy else torch.cuda.ExternalStream(handle, device)
+            )
+        return torch.cuda.stream(stream)
+
+    def is_recorded(self, x: Any) -> bool:
+        return (x.requires_grad and torch.is_grad_enabled()) or _is_transformed(x)
+
+    def record(self, call: Call) -> Any:
+        return functions.record(call)
+
+    def trace(self, call: Call) -> Any:
+        operation, x = call.operation, call.x
+        alpha, _, bias = call.scaling or (1, 0, 0)
+        inputs = x if operation.takes_list else [x]
+        if not torch.compiler.is_compiling():
+            if any(map(_is_transformed, inputs)):
+                is_linear = is_number(alpha) and is_number(bias) and bias == 0
+                return functions.record(call) if is_linear else NotImplemented
+            if not _is_tracing() and any(each.is_conj() or each.is_neg() for each in inputs):
+                inputs = list(map(operators.resolve_conj_neg, inputs))
+                return apply_to(call, operation, inputs if operation.takes_list else inputs[0], call.out)
+        return operators.emit(operation, x, alpha, bias) if call.out is None else NotImplemented
 
 
-def _apply(operation: graph.Operation, x: Any, call: Call) -> Any:
-    if torch.compiler.is_compiling() or not (_recording(x) or _transforming(x)):
-        return operation.traced(x)
-    return graph.Linear.apply(x, operation, call.perform, call.threads or None)
-
-
-OPERATIONS = Tensors()
+LIBRARY = Torch()

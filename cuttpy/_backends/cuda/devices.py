@@ -1,5 +1,6 @@
 """The GPUs of this machine, and CuPy."""
 
+import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -53,6 +54,12 @@ def gpu(device: str) -> native.Gpu:
     number = gpu_number(resolve(device))
     assert number is not None
     return native.Gpu(DRIVER, number)
+
+
+def wait_for(stream: int) -> None:
+    """Block the host until another library's stream is idle. This needs no CuPy."""
+    if status := ctypes.CDLL(DRIVER).cuStreamSynchronize(ctypes.c_void_p(stream)):
+        raise BackendError(f"waiting for the array's stream, {stream:#x}, failed with CUDA error {status}")
 
 
 @contextmanager

@@ -118,7 +118,9 @@ class CudaExecutable(Executable):
         recipe, _, launch = self.planned(0, 0)
         return recipe.describe(launch) | self._describe_tuning()
 
-    def lower(self, src: int, dst: int, scaling: Scaling, tables: native.Tables | None) -> tuple[Launch, ...]:
+    def lower(
+        self, src: int, dst: int, scaling: Scaling, tables: native.FactorArrays | None
+    ) -> tuple[Launch, ...]:
         _, kernel, launch = self.planned(src, dst)
         if not kernel:
             return ()

@@ -1,0 +1,113 @@
+"""The checks that look at a call's arrays together: their libraries, their states, and an `out` that no
+kernel will write."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._engine.library import FOREIGN, PLAIN, Library
+from .._engine.overlap import check_disjoint, check_no_self_overlap
+from .._request.call import Call
+from .._request.operations.batch import REFUSALS, Batch, blame, entry, permutation_at, refuse_mixture
+from .._request.requests import check_matches, refuse_shape
+from .numpy import NUMPY
+from .registry import is_compiling, layout_of, library_of
+
+
+def adopt_all(
+    arrays: Sequence[Any], name: str, call: Call, adopting: Callable[[Any, Any], tuple[Any, Library]]
+) -> tuple[Any, list[Library], Library]:
+    """The arrays, the library of each, and the one that runs the call. The list is the same object unless
+    one of them had to be adopted."""
+    library = library_of(arrays[0])
+    if library is not None and not is_compiling() and len(set(map(type, arrays))) == 1:
+        return arrays, [library] * len(arrays), library
+    adopted, libraries = [], []
+    for index, array in enumerate(arrays):
+        try:
+            array, library = adopting(array, call.stream)
+        except REFUSALS as error:
+            raise blame(name, index, error) from None
+        adopted.append(array)
+        libraries.append(library)
+        if call.operation.separable and library.name != libraries[0].name:
+            raise refuse_mixture(name, index, "library", library.name, libraries[0].name)
+    is_same = all([new is old for new, old in zip(adopted, arrays)])  # noqa: B905, C419 - for torch.compile
+    leader = [each for each in libraries if each.name != NUMPY.name] + libraries
+    return arrays if is_same else adopted, libraries, leader[0]
+
+
+def state_of(
+    call: Call, arrays: Sequence[Any], libraries: list[Library], library: Library, writer: Library | None
+) -> int:
+    if len(arrays) == 1 or call.operation.separable or all([each is library for each in libraries]):  # noqa: C419
+        state = library.state(arrays, call)
+    else:
+        state = max([libraries[k].state([x], call) for k, x in enumerate(arrays)])
+        for each in libraries if state != PLAIN else ():
+            if each.name != library.name and not (each.name == NUMPY.name and library.accepts_numpy):
+                raise TypeError(
+                    f"terms has both {library.name} and {each.name} arrays; convert them to one library"
+                )
+    if writer is None:
+        return state
+    outs = call.out if call.operation.separable else [call.out]
+    of_out = writer.state(outs, call)
+    for owner, group in (library, arrays if state else ()), (writer, outs if of_out else ()):
+        if any([owner.is_recorded(array) for array in group]):  # noqa: C419
+            raise RuntimeError("out= cannot be differentiated; leave it out, or call under no_grad()")
+    if state == PLAIN and of_out != PLAIN and writer is not library:
+        writer.is_writable(outs[0])
+        if not writer.has_memory(outs[0]) or writer.name != NUMPY.name:
+            raise ValueError(
+                f"out, a {writer.name} array, has no plain memory on the input's device to write to"
+            )
+        return PLAIN  # Its dtype holds references, as the input's does not, and that is what will be refused.
+    return max(state, of_out)
+
+
+def check_foreign_out(arrays: Sequence[Any], out: Any, library: Library, writer: Library) -> None:
+    if not library.has_kernels:
+        raise library.refuse("out")
+    if writer.name != library.name:
+        raise TypeError(f"out must be a {library.name} array here, as the input is, not {type(out).__name__}")
+    if writer.has_memory(out):
+        if not writer.is_writable(out):
+            raise ValueError("out is read-only")
+        address, layout = writer.describe(out)
+        check_no_self_overlap(layout)
+        for x in arrays:
+            if library.has_memory(x) and x.device == out.device:
+                check_disjoint(*library.describe(x), address, layout)
+
+
+def check_shapes_and_dtypes(batch: Batch, xs: list[Any], outs: list[Any] | None, held: Any) -> None:
+    """All that can be told of arrays that have no memory."""
+    for name, arrays in ("xs", xs), ("out", outs or []):
+        for index, array in enumerate(arrays):
+            found, first = getattr(array, "dtype", None), getattr(arrays[0], "dtype", None)
+            if found != first:
+                raise refuse_mixture(name, index, "dtype", found, first)
+    for index, x in enumerate(xs):
+        if held is not None:
+            check_matches(f"xs[{index}]", layout_of(x), held.sources[index])
+        if outs is not None:
+            axes = permutation_at(entry(batch.axes, index), len(x.shape), index)
+            shape = tuple([x.shape[axis] for axis in axes])
+            if tuple(outs[index].shape) != shape:
+                raise blame("out", index, refuse_shape(outs[index].shape, shape))
+
+
+def refuse_in_place(call: Call, library: Library, state: int) -> Exception:
+    if library.is_recorded(call.x):
+        return RuntimeError(
+            "x requires grad, has a tangent or is under a torch.func transform, and transpose_inplace cannot "
+            "be differentiated; use transpose, or call under no_grad()"
+        )
+    if state != FOREIGN:
+        return RuntimeError(
+            "a tracer or a dispatch mode would not see what transpose_inplace writes; use transpose"
+        )
+    if library.has_kernels:
+        kind = f"{type(call.x).__name__} on {getattr(call.x, 'device', 'its device')}"
+        return TypeError(f"x, a {kind}, has no plain CPU or CUDA memory; use transpose")
+    return TypeError(f"{library.name} arrays cannot be transposed in place; use transpose")

@@ -1,0 +1,195 @@
+#include "call_key.h"
+
+#include <nanobind/stl/complex.h>
+
+namespace cuttpy {
+namespace {
+
+// Past these, an argument is left to Python, which refuses it or is not much slower for it.
+constexpr int kMostDepth = 6;
+constexpr Py_ssize_t kMostItems = 1 << 16;
+
+bool is_plain_sequence(PyObject* object) { return PyTuple_CheckExact(object) || PyList_CheckExact(object); }
+
+// Whether it holds only numbers, and is nowhere longer than `longest`.
+bool is_grid_of_numbers(PyObject* object, int depth, Offset longest, bool& is_complex) {
+  if (!depth || !is_plain_sequence(object) || PySequence_Fast_GET_SIZE(object) > longest) return false;
+  PyObject** const items = PySequence_Fast_ITEMS(object);
+  return std::all_of(items, items + PySequence_Fast_GET_SIZE(object), [&](PyObject* item) {
+    std::complex<double> number;
+    is_complex |= PyComplex_Check(item) || PyArray_IsScalar(item, ComplexFloating);
+    return read_factor(item, number) || is_grid_of_numbers(item, depth - 1, longest, is_complex);
+  });
+}
+
+}  // namespace
+
+bool CallReader::read(PyObject* const* slots, PyObject* const* defaults, int count) {
+  if (!read_inputs(slots[kX])) return false;
+  has_out = slots[kOut] != Py_None;
+  if (has_out && !read_array(slots[kOut], true, out)) return false;
+  if (!read_number(slots[kBeta], beta)) return false;
+  add(has_out | (slots[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
+  std::complex<double> bias;
+  if (!read_factor_argument(slots[kAlpha], 1, alpha, alphas)) return false;
+  if (!read_factor_argument(slots[kBias] == Py_None ? defaults[kBias] : slots[kBias], 0, bias, biases))
+    return false;
+  Offset given = 0;
+  for (int i = kFirstKeyed; i < count; i++) {
+    if (slots[i] == defaults[i]) continue;
+    given |= Offset(1) << i;
+    if (!read_value(slots[i], 0)) return false;
+  }
+  add(given);
+  return true;
+}
+
+bool CallReader::add_object(PyObject* object) {
+  const Py_hash_t own = PyObject_Hash(object);
+  if (own == -1) return PyErr_Clear(), false;
+  objects.push(object);
+  Py_INCREF(object);
+  mix(own);
+  // NumPy's dtypes compare equal whatever their metadata, so one that has any is keyed by its identity.
+  if (PyArray_DescrCheck(object) && PyDataType_METADATA(reinterpret_cast<PyArray_Descr*>(object)))
+    add(Offset(object));
+  return true;
+}
+
+bool CallReader::read_array(PyObject* array, bool for_writing, Offset& address) {
+  const Library* library = library_of(array);
+  Fingerprint seen;
+  if (!library || !library->fingerprint(array, for_writing, seen)) return false;
+  address = seen.address;
+  if (seen.device < 0) __builtin_prefetch(reinterpret_cast<const void*>(address));
+  add(seen.device);
+  add(seen.mode << 8 | seen.shape.size());
+  for (Offset length : seen.shape) add(length), longest_axis_ = std::max(longest_axis_, length);
+  for (Offset stride : seen.strides) add(stride);
+  if (!dtype_type_) dtype_type_ = seen.dtype.type();
+  return add_object(reinterpret_cast<PyObject*>(Py_TYPE(array))) && add_object(seen.dtype.ptr());
+}
+
+bool CallReader::read_inputs(PyObject* x) {
+  Offset address;
+  if (!is_plain_sequence(x)) return read_array(x, false, address) && (inputs.push(address), true);
+  add(kSequence);
+  add(PySequence_Fast_GET_SIZE(x));
+  // A library's hook could change a list, so its size is read each time.
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(x); i++) {
+    if (!read_array(nb::borrow(PySequence_Fast_GET_ITEM(x, i)).ptr(), false, address)) return false;
+    inputs.push(address);
+  }
+  return inputs.size();
+}
+
+// No value is in the key: only whether a number changes anything, and whether it is complex.
+bool CallReader::read_factor_argument(PyObject* given, double neutral, std::complex<double>& number,
+                                      nb::object& kept) {
+  kept = nb::borrow(given);
+  if (read_number(given, number)) {
+    add((number != neutral) | (number.imag() != 0) << 1);
+    if (!PyLong_CheckExact(given) && !PyFloat_CheckExact(given))
+      kept = number.imag() != 0 ? nb::cast(number) : nb::float_(number.real());
+    return true;
+  }
+  number = neutral;
+  if (is_plain_sequence(given)) {
+    bool is_complex = false;
+    if (!is_grid_of_numbers(given, kMaxRank, longest_axis_, is_complex)) return false;
+    kept = nb::steal(PyArray_FROM_OT(given, is_complex ? NPY_CDOUBLE : NPY_DOUBLE));
+    if (!kept) return PyErr_Clear(), false;
+  }
+  // Python takes any other array of NumPy's with no dimensions as a number.
+  if (PyArray_Check(kept.ptr()) && !PyArray_NDIM(as_array(kept))) return false;
+  add(kArray);
+  Offset address;
+  return read_array(kept.ptr(), false, address);
+}
+
+bool CallReader::read_weights(PyObject* numbers) {
+  if (!PyTuple_CheckExact(numbers)) return false;
+  add(PyTuple_GET_SIZE(numbers));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(numbers); i++) {
+    std::complex<double> weight;
+    if (!read_factor(PyTuple_GET_ITEM(numbers, i), weight)) return false;
+    add((weight != 1.0) | (weight.imag() != 0) << 1);
+    weights.push({weight.real(), weight.imag()});
+  }
+  return true;
+}
+
+// A class always has the same fields in the same order, so their names need not be in the key.
+bool CallReader::read_dict(PyObject* dict, bool holds_fields, int depth) {
+  static PyObject* const weights_name = PyUnicode_InternFromString("weights");
+  add(kFields);
+  add(PyDict_GET_SIZE(dict));
+  PyObject *name, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &name, &value);) {
+    if (!holds_fields && !(PyUnicode_CheckExact(name) && add_object(name))) return false;
+    if (!(holds_fields && name == weights_name ? read_weights(value) : read_value(value, depth + 1)))
+      return false;
+  }
+  return true;
+}
+
+// The number shares a word with its tag, so one of more than 56 bits is left to Python.
+bool CallReader::add_integer(PyObject* object) {
+  Offset number;
+  if (!read_integer(object, number) || number >> 55 != number >> 63) return false;
+  add(number * 256 + kInteger);
+  return true;
+}
+
+// Exact types keep 1, 1.0 and True apart.
+bool CallReader::read_value(PyObject* value, int depth) {
+  if (value == Py_None || value == Py_True || value == Py_False) {
+    add(kSingleton);
+    add(Offset(value));
+    return true;
+  }
+  if (depth > kMostDepth) return false;
+  if (is_plain_sequence(value)) {
+    if (PySequence_Fast_GET_SIZE(value) > kMostItems) return false;
+    add(PySequence_Fast_GET_SIZE(value) << 8 | kSequence);
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value); i++) {
+      PyObject* const item = PySequence_Fast_GET_ITEM(value, i);
+      if (!(PyLong_CheckExact(item) ? add_integer(item) : read_value(item, depth + 1))) return false;
+    }
+    return true;
+  }
+  if (PyUnicode_CheckExact(value) || PyType_Check(value) || PyArray_DescrCheck(value) ||
+      dtype_type_.is(nb::handle(value).type())) {
+    add(kObject);
+    return add_object(value);
+  }
+  if (add_integer(value)) return true;
+  if (PyDict_CheckExact(value)) return read_dict(value, false, depth);
+  if (PyRange_Check(value) || (PyArray_CheckExact(value) && PyArray_ISINTEGER(as_array(value)))) {
+    const Py_ssize_t size = PyObject_Length(value);
+    if (size < 0 || size > kMaxRank) return PyErr_Clear(), false;
+    return read_value(checked(PySequence_Tuple(value)).ptr(), depth + 1);
+  }
+  for (nb::handle type : nb::borrow<nb::tuple>(value_types_))
+    if (PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(type.ptr())))
+      return add_object(reinterpret_cast<PyObject*>(Py_TYPE(value))) &&
+             read_dict(checked(PyObject_GenericGetDict(value, nullptr)).ptr(), true, depth);
+  return false;
+}
+
+CallKey::CallKey(const CallReader& call) : hash(call.hash), words_(call.words.begin(), call.words.end()) {
+  objects_.reserve(call.objects.size());
+  for (PyObject* object : call.objects) objects_.push_back(nb::borrow(object));
+}
+
+bool CallKey::matches(const CallReader& call) const {
+  if (!std::equal(words_.begin(), words_.end(), call.words.begin(), call.words.end())) return false;
+  if (objects_.size() != call.objects.size()) return false;
+  for (std::size_t i = 0; i < objects_.size(); i++) {
+    const nb::handle ours = objects_[i], theirs = call.objects[i];
+    if (!ours.is(theirs) && !(ours.type().is(theirs.type()) && ours.equal(theirs))) return false;
+  }
+  return true;
+}
+
+}  // namespace cuttpy

@@ -1,0 +1,94 @@
+#include "factors.h"
+
+#include <nanobind/stl/complex.h>
+
+namespace cuttpy {
+namespace {
+
+std::complex<double> to_number(nb::handle given) {
+  std::complex<double> value;
+  return read_number(given, value) ? value : nb::cast<std::complex<double>>(given);
+}
+
+Factor hold_number(FactorTable& table, Offset part_bytes, std::complex<double> value) {
+  if (part_bytes == 8) {
+    table.few64[0] = value.real(), table.few64[1] = value.imag();
+  } else {
+    table.few32[0] = float(value.real()), table.few32[1] = float(value.imag());
+  }
+  return value.imag() != 0 ? kComplex : kReal;
+}
+
+// Gives the bytes that the table points to.
+Span hold_values(FactorTable& table, const FactorArrays& factors, nb::handle values) {
+  if (PyArray_Check(values.ptr())) {
+    PyArrayObject* const few = as_array(values);
+    if (PyArray_NBYTES(few) > kFewFactorBytes) throw std::length_error("too many factors to pass by value");
+    std::memcpy(table.few64, PyArray_DATA(few), PyArray_NBYTES(few));
+    table.step = PyArray_SIZE(few) > 1 ? PyArray_ITEMSIZE(few) / factors.part_bytes : 0;
+    return {};
+  }
+  const Offset address = to_offset(values[1]), stride = to_offset(values[2]);
+  table.address = address;
+  table.step = stride / factors.part_bytes;
+  Span span = {0, factors.part_bytes};
+  span.stretch(factors.length, stride);
+  return span.at(address);
+}
+
+}  // namespace
+
+bool read_number(nb::handle object, std::complex<double>& value) {
+  if (read_factor(object.ptr(), value)) return true;
+  if (!PyArray_CheckExact(object.ptr()) || PyArray_NDIM(as_array(object))) return false;
+  return read_factor(checked(PyArray_ToScalar(PyArray_DATA(as_array(object)), as_array(object))).ptr(),
+                     value);
+}
+
+Scaling scaling_for(const FactorArrays* factors, nb::handle alpha, std::complex<double> beta) {
+  return make_scaling(factors && !factors->alpha.read.is_none() ? 1.0 : to_number(alpha), beta);
+}
+
+FactorArrays::Owners FactorArrays::fill(Scaling& scaling, nb::handle given_alpha, nb::handle given_bias,
+                                        nb::handle x, nb::handle stream, Offset dst) const {
+  Owners owners;
+  auto hold = [&](FactorTable& table, const Source& source, nb::handle given, nb::object& owner) {
+    owner = invoke(source.read, given, x, stream);
+    if (hold_values(table, *this, owner).meets(dst_span.at(dst)))
+      throw nb::value_error("alpha or bias lies in the memory of out; pass a copy of it");
+    return source.is_complex ? kComplex : kReal;
+  };
+  scaling.alpha_kind = alpha.read.is_none() ? hold_number(scaling.alphas, part_bytes, to_number(given_alpha))
+                                            : hold(scaling.alphas, alpha, given_alpha, owners.alphas);
+  if (bias.read.is_none()) {
+    const std::complex<double> number = given_bias.is_none() ? 0.0 : to_number(given_bias);
+    scaling.bias_kind = hold_number(scaling.biases, part_bytes, number == 0.0 ? -0.0 : number);
+  } else {
+    scaling.bias_kind = hold(scaling.biases, bias, given_bias, owners.biases);
+  }
+  scaling.channels = channels;
+  scaling.channels.origin = dst + dst_span.low;
+  return owners;
+}
+
+void bind_factor_arrays(nb::module_& m) {
+  m.attr("MOST_LEVELS") = kMostLevels;
+  m.attr("FEW_FACTOR_BYTES") = kFewFactorBytes;
+  nb::class_<FactorArrays>(m, "FactorArrays")
+      .def("__init__", [](FactorArrays* self, nb::tuple alpha, nb::tuple bias, Offset part_bytes,
+                          nb::handle channels) {
+        auto source = [](nb::tuple pair) { return FactorArrays::Source{pair[0], nb::cast<bool>(pair[1])}; };
+        auto number = [&](const char* name) { return to_offset(channels.attr(name)); };
+        Channels found = {0, u64(number("first")), 0, u32(number("cycle")), {}};
+        for (nb::handle level : channels.attr("levels")) {
+          if (found.count == kMostLevels) throw std::length_error("too many levels");
+          const u64 stride = to_offset(level[0]);
+          found.levels[found.count++] = {stride, ~u64(0) / stride, u64(to_offset(level[1]))};
+        }
+        new (self) FactorArrays{
+            source(alpha), source(bias), part_bytes, number("length"), {number("low"), number("high")},
+            found};
+      });
+}
+
+}  // namespace cuttpy
