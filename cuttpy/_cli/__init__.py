@@ -4,6 +4,9 @@ import json
 import os
 import signal
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -15,6 +18,7 @@ from .._request.errors import BackendError
 from .._request.spec import ArraySpec
 from . import arguments, bench, doctor
 from .files import transpose_file
+from .files.operation import Options
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, help="Tensor transposes at the speed of a copy."
@@ -30,12 +34,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 @app.command()
 def transpose(
-    source: Annotated[str, typer.Argument(help="Such as in.npy, in.h5:/frames or in.zarr.")],
+    source: Annotated[str, typer.Argument(help="Such as in.npy, in.h5:/frames, in.nc or in.zarr.")],
     target: Annotated[str, typer.Argument(help="The same forms. Its name gives its format.")],
-    axes: Axes = None,
+    axes: Annotated[
+        str | None, typer.Option(help="Such as 2,0,1, lat,lon,time or 'HWC->CHW'. The default reverses them.")
+    ] = None,
     lengths: Lengths = None,
     chunks: Annotated[
-        str | None, typer.Option(help="The target's, such as 32,32,-1, or auto. The default is the source's.")
+        str | None,
+        typer.Option(help="The target's, such as 32,32,-1, time=-1 or auto. The default is the source's."),
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="Convert to this dtype.")] = None,
     alpha: Annotated[
@@ -47,26 +54,39 @@ def transpose(
     memory: Annotated[str, typer.Option(help="The most memory to use, such as 2GiB.")] = "512MiB",
     force: Annotated[bool, typer.Option("--force", help="Replace the target if it exists.")] = False,
 ) -> None:
-    """Transpose a .npy file, an HDF5 dataset or a zarr array, which may be larger than memory."""
+    """Transpose an array, or a whole netCDF file or zarr group, of any size."""
+    options = Options(
+        axes=arguments.axes_or_names(axes),
+        lengths=arguments.lengths(lengths),
+        order=arguments.order(order),
+        dtype=dtype,
+        factors={"alpha": arguments.factor(alpha, "--alpha"), "bias": arguments.factor(bias, "--bias")},
+        channel_axis=channel_axis,
+        chunks=arguments.chunks(chunks),
+    )
+    with _progress_bar() as report:
+        transpose_file(source, target, options, arguments.memory(memory), force, report)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """It is drawn by whichever thread reports, because the process may be unable to start another."""
     console = Console(stderr=True)
     console.quiet = not console.is_terminal
     columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeRemainingColumn()
-    with progress.Progress(*columns, console=console, transient=True, disable=console.quiet) as bar:
-        task = bar.add_task("", total=None)
-        transpose_file(
-            source,
-            target,
-            axes=arguments.axes(axes),
-            lengths=arguments.lengths(lengths),
-            order=arguments.order(order),
-            dtype=dtype,
-            factors={"alpha": arguments.factor(alpha, "--alpha"), "bias": arguments.factor(bias, "--bias")},
-            channel_axis=channel_axis,
-            chunks=arguments.chunks(chunks),
-            memory=arguments.memory(memory),
-            force=force,
-            report=lambda done, total: bar.update(task, completed=done, total=total),
-        )
+    bar = progress.Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=console.quiet
+    )
+    with bar:
+        task, drawn_at = bar.add_task("", total=None), 0.0
+
+        def report(done: int, total: int) -> None:
+            nonlocal drawn_at
+            if time.monotonic() > drawn_at + 0.1:
+                drawn_at = time.monotonic()
+                bar.update(task, completed=done, total=total, refresh=True)
+
+        yield report
 
 
 @app.command()
@@ -115,9 +135,11 @@ def main() -> None:
     try:
         app(arguments.rejoin(sys.argv[1:]), prog_name="cuttpy")
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)  # HDF5's own text is a page long
-        _fail(f"{error.filename}: {cause}" if error.filename else cause)
-    except (ValueError, TypeError, MemoryError, BackendError) as error:
+        cause = error.strerror or ", ".join(map(str, error.args))
+        if error.errno and os.strerror(error.errno) in cause:  # HDF5's text around it is a page long
+            cause = os.strerror(error.errno)
+        _fail(f"{os.fsdecode(error.filename)}: {cause}" if error.filename else cause)
+    except (ValueError, TypeError, MemoryError, RuntimeError, BackendError) as error:
         _fail(str(error) or "out of memory; pass a smaller --memory")
 
 

@@ -101,6 +101,9 @@ class Store(ABC):
     def prepare_to_write(self, shape: Ints, dtype: np.dtype[Any]) -> None:  # noqa: B027
         """Called with the result's shape and dtype. A store that can grow or convert adopts them."""
 
+    def release(self) -> None:  # noqa: B027
+        """Frees what its library has cached, for a caller that goes on to other stores."""
+
 
 class Wrapper(Store):
     """Another store's items, presented in another dtype. It has that store's costs and storage."""
@@ -113,6 +116,9 @@ class Wrapper(Store):
 
     def claims(self) -> Iterator[Claim]:
         return self.inner.claims()
+
+    def release(self) -> None:
+        self.inner.release()
 
 
 class RawFile(Store):

@@ -138,8 +138,8 @@ def _as_parts(buffer: Any, region: Region, order: Ints) -> Any:
 
 
 def move(source: Any, target: Any, convert: Convert, adds: bool, memory: int | None, overlap: bool) -> None:
-    """Each of `source` and `target` is a Endpoint or a NumPy array. With `adds`, `convert` finds what the target
-    held in the array that it is to fill."""
+    """Each of `source` and `target` is an Endpoint or a NumPy array. With `adds`, `convert` finds what the
+    target held in the array that it is to fill."""
     reader, writer = (side if isinstance(side, Endpoint) else None for side in (source, target))
     lengths = reader.lengths if reader else source.shape
     nbytes = prod(lengths) * source.dtype.itemsize

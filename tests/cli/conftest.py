@@ -37,3 +37,13 @@ def refused(command, tmp_path):
         return message
 
     return run
+
+
+@pytest.fixture
+def transpose(command):
+    """Runs `cuttpy transpose ...`, which must succeed. Its words may come as one string."""
+
+    def run(*words):
+        assert command("transpose", *words[0].split(), *words[1:]) == (0, "")
+
+    return run

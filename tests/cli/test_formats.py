@@ -84,7 +84,7 @@ def test_sources_as_people_name_them(command, source):
 
 
 @pytest.mark.needs("xarray")
-def test_xarray_reads_what_came_from_netcdf(command):
+def test_xarray_reads_what_came_from_hdf5_with_cf_attributes(command):
     import xarray as xr
 
     with h5py.File("a.nc", "w") as file:
@@ -96,12 +96,11 @@ def test_xarray_reads_what_came_from_netcdf(command):
         ("floats", "floats"),
         ("packed", "packed"),
         ("packed", "widened", "--dtype", "float32"),
-        ("packed", "unpacked", "--dtype", "float32", "--alpha", "0.5"),
+        ("packed", "doubled", "--dtype", "float32", "--alpha", "2"),
     ]:
         assert command("transpose", f"a.nc:/{source}", f"a.zarr:/{target}", *options)[0] == 0
     for name, values in xr.open_zarr("a.zarr", chunks=None, consolidated=False).items():
-        first = np.nan if name in ("floats", "packed") else -4.5
-        np.testing.assert_array_equal(values, [[first, 2], [1, 3]])
+        np.testing.assert_array_equal(values / (1 + (name == "doubled")), [[np.nan, 2], [1, 3]])
         assert values.attrs == {"units": "mm"}
     assert command("transpose", "a.zarr:/floats", "back.h5")[0] == 0
     with h5py.File("back.h5") as file:

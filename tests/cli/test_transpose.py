@@ -102,7 +102,7 @@ def test_a_bad_file_gets_one_line(refused, source, spoil, cause):
         (["--axes", ""], "is empty"),
         (["--memory", "512"], "give a unit"),
         (["--memory", "lots"], "is not a size"),
-        (["--chunks", "1,1,1"], "applies to a .h5 or .zarr target"),
+        (["--chunks", "1,1,1"], "applies to a .h5, .nc or .zarr target"),
         (["--lengths", "p"], "write it like p=16"),
         (["--lengths", "p=2.5"], "write it like p=16"),
         (["--lengths", "p=2,p=3"], "twice"),
@@ -149,11 +149,14 @@ def test_what_cannot_seek_is_named(refused, source):
     os.close(writing)
 
 
-def test_another_formats_suffix_gets_a_note(command, source, monkeypatch):
-    notes = []
-    monkeypatch.setattr("cuttpy._cli.files.npy.note", notes.append)
-    assert command("transpose", source, "out.nc")[0] == command("transpose", source, "out.npy")[0] == 0
-    assert [note.partition(",")[0] for note in notes] == ["out.nc is a .npy file"]
+def test_another_formats_suffix_is_refused(refused, source):
+    assert "cannot write a .tif file" in refused(source, "out.tif")
+
+
+def test_a_folder_with_a_files_suffix(command, source):
+    os.mkdir("runs.nc")
+    assert command("transpose", source, "runs.nc/out")[0] == 0
+    assert_same(np.load("runs.nc/out"), X.T)
 
 
 def test_odd_names_are_still_npy_files(command, source):

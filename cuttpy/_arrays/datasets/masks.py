@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 
 from ..._engine.stores import Region, Store, Wrapper
-from .sliced import Sliced
 
 VALUE, MISSING = "cuttpy value", "cuttpy missing"
 
 
 def is_masked(store: Any) -> bool:
+    """Such a store has `fetch(region)`, which gives a masked array, and its `write` takes one."""
     return bool(getattr(store, "is_masked", False))
 
 
 class Flagged(Wrapper):
     """A store of masked arrays, as a store of records."""
 
-    inner: Sliced
+    inner: Any
 
-    def __init__(self, inner: Sliced) -> None:
+    def __init__(self, inner: Store) -> None:
         super().__init__(inner, np.dtype([(VALUE, inner.dtype), (MISSING, bool)], align=True))
 
     def read(self, region: Region, into: Any) -> None:
@@ -32,7 +32,7 @@ class Flagged(Wrapper):
 
 def with_mask(store: Store) -> Store:
     """The store itself, unless its slices are masked arrays."""
-    return Flagged(store) if isinstance(store, Sliced) and store.is_masked else store
+    return Flagged(store) if is_masked(store) else store
 
 
 def split(items: Any) -> tuple[Any, Any]:

@@ -35,8 +35,11 @@ class Netcdf(Sliced):
         self.is_masked = decodes and is_number and array.mask
         self._scales = decodes and array.scale
         self.is_packed = is_number and self._scales and any(name in PACKING for name in array.ncattrs())
+        # For each unlimited axis after the first, a length that the variable is known to have.
+        growing = [axis for axis, each in enumerate(array.get_dims()) if axis and each.isunlimited()]
+        self._written = dict.fromkeys(growing if is_number or array.dtype in ("S1", str) else (), 0)
         if is_number and self._scales:
-            with self._modes(mask=False):
+            with self._modes(False, True):
                 self.dtype = np.asarray(array[(slice(0, 0),) * array.ndim]).dtype
         with suppress(ValueError):  # a library that was built without `filepath`
             self.path = Path(array.group().filepath())
@@ -47,13 +50,13 @@ class Netcdf(Sliced):
         self.copies = 4 if self.is_masked or self.is_packed else 2
 
     @contextmanager
-    def _modes(self, mask: bool) -> Iterator[None]:
+    def _modes(self, mask: bool, scale: bool) -> Iterator[None]:
         """Characters always stay characters, because netCDF4's strings have one axis fewer than `shape`."""
         array = self.array
         switches = array.set_auto_mask, array.set_auto_scale, array.set_auto_chartostring
         before = array.mask, array.scale, array.chartostring
         try:
-            for switch, value in zip(switches, (mask, self._scales, False), strict=True):
+            for switch, value in zip(switches, (mask, scale, False), strict=True):
                 switch(value)
             yield
         finally:
@@ -61,15 +64,40 @@ class Netcdf(Sliced):
                 switch(value)
 
     def _slice(self, region: Region) -> Any:
-        with self._modes(self.is_masked):
+        for axis in self._written:
+            start, stop = region[axis].start, region[axis].stop
+            if stop - start > 1 and (end := self._end_of_values(region, axis)) < stop:
+                blank = self._slice(_along(region, axis, end, end + 1)).repeat(stop - end, axis)
+                join: Any = np.ma.concatenate if self.is_masked else np.concatenate
+                return (
+                    join([self._slice(_along(region, axis, start, end)), blank], axis)
+                    if end > start
+                    else blank
+                )
+        with self._modes(self.is_masked, self._scales):
             values = self.array[region or ...]
         # Whether unpacking widens a value depends on whether NumPy takes it for a scalar.
         return values.astype(self.dtype, copy=False) if self.is_packed and region else values
 
+    def _end_of_values(self, region: Region, axis: int) -> int:
+        """Where the region's last written plane ends. A variable may be shorter than its unlimited
+        dimension. Unless that is its first, netCDF's library scrambles a read that crosses its end."""
+        array, start, stop = self.array, region[axis].start, region[axis].stop
+        if (fill := array.get_fill_value()) is None:
+            fill = sys.modules["netCDF4"].default_fillvals.get(np.dtype(array.dtype).str[1:], "")
+        with self._modes(False, False):
+            while stop > max(start, self._written[axis]):
+                plane = array[_along(region, axis, stop - 1, stop)]
+                if ((plane != fill) & ((plane == plane) | (fill == fill))).any():  # the fill may be a NaN
+                    self._written[axis] = stop
+                else:
+                    stop -= 1
+        return int(stop)
+
     def write(self, region: Region, values: Any) -> None:
         if not region and self.dtype.kind == "O":
             values = values[()]
-        with self._modes(self.is_masked):
+        with self._modes(self.is_masked, self._scales):
             self.array[region or ...] = self._for_netcdf(values)
 
     def _for_netcdf(self, values: Any) -> Any:
@@ -142,7 +170,24 @@ class Netcdf(Sliced):
             twin.set_auto_scale(self._scales)
             yield twin
 
+    def set_cache(self, nbytes: int) -> None:
+        """netCDF reopens the variable for this, and would open the dimension instead if one has its name."""
+        array = self.array
+        if isinstance(array.chunking(), list) and array.name not in array.group().dimensions:
+            array.set_var_chunk_cache(nbytes)
+
+    def release(self) -> None:
+        """Each variable has a cache of its own, which would stay full until the file is closed."""
+        if isinstance(self.array.chunking(), list):
+            nbytes = self.array.get_var_chunk_cache()[0]
+            self.set_cache(0)
+            self.set_cache(nbytes)
+
     def claims(self) -> Iterator[Claim]:
         yield from super().claims()
         if self.path:
             yield Claim(identity(self.path), os.path.join(self.array.group().path, self.array.name))
+
+
+def _along(region: Region, axis: int, start: int, stop: int) -> Region:
+    return (*region[:axis], slice(start, stop), *region[axis + 1 :])

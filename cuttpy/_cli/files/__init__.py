@@ -1,143 +1,106 @@
-"""`cuttpy transpose`: open one dataset, create another like it, and call `transpose` on the two."""
+"""`cuttpy transpose`, in three steps.
+
+    a format's `reading`  ->  a description  ->  operation.py  ->  a description  ->  a format's `writing`
+
+What the target's usual reader decodes is the transpose of what the source's decodes, with the factors applied
+to the values that are not missing. A job for which that cannot hold is refused before anything is written.
+"""
 
 import zlib
 from collections.abc import Callable
-from typing import Any, Literal
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
+from ..._atomic import check_regular, locked
 from ..._engine import transfer
-from ..._ops import transpose
-from ..._request import dtypes
-from ..._request.arrangement import Arrangement, find_arrangement
-from ..._request.epilogue import find_epilogue
-from ..._request.factors import Scaling, make_scaling
-from ..._request.layout import Ints
-from ..._request.memory import memory_text
-from . import hdf5, npy, places, zarr
-from .header import Header, note
+from ..arguments import Names
+from . import hdf5, netcdf, npy, operation, places, values, zarr
+from .description import Group, Node, Outputs, variables_of
+from .messages import choose
+from .operation import Options
 from .places import Place
 
-_FORMATS = {"npy": npy, "hdf5": hdf5, "zarr": zarr}
-# What Python takes of --memory, with NumPy alone and with h5py or zarr.
-_INTERPRETER_BYTES, _LIBRARY_BYTES = 64 << 20, 48 << 20
-
-# Attributes of the CF conventions that hold for one dtype, and those that hold until values are scaled.
-_OF_ITEMS = "_FillValue", "missing_value", "_Unsigned"
-_OF_SCALE = "scale_factor", "add_offset", "valid_min", "valid_max", "valid_range", "actual_range"
+_FORMATS: dict[str, Any] = {"npy": npy, "hdf5": hdf5, "netcdf": netcdf, "zarr": zarr}
 
 
 def transpose_file(
-    source: str,
-    target: str,
-    *,
-    axes: Any,
-    lengths: dict[str, int] | None,
-    order: Literal["C", "F"],
-    dtype: str | None,
-    factors: dict[str, Any],
-    channel_axis: int,
-    chunks: Ints | str | None,
-    memory: int,
-    force: bool,
-    report: Callable[[int, int], object],
+    source: str, target: str, options: Options, memory: int, force: bool, report: Callable[[int, int], object]
 ) -> None:
     """`report` gets the bytes done so far and the total."""
     here, there = places.of_source(source), places.of_target(target)
-    taken = _INTERPRETER_BYTES + _LIBRARY_BYTES * ({here.format, there.format} != {"npy"})
-    with _FORMATS[here.format].opened(here) as (x, header):
-        arrangement = find_arrangement(header.shape, axes, lengths, order)
-        factors = {name: _along(each, name, channel_axis, header.shape) for name, each in factors.items()}
-        scaling = make_scaling(factors["alpha"], 0, False, factors["bias"])
-        result = _result_dtype(header.dtype, scaling, dtype)
-        if scaling or result.newbyteorder("=") != header.dtype.newbyteorder("="):
-            header = _for_other_values(header, bool(scaling))
-        wanted = _target_header(header, arrangement, result, chunks, there)
-        token = transfer.progress.set(report)
+    _check_options(options, there)
+    with ExitStack() as stack:
+        # The lock comes first, so that a source in the same file is read as the last writer left it. zarr
+        # needs it only at the end, since arrays of one group can be written side by side.
+        if there.format != "zarr":
+            check_regular(there.path)
+            stack.enter_context(locked(there.path))
+        here, there = _with_netcdf_recognised(here), _with_netcdf_recognised(there) if there.inner else there
+        found = stack.enter_context(_FORMATS[here.format].reading(here))
         try:
-            with _FORMATS[there.format].created(there, wanted, force) as out:
-                # zarr may give the machine's byte order where the other was asked for.
-                converted = dtype if out.dtype == result else out.dtype
-                for_data = max(memory // 2, memory - taken)
-                transpose(x, axes, lengths=lengths, out=out, dtype=converted, memory=for_data, **factors)
-        except transfer.TooLittleMemoryError as error:
-            _, what, least = error.args
-            enough = memory_text(min(2 * least, least + taken))
-            raise ValueError(
-                f"--memory is too little for {what}; the least that would do is {enough}"
-            ) from None
-        except (RuntimeError, EOFError, zlib.error) as error:  # as HDF5 and zarr's codecs fail
-            raise ValueError(f"cannot copy {header.place} to {there}: {error}") from None
-        finally:
-            transfer.progress.reset(token)
+            with _FORMATS[there.format].writing(
+                there, _result(found, there, options, memory), force
+            ) as outputs:
+                _copy_values(outputs, report)
+        except (
+            RuntimeError,
+            EOFError,
+            UnicodeError,
+            zlib.error,
+        ) as error:  # as the libraries and codecs fail
+            raise ValueError(f"cannot copy {here} to {there}: {error}") from None
+        except OSError as error:
+            if error.errno:
+                raise
+            raise ValueError(f"cannot copy {here} to {there}: {error}") from None
 
 
-def _along(factor: Any, name: str, axis: int, shape: Ints) -> Any:
-    if not isinstance(factor, list):
-        return factor
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"--channel-axis {axis} is not an axis of the source, whose shape is {shape}")
-    if len(factor) != shape[axis]:
+def _with_netcdf_recognised(place: Place) -> Place:
+    """A netCDF-4 file is an HDF5 file, so its signature does not tell them apart."""
+    if place.format not in ("hdf5", "netcdf") or not places.has_hdf5_signature(place.path):
+        return place
+    return place._replace(format="netcdf" if hdf5.is_netcdf(place) else "hdf5")
+
+
+def _check_options(options: Options, target: Place) -> None:
+    if target.format == "npy" and options.chunks is not None:
+        raise ValueError(f"--chunks applies to a .h5, .nc or .zarr target, and {target} is a .npy file")
+    if target.format != "npy" and options.order == "F":
         raise ValueError(
-            f"--{name} has {len(factor)} numbers, but axis {axis} of the source, {shape}, has length "
-            f"{shape[axis]}; --channel-axis names another"
+            f"--order F applies to a .npy target; reverse the axes to get those bytes in {target}"
         )
-    return np.reshape(factor, (-1, *[1] * (len(shape) - 1 - axis % len(shape))))
 
 
-def _result_dtype(source: Any, scaling: Scaling | None, wanted: str | None) -> np.dtype[Any]:
-    try:
-        result = dtypes.for_numpy(find_epilogue(dtypes.canonical(source), scaling, False, wanted)[0])
-    except TypeError as error:
-        raise TypeError(str(error).replace("dtype= ", "--dtype ").replace("dtype=", "--dtype ")) from None
-    if result != source and result.isbuiltin == 2:
-        raise TypeError(f"--dtype {wanted} is not one of NumPy's own, so a file could not say what it holds")
+def _result(source: Node, target: Place, options: Options, memory: int) -> Node:
+    is_new_netcdf = target.format == "netcdf" and not target.inner
+    if isinstance(source, Group):
+        variables = {each.place.name: each for each in variables_of(source)}
+        takes_groups = target.format in ("netcdf", "zarr")
+        reverses_all = options.axes is None and (len(variables) > 1 or is_new_netcdf)
+        is_named = all(each.has_dimensions for each in variables.values() if each.shape)
+        if takes_groups and (isinstance(options.axes, Names) or (reverses_all and is_named)):
+            return operation.apply_to_group(source.map(lambda each: replace(each, memory=memory)), options)
+        advice = ", or reorder all of them by giving --axes the names of dimensions"
+        if not takes_groups:
+            advice = ", or write all of them to a .nc or .zarr target"
+        source = variables[choose(source.place, variables, advice * is_named)]
+    result = operation.apply_to_variable(replace(source, memory=memory), options)
+    if is_new_netcdf:
+        return operation.with_neighbours(result, source, (source.place.inner or ("data",))[-1])
     return result
 
 
-def _for_other_values(header: Header, are_scaled: bool) -> Header:
-    """Without what describes the stored values, which a reader would apply to the new ones."""
-    stale = [name for name in header.attributes if name in _OF_ITEMS + _OF_SCALE * are_scaled]
-    if stale:
-        note(f"the values change, so these attributes are left out: {', '.join(stale)}")
-    kept = {name: value for name, value in header.attributes.items() if name not in stale}
-    return header._replace(fill=None, attributes=kept)
+def _copy_values(outputs: Outputs, report: Callable[[int, int], object]) -> None:
+    total, done = sum(variable.nbytes for variable, _ in outputs), 0
+    for variable, store in outputs:
 
+        def advance(part: int, whole: int, done: int = done, nbytes: int = variable.nbytes) -> None:
+            report(done + nbytes * part // whole, total)
 
-def _target_header(
-    source: Header, arrangement: Arrangement, dtype: Any, chunks: Ints | str | None, place: Place
-) -> Header:
-    if place.format == "npy" and chunks is not None:
-        raise ValueError(f"--chunks applies to a .h5 or .zarr target, and {place} is a .npy file")
-    if place.format != "npy" and arrangement.fortran:
-        raise ValueError(
-            f"--order F applies to a .npy target; reverse the axes to get those bytes in {place}"
-        )
-    if dtype.hasobject and source.place and source.place.format != place.format:
-        raise ValueError(f"{source.place} has items of varying length, which only its own format can hold")
-
-    def moved(values: Any) -> Any:
-        kept = values and arrangement.is_permutation
-        return tuple(values[axis] for axis in arrangement.axes) if kept else None
-
-    header = source._replace(
-        shape=arrangement.shape,
-        dtype=dtype,
-        fortran=arrangement.fortran,
-        chunks=moved(source.chunks),
-        shards=moved(source.shards),
-        dimensions=moved(source.dimensions),
-    )
-    if chunks is None:
-        return header
-    return header._replace(chunks=None if chunks == "auto" else _chunks(chunks, header.shape), shards=None)
-
-
-def _chunks(given: Any, shape: Ints) -> Ints:
-    if len(given) != len(shape):
-        raise ValueError(f"--chunks has {len(given)} entries, but the result has shape {shape}")
-    if not all(length > 0 or length == -1 for length in given):
-        raise ValueError(f"--chunks {given} must be positive lengths, or -1 for a whole axis")
-    return tuple(
-        max(1, n if length == -1 else min(length, n)) for length, n in zip(given, shape, strict=True)
-    )
+        token = transfer.progress.set(advance)
+        try:
+            values.copy(variable, store)
+        finally:
+            transfer.progress.reset(token)
+        done += variable.nbytes

@@ -5,68 +5,89 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from math import prod
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
+import numpy as np
 from numpy.lib import format as npy
 
 from ..._atomic import replacing
-from ..._engine.stores import RawFile
+from ..._engine.stores import Claim, RawFile, identity
 from ..._request.axes import check_shape
-from .header import Header, note, refuse_existing, refuse_itself
+from ..._request.layout import Ints
+from . import conventions, values
+from .description import Outputs, Variable
+from .messages import check_replaceable, note
 from .places import Place
 
 # NumPy's default of 10,000 is too little for a record of many fields.
 _MOST_HEADER_BYTES = 1 << 20
-_OTHER_SUFFIXES = ".nc", ".nc4", ".npz", ".mat", ".fits", ".tif", ".tiff", ".pt", ".safetensors", ".zip"
+_OTHER_FORMATS = {
+    b"PK": "it is a zip archive, as .npz files are",
+    b"MATLAB": "it is a MATLAB file from before version 7.3; save it with -v7.3",
+    b"\x0e\x03\x13\x01": "it is an HDF4 file",
+    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
+}
 
 
 @contextmanager
-def opened(place: Place) -> Iterator[tuple[Any, Header]]:
+def reading(place: Place) -> Iterator[Variable]:
     with place.path.open("rb", buffering=0) as file:
-        header = _read_header(file, place)
-        yield _items(file, header), header
+        shape, dtype, fortran = _read_header(file, place)
+        yield Variable(place, _items(file, shape, dtype, fortran), shape, dtype)
 
 
 @contextmanager
-def created(place: Place, header: Header, force: bool) -> Iterator[Any]:
-    _check_target(place, header, force)
+def writing(place: Place, variable: Variable, force: bool) -> Iterator[Outputs]:
+    if variable.dtype.hasobject:
+        raise ValueError(f"{variable.place} has items of varying length, which a .npy file cannot hold")
+    if place.path.is_file():
+        check_replaceable(place, [Claim(identity(place.path))], variable, force)
+    variable = _without_conventions(variable)
     with replacing(place.path) as file:
-        file.write(_header_bytes(header))
+        file.write(_header_bytes(variable))
         file.flush()
-        if (nbytes := prod(header.shape) * header.dtype.itemsize) and hasattr(os, "posix_fallocate"):
+        if (nbytes := prod(variable.shape) * variable.dtype.itemsize) and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), file.tell(), nbytes)  # a full disk shows now, not in an hour
-        yield _items(file, header)
-        _check_target(place, header, force)
-    if place.path.suffix.lower() in _OTHER_SUFFIXES:
-        note(f"{place} is a .npy file, despite its name; the other formats are .h5 and .zarr")
-    if header.attributes:
-        note(f"a .npy file has no attributes, so those of {header.place} are left out")
+        yield [(variable, _items(file, variable.shape, variable.dtype, variable.fortran))]
+    if variable.attributes:
+        note(f"a .npy file has no attributes, so those of {variable.place} are left out")
 
 
-def _items(file: BinaryIO, header: Header) -> RawFile:
-    order = tuple(range(len(header.shape)))
-    return RawFile(file, file.tell(), header.shape, header.dtype, order[::-1] if header.fortran else order)
+def _without_conventions(variable: Variable) -> Variable:
+    """A .npy file cannot say how to decode it, so it holds decoded values, with NaN for the missing ones."""
+    if variable.is_decoded:
+        if variable.dtype.kind in "iu" and variable.missing is not None:
+            raise ValueError(
+                f"{variable.place} has missing values, which a .npy file of {variable.dtype} cannot mark; "
+                "choose a float --dtype, which holds them as NaN"
+            )
+        return variable
+    if not (variable.is_cf and conventions.is_coded(variable)):
+        return variable
+    result = conventions.decoded(variable)
+    dtype = variable.dtype if np.can_cast(result.dtype, variable.dtype, "equiv") else result.dtype
+    if variable.dtype.kind in "iu" and not conventions.is_packed(variable):
+        result = replace(result, operation={**variable.operation, "dtype": result.dtype})
+        if values.holds(result, np.ma.getmask):
+            dtype = np.promote_types(result.dtype, np.float32)
+        elif "_Unsigned" not in variable.attributes:
+            return variable
+    return replace(result, dtype=dtype, operation={**variable.operation, "dtype": dtype})
 
 
-def _check_target(place: Place, header: Header, force: bool) -> None:
-    if header.place and place.path.exists() and place.path.samefile(header.place.path):
-        raise refuse_itself(place)
-    if place.path.is_file() and not force:
-        raise refuse_existing(place)
+def _items(file: BinaryIO, shape: Ints, dtype: np.dtype[Any], fortran: bool) -> RawFile:
+    order = tuple(range(len(shape)))
+    return RawFile(file, file.tell(), shape, dtype, order[::-1] if fortran else order)
 
 
-def _read_header(file: BinaryIO, place: Place) -> Header:
+def _read_header(file: BinaryIO, place: Place) -> tuple[Ints, np.dtype[Any], bool]:
     size, magic = os.fstat(file.fileno()).st_size, file.read(npy.MAGIC_LEN)
     if not magic.startswith(npy.MAGIC_PREFIX):
-        cause = (
-            "it is empty"
-            if not magic
-            else "it is a zip archive, as .npz files are"
-            if magic[:2] == b"PK"
-            else "it does not start like one"
-        )
+        causes = [cause for start, cause in _OTHER_FORMATS.items() if magic.startswith(start)]
+        cause = causes[0] if causes else "it is not HDF5 or netCDF either" if magic else "it is empty"
         raise ValueError(f"{place} is not a .npy file: {cause}")
     truncated = ValueError(f"{place} is truncated: its header needs more than its {size} bytes")
     version = tuple(magic[len(npy.MAGIC_PREFIX) :])
@@ -94,14 +115,14 @@ def _read_header(file: BinaryIO, place: Place) -> Header:
         raise ValueError(f"{place} holds pickled Python objects, which cuttpy never loads")
     if file.tell() + prod(shape) * dtype.base.itemsize > size:
         raise truncated
-    return Header(shape, dtype.base, fortran, place=place)
+    return shape, dtype.base, fortran
 
 
-def _header_bytes(header: Header) -> bytes:
+def _header_bytes(variable: Variable) -> bytes:
     """NumPy's public writers take no field name outside Latin-1. Escaped, any name fits."""
     with warnings.catch_warnings(action="ignore"):  # that h5py's marks on a dtype are not saved
-        fields = {"descr": npy.dtype_to_descr(header.dtype), "fortran_order": header.fortran}
-    text = ascii(fields | {"shape": header.shape}).encode()
+        fields = {"descr": npy.dtype_to_descr(variable.dtype), "fortran_order": variable.fortran}
+    text = ascii(fields | {"shape": variable.shape}).encode()
     version, width = (1, 2) if len(text) < 65000 else (2, 4)
     text += b" " * (-(npy.MAGIC_LEN + width + len(text) + 1) % npy.ARRAY_ALIGN) + b"\n"
     return npy.magic(version, 0) + len(text).to_bytes(width, "little") + text
