@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 from . import _typing as t
 from ._arrays import registry
 from ._arrays.dispatch import memoized, plain_factors
+from ._backends import measure
 from ._backends.executable import Executable
-from ._engine import measured
 from ._engine.cache import plan_cache
 from ._engine.factors import factor_arrays
 from ._engine.overlap import check_no_self_overlap
@@ -276,6 +276,6 @@ def plan(
     source, target = spec_of(x), None if out is None else spec_of(out)
     arrangement = find_arrangement(source.shape, registry.positions(x, axes), lengths, order)
     made = _checked(source, arrangement, target, check_flag(conj, "conj"), dtype)
-    if mode == "measure" and measured.measure(made.key):
+    if mode == "measure" and measure(made.key):
         plan_cache._refresh()
     return _planned(made)

@@ -8,7 +8,7 @@ import os
 from typing import NamedTuple
 
 from ._backends import backend_for
-from ._engine import measured as _measured
+from ._backends.autotune import choices as _choices
 from ._engine.cache import plan_cache
 from ._request.devices import HOST
 from ._request.errors import BackendError
@@ -35,7 +35,7 @@ def save(path: str | os.PathLike[str], *, merge: bool = False) -> int:
     """
     from . import _wisdom_file
 
-    entries = _unapplied | _measured.choices
+    entries = _unapplied | _choices
     if check_flag(merge, "merge"):
         return _wisdom_file.merge(path, entries)
     _wisdom_file.write(path, entries)
@@ -56,7 +56,7 @@ def load(path: str | os.PathLike[str]) -> _Loaded:
         slot: name for slot, name in here.items() if backend_for(slot[1].device).accepts(slot[1], name)
     }
     _unapplied.update({slot: name for slot, name in entries.items() if slot not in applied})
-    _measured.choices.update(applied)
+    _choices.update(applied)
     plan_cache._refresh()
     return _Loaded(len(applied), len(entries) - len(here), len(here) - len(applied))
 

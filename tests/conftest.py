@@ -11,8 +11,8 @@ import tunings
 from hypothesis import HealthCheck, settings
 
 import cuttpy
+from cuttpy._backends import autotune
 from cuttpy._backends.cuda.devices import present
-from cuttpy._engine import measured
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -81,7 +81,7 @@ def _fresh_state():
     cuttpy.plan_cache.clear()
     yield
     cuttpy.plan_cache.resize(size)
-    measured.choices.clear()
+    autotune.choices.clear()
     cuttpy.wisdom._unapplied.clear()
 
 

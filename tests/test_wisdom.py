@@ -8,16 +8,16 @@ from arrays_for_tests import assert_same, random_bytes
 
 import cuttpy
 from cuttpy import ArraySpec, wisdom
-from cuttpy._backends import backend_for, cpu
+from cuttpy._backends import autotune, backend_for, cpu
 from cuttpy._backends.cuda import devices
 from cuttpy._backends.executable import ALIGNED
-from cuttpy._engine import cache, measured
+from cuttpy._engine import cache
 
 X = random_bytes((300, 400), np.float32)
 
 
 def forget():
-    measured.choices.clear()
+    autotune.choices.clear()
     wisdom._unapplied.clear()
     cuttpy.plan_cache.clear()
 
@@ -66,7 +66,7 @@ def test_every_choice_gives_the_same_bytes(device, monkeypatch):
     for variant in backend.executable(key, None).variants(ALIGNED, True):
         executable = backend.executable(key, variant.name)
         cuttpy.plan_cache.clear()
-        monkeypatch.setattr(cache, "make_executable", lambda key, choice, executable=executable: executable)
+        monkeypatch.setattr(cache, "make_executable", lambda key, executable=executable: executable)
         assert_same(device.get(cuttpy.transpose(device.put(x))), x.T)
 
 
@@ -203,13 +203,13 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 def test_processes_that_merge_into_one_file_lose_nothing(python, tmp_path):
     python("""
         import os, cuttpy
-        from cuttpy._engine import measured
+        from cuttpy._backends import autotune
         from cuttpy._request.key import make_key
 
         def add(worker):
             for k in range(20):
-                measured.choices.clear()
-                measured.choices["another machine", make_key((worker + 2, k + 2), (1, 0), 4, "cpu")] = "any"
+                autotune.choices.clear()
+                autotune.choices["another machine", make_key((worker + 2, k + 2), (1, 0), 4, "cpu")] = "any"
                 cuttpy.wisdom.save("wisdom.json", merge=True)
 
         for worker in range(4):
@@ -226,7 +226,7 @@ def test_merging_prefers_our_choice_and_applies_nothing(saved):
     edit(saved, lambda document: document["entries"][0].update(recipe="stale"))
     cuttpy.plan(X[:200], mode="measure")
     assert wisdom.save(saved, merge=True) == 2
-    assert len(measured.choices) == 1
+    assert len(autotune.choices) == 1
     cuttpy.plan(X, mode="measure")
     assert wisdom.save(saved, merge=True) == 2
     assert "stale" not in saved.read_text()

@@ -8,7 +8,8 @@ from .._request import devices
 from .._request.key import PlanKey, is_empty
 from .._request.native import native
 from . import cpu
-from .executable import Executable, Nothing
+from .autotune import choices, entry_for
+from .executable import ALIGNED, Executable, Nothing
 
 
 class Backend(Protocol):
@@ -25,8 +26,30 @@ class Backend(Protocol):
         """The seconds that each program or launch takes on scratch buffers."""
 
 
-def make_executable(key: PlanKey, choice: str | None) -> Executable:
-    return Nothing(key) if is_empty(key) else backend_for(key.device).executable(key, choice)
+def make_executable(key: PlanKey) -> Executable:
+    """It follows the recipe that has been chosen for the key by timing, if there is one."""
+    if is_empty(key):
+        return Nothing(key)
+    return backend_for(key.device).executable(key, choice_for(key) if choices else None)
+
+
+def choice_for(key: PlanKey) -> str | None:
+    return choices.get(entry_for(backend_for(key.device).model(key.device), key))
+
+
+def measure(key: PlanKey) -> bool:
+    """Time the key's variants and remember the fastest. False if there is nothing left to decide."""
+    if devices.architecture(key.device):
+        raise ValueError(
+            f"mode='measure' needs a real device, and {key.device} is an architecture; use 'cuda'"
+        )
+    if is_empty(key) or choice_for(key):
+        return False
+    backend = backend_for(key.device)
+    variants = backend.executable(key, None).variants(ALIGNED, True)
+    seconds = backend.time(key, [variant.ready for variant in variants]) if len(variants) > 1 else [0.0]
+    choices[entry_for(backend.model(key.device), key)] = variants[seconds.index(min(seconds))].name
+    return True
 
 
 def backend_for(device: str) -> Backend:

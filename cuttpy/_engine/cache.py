@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from .._backends import make_executable
+from .._backends import choice_for, make_executable
 from .._backends.executable import Executable, log, similar_to
 from .._request.axes import integer
 from .._request.environment import bad_variable
 from .._request.key import PlanKey
 from .._request.native import native
-from . import measured
 
 _DEFAULT_SIZE = 1024
 
@@ -108,7 +107,7 @@ class PlanCache:
                 self._hits += 1
                 self._lru[executable]
                 return executable
-            executable = make_executable(key, measured.choice_for(key))
+            executable = make_executable(key)
             self._misses += 1
             self._add(executable)
         log("missed %s", key)
@@ -118,11 +117,11 @@ class PlanCache:
         """Replace each entry whose recipe has been chosen by timing since it was made."""
         with self._lock:
             for key in self.keys():
-                executable, choice = self._by_key.pop(key), measured.choice_for(key)
+                executable = self._by_key.pop(key)
                 del self._lru[executable]
-                if choice != executable.choice:
+                if choice_for(key) != executable.choice:
                     _retire(executable)
-                    executable = make_executable(key, choice)
+                    executable = make_executable(key)
                 self._add(executable)
 
 

@@ -71,9 +71,9 @@ void Bound::trace(Trail& trail) const {
   if (!copy.executable) return;
   const Executable& executable = executable_of(copy.executable);
   trail.add(copy.executable.ptr(), &executable + 1);
-  if (executable.variants.empty() || !executable.variants[0].ready) return;
-  trail.add(executable.variants.data(), executable.variants.data() + 1);
-  const nb::handle ready = executable.variants[0].ready;
+  if (executable.prepared.empty() || !executable.prepared[0].ready) return;
+  trail.add(executable.prepared.data(), executable.prepared.data() + 1);
+  const nb::handle ready = executable.prepared[0].ready;
   trail.add(ready.ptr(), ready.ptr() + 1);
   if (gpu.is_none()) nb::inst_ptr<Program>(ready)->trace(trail);
 }

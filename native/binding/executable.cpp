@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kAlignments = 5;  // 1 to 16 bytes
 
-// These are never destroyed: Python may be gone by then.
+// These are never destroyed, because static destructors run after the interpreter has gone.
 auto& used = *new std::vector<nb::object>;
 auto& make_backend_error = *new nb::object;
 nb::handle tuner_type;
@@ -23,7 +23,7 @@ struct Alignment {
 
   // The reference is valid until Python is called, because Python may discard what has been prepared.
   Executable::Prepared& in(nb::handle executable) const {
-    std::vector<Executable::Prepared>& all = executable_of(executable).variants;
+    std::vector<Executable::Prepared>& all = executable_of(executable).prepared;
     const std::size_t index = (kAlignments - 1 - src_shift) * kAlignments + kAlignments - 1 - dst_shift;
     if (index >= all.size()) all.resize(index + 1);
     return all[index];
@@ -151,7 +151,7 @@ void bind_executable(nb::module_& m) {
   nb::class_<Executable>(m, "Executable")
       .def("__init__", [](Executable* self, bool empty) { (new (self) Executable)->empty = empty; })
       .def_rw("cached", &Executable::cached)
-      .def("discard", [](Executable& self) { self.variants.clear(); })
+      .def("discard", [](Executable& self) { self.prepared.clear(); })
       .def(
           "run",
           [](nb::handle_t<Executable> self, const Library& library, nb::handle gpu, Offset src, Offset dst,

@@ -53,7 +53,7 @@ class Executable {
     bool provisional = false;
   };
   static constexpr Offset kForGood = -1;
-  std::vector<Prepared> variants;
+  std::vector<Prepared> prepared;
 };
 
 inline Executable& executable_of(nb::handle self) { return *nb::inst_ptr<Executable>(self); }

@@ -72,9 +72,9 @@ void bind_problem(nb::module_& m) {
 
   nb::class_<Family>(m, "Family")
       .def("__init__",
-           [](Family* self, const Problem& founder, nb::handle box, nb::handle src_run, nb::handle dst_run) {
+           [](Family* self, const Problem& base, nb::handle box, nb::handle src_run, nb::handle dst_run) {
              new (self)
-                 Family{founder, to_list<Extents>(box), to_list<Numbers>(src_run), to_list<Numbers>(dst_run)};
+                 Family{base, to_list<Extents>(box), to_list<Numbers>(src_run), to_list<Numbers>(dst_run)};
            })
       .def("waste", &Family::waste);
 }

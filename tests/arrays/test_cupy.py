@@ -8,8 +8,8 @@ import pytest
 from arrays_for_tests import assert_same, diagonal_grad, random_numbers
 
 import cuttpy
+from cuttpy._backends import autotune
 from cuttpy._backends.cuda import nvrtc
-from cuttpy._engine import measured
 
 pytestmark = pytest.mark.gpu
 X = random_numbers((130, 140), np.float32)
@@ -160,7 +160,7 @@ def test_measured_planning_and_wisdom(cupy, tmp_path):
     assert cupy.get_default_memory_pool().total_bytes() <= held
     assert_same(plan.execute(x).get(), X.T)
     cuttpy.wisdom.save(tmp_path / "wisdom.json")
-    measured.choices.clear()
+    autotune.choices.clear()
     cuttpy.plan_cache.clear()
     assert cuttpy.wisdom.load(tmp_path / "wisdom.json").applied == 1
     assert cuttpy.plan(x)._executable.choice == plan._executable.choice

@@ -243,7 +243,7 @@ def test_the_host_leaves_a_bad_plan_and_every_call_is_right(eager, monkeypatch):
     executable, bad = cuttpy.plan_cache._get(key), backend_for("cpu").executable(key, "direct 1x1")
     executable._planned = bad.planned()
     cuttpy.plan_cache.clear()
-    monkeypatch.setattr("cuttpy._engine.cache.make_executable", lambda key, choice: executable)
+    monkeypatch.setattr("cuttpy._engine.cache.make_executable", lambda key: executable)
     for _ in range(2010):
         out[...] = 0
         assert_same(cuttpy.transpose(x, out=out, threads=1), x.T)

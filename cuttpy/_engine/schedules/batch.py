@@ -18,7 +18,6 @@ from ..._request.key import PlanKey, make_key
 from ..._request.native import native
 from ..._request.operations.batch import Batch, blame, entry, permutation_at
 from ..._request.requests import check_matches, check_out
-from .. import measured
 from ..binding import describe_out
 from ..cache import plan_cache
 from ..library import Library
@@ -174,7 +173,7 @@ class BoundMany:
         if taken < CACHE_SHARE * plan_cache.info().maxsize:
             executable = plan_cache._get(key)
         else:
-            executable = make_executable(key, measured.choice_for(key))
+            executable = make_executable(key)
         if self.held:
             executable.plan_in_full()
         return executable

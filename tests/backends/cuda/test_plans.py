@@ -9,7 +9,7 @@ from arrays_for_tests import assert_same, random_bytes
 from emulator import driver
 
 import cuttpy
-from cuttpy._backends.cuda import CudaExecutable, variants
+from cuttpy._backends.cuda import CudaExecutable, plans
 from cuttpy._backends.executable import ALIGNED
 from cuttpy._request.key import make_key
 from cuttpy._request.native import native
@@ -56,7 +56,7 @@ def launch(executable, stream=STREAM):
 @pytest.fixture
 def idle(monkeypatch):
     """No kernel has been loaded, and launches do nothing."""
-    monkeypatch.setattr(variants, "loaded", set())
+    monkeypatch.setattr(plans, "loaded", set())
     monkeypatch.setattr(driver, "loads", [])
     monkeypatch.setattr(driver, "clock", SimpleNamespace(launch=lambda *arguments: 0))
 
@@ -97,16 +97,16 @@ def test_a_warmed_up_call_is_captured_with_no_load_on_a_gpu(monkeypatch, calls):
     import cupy
 
     monkeypatch.undo()
-    monkeypatch.setattr(variants, "loaded", set())
+    monkeypatch.setattr(plans, "loaded", set())
     x = random_bytes((160, 224), np.float32)
     there, out, stream = cupy.asarray(x), cupy.empty(x.T.shape, x.dtype), cupy.cuda.Stream()
     with stream:
         for _ in range(calls):
             cuttpy.transpose(there, out=out)
         out.data.memset_async(0, out.nbytes, stream)
-        kernels = set(variants.loaded)
+        kernels = set(plans.loaded)
         stream.begin_capture()
         cuttpy.transpose(there, out=out)
         stream.end_capture().launch(stream)
-        assert variants.loaded == kernels
+        assert plans.loaded == kernels
         assert_same(out.get(), x.T)
