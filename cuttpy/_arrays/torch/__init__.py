@@ -10,6 +10,7 @@ foreign    other devices, subclasses, and tensors with no memory     namespace.p
 import sys
 from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -132,6 +133,16 @@ def _state(x: Any, in_place: bool) -> int:
     return RECORDED if x.requires_grad and _grad_enabled() else PLAIN
 
 
+def _are_all_plain(arrays: Sequence[Any]) -> bool:
+    """A quick test for a batch of thousands, whose first tensor is plain. Their devices, layouts and
+    storage are checked when they are described."""
+    if forward_mode_active() or not set(map(type, arrays)).issubset(_PLAIN_TYPES):
+        return False
+    tests = [torch.Tensor.is_neg, *[torch.Tensor.is_conj] * arrays[0].is_complex()]
+    tests += [attrgetter("requires_grad")] * _grad_enabled()
+    return not any(any(map(test, arrays)) for test in tests)
+
+
 class Torch(Library):
     name, xp, has_kernels, types = "torch", XP, True, _PLAIN_TYPES
     fingerprint = staticmethod(_fingerprint)
@@ -144,11 +155,8 @@ class Torch(Library):
         if call.scaling and forward_mode_active():
             _refuse_tangents(call)
         state = _state(arrays[0], call.operation.in_place)
-        is_quick = state <= RECORDED and not forward_mode_active()
-        for x in arrays[1:]:
-            # Thousands of tensors may follow. What has a fingerprint needs no closer look.
-            if not (is_quick and type(x) in _PLAIN_TYPES and not x.requires_grad and _fingerprint(x, True)):
-                state = max(state, _state(x, False))
+        if len(arrays) > 1 and not (state == PLAIN and _are_all_plain(arrays)):
+            state = max([_state(x, False) for x in arrays])
         return state
 
     @staticmethod
@@ -166,7 +174,7 @@ class Torch(Library):
 
     def describe(self, x: Any) -> tuple[int, Layout]:
         layout = self.layout(x)
-        if not x.untyped_storage().nbytes() and x.numel():
+        if not (x.untyped_storage().nbytes() and x.untyped_storage().data_ptr()) and x.numel():
             raise ValueError("the tensor's storage has been freed, as FSDP does between uses of a parameter")
         return x.data_ptr(), layout
 

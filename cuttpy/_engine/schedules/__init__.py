@@ -2,6 +2,7 @@
 needed, so that `import cuttpy` stays quick."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -19,5 +20,10 @@ MODULES: dict[type, str] = {Sum: "sums", Batch: "batch", InPlace: "inplace"}
 
 
 def schedule_for(kind: type) -> Schedule:
-    run: Schedule = import_module(f".{MODULES[kind]}", __name__).run
+    return _load(MODULES[kind])
+
+
+@cache
+def _load(module: str) -> Schedule:
+    run: Schedule = import_module(f".{module}", __name__).run
     return run

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..arrangement import Arrangement, find_arrangement, is_fortran, permuting, split_strides
+from ..arrangement import Arrangement, find_arrangement, permuting, split_strides
 from ..axes import invert, permutation
 from ..epilogue import find_epilogue
 from ..factors import Scaling, aligned, channel_axis, conjugate, is_complex
@@ -33,20 +33,19 @@ class Transpose(Operation):
     def request(self, x: Layout, scaling: Scaling | None) -> Request:
         shape, arranged = x.shape, None
         # Building an Arrangement would be a fifth of the first call of a plain permutation.
-        if type(self) is Transpose and self._only_permutes():
+        is_plain = type(self) is Transpose and self.lengths is None and self.order == "C"
+        if is_plain and type(self.axes) is not Arrangement and not may_have_groups(self.axes):
             src, axes = x, permutation(self.axes, len(shape))
             result_shape = tuple([shape[axis] for axis in axes])
         else:
             arranged = self.arrangement(shape)
             strides = split_strides(x.strides, arranged.parts, arranged.splits)
             src, axes, result_shape = Layout(arranged.parts, strides, *x[2:]), arranged.axes, arranged.shape
-        channel_axis(scaling, shape)
-        dtype, epilogue = find_epilogue(x.dtype, scaling, self.conj, self.dtype)
+        dtype, epilogue = x.dtype, None
+        if scaling or self.conj or self.dtype is not None:
+            channel_axis(scaling, shape)
+            dtype, epilogue = find_epilogue(dtype, scaling, self.conj, self.dtype)
         return Request(src, axes, result_shape, dtype, epilogue, 0, None, arranged)
-
-    def _only_permutes(self) -> bool:
-        has_groups = type(self.axes) is Arrangement or may_have_groups(self.axes)
-        return self.lengths is None and not has_groups and not is_fortran(self.order)
 
     def may_be_view(self) -> bool:
         return not self.copy
