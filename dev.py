@@ -5,6 +5,7 @@ demo    transpose a few arrays, and show their plans and speed
 test    the tests; --full runs everything where they would sample, and --oldest
         runs them in .venv-oldest, on the oldest version of each library that pyproject.toml allows
 lint    ruff, mypy and clang-format
+stub    write the extension's type stub, after a change to native/binding
 fuzz    the long fuzz run: --cpu CASES --emulated CASES
 bench   the CPU benchmark; --quick for a subset
 gpu     tests, sanitizers, benchmark and sweep on a GPU
@@ -43,6 +44,7 @@ EXTRAS = {
     "demo": [],
     "test": ["test"],
     "lint": ["lint"],
+    "stub": ["stub"],
     "fuzz": ["test"],
     "bench": ["bench"],
     "gpu": ["test", "bench"],
@@ -131,6 +133,16 @@ def prepare_offline(wheels: Path) -> Path:
     return Path(sys.executable)
 
 
+def write_stub(python: tuple[Path, str]) -> None:
+    """The bindings take many arguments as plain handles, which nanobind types as `object`, or as containers
+    with no item type. A type checker should take those as `Any`."""
+    path = ROOT / "cuttpy/_cuttpy_native.pyi"
+    run(*python, "-m", "nanobind.stubgen", "--quiet", "-m", "cuttpy._cuttpy_native", "-o", path)
+    text = re.sub(r"(: |-> )(object|tuple|list|dict|Callable)\b(?!\[)", r"\1Any", path.read_text())
+    head = "# `python3 dev.py stub` generates this file.\n# mypy: ignore-errors\nfrom typing import Any\n"
+    path.write_text(head + text.replace("\n\n", "\n"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
@@ -163,6 +175,8 @@ def main() -> None:
         run(*python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses=4", f"--require={required}", *rest)
     elif args.task == "bench":
         run(*python, "-m", "pytest", "-q", "bench", "--benchmark-quiet", *rest)
+    elif args.task == "stub":
+        write_stub(python)
     elif args.task == "lint":
         run("ruff", "check", ".")
         run("ruff", "format", "--check", ".")

@@ -1,5 +1,6 @@
 """Type checkers accept the programs in tests/typing, and find the mistakes that are marked there."""
 
+import ast
 import json
 import os
 import subprocess
@@ -49,3 +50,22 @@ def test_pyright(program):
     }
     program.with_name("pyrightconfig.json").write_text(json.dumps(settings))
     check(program, "pyright", "--pythonpath", sys.executable, PYRIGHT_PYTHON_IGNORE_WARNINGS="1")
+
+
+def test_the_stub_has_the_extensions_names():
+    """If not, run `python3 dev.py stub`."""
+    from cuttpy._request.native import native
+
+    def names(body):
+        found = {node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+        found |= {node.target.id for node in body if isinstance(node, ast.AnnAssign)}
+        return found | {node.targets[0].id for node in body if isinstance(node, ast.Assign)}
+
+    def public(names):
+        return {name for name in names if not name.startswith("_")}
+
+    body = ast.parse(Path(cuttpy.__file__).with_name("_cuttpy_native.pyi").read_text()).body
+    assert public(names(body)) == public(vars(native))
+    for node in body:
+        if isinstance(node, ast.ClassDef) and not node.bases:
+            assert public(names(node.body)) == public(vars(getattr(native, node.name)))

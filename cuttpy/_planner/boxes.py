@@ -49,4 +49,4 @@ class Grower(NamedTuple):
 
     def grow(self, side: Side, run_elements: int, box_elements: int) -> Box:
         """Gives one side its run, and spends the rest of the box on the other."""
-        return native.grow_box(*self, side is SRC, run_elements, box_elements)
+        return tuple(native.grow_box(*self, side is SRC, run_elements, box_elements))

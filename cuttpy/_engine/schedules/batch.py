@@ -108,7 +108,8 @@ class BoundMany:
     def allocate(self, library: Library, call: Call) -> tuple[list[Any], native.Addresses]:
         x, dtype = call.x[0], self.dtype if self.conversion else None
         if library.native is native.NUMPY:
-            return self.batch.allocate(x.dtype if dtype is None else dtypes.for_numpy(dtype))
+            arrays, places = self.batch.allocate(x.dtype if dtype is None else dtypes.for_numpy(dtype))
+            return arrays, places
         shapes = self.batch.results.shapes()
         allocators = {shape: library.allocator(shape, dtype, self.device) for shape in set(shapes)}
         results, addresses = zip(*[allocators[shape](x, call.stream) for shape in shapes], strict=True)

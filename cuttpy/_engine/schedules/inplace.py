@@ -15,10 +15,10 @@ from ..._planner.inplace.steps import Schedule
 from ..._request import dtypes
 from ..._request.call import Call
 from ..._request.devices import HOST
-from ..._request.operations.inplace import InPlace, InplaceRequest, refuse_memory, transposing_in_place
 from ..._request.keywords import refuse_stream
 from ..._request.memory import memory_bytes
 from ..._request.native import native
+from ..._request.operations.inplace import InPlace, InplaceRequest, refuse_memory, transposing_in_place
 from ..cache import plan_cache
 from ..library import Library
 from ..streams import check_temporary, streams_to_join

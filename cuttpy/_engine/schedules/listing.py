@@ -23,7 +23,7 @@ class Listing:
         return Layout(shape, strides, *self.first[2:])
 
     def address(self, index: int) -> int:
-        return self.table[index][0]
+        return int(self.table[index][0])
 
 
 def read(
