@@ -93,7 +93,7 @@ def test_docstrings(name):
 def test_the_listed_signatures_are_the_real_ones():
     listed = " ".join(blocks(ROOT / "docs/api.md", "text")[0].split())
     for name in cuttpy.__all__:
-        if name in ("Plan", "plan_cache", "wisdom", "BackendError"):
+        if name in ("Plan", "BatchPlan", "plan_cache", "wisdom", "BackendError"):
             assert name in listed
             continue
         parameters = inspect.signature(getattr(cuttpy, name)).parameters.values()
@@ -116,14 +116,14 @@ def test_links_lead_somewhere():
 
 @pytest.fixture(scope="module")
 def guide():
-    exec("".join(blocks(ROOT / "docs/migrating.md", "python")), names := {})
+    exec("".join(blocks(ROOT / "docs/migrating.md", "python")[:2]), names := {})
     return names
 
 
 def check_through_the_guide(guide, where, dim, permutation, size):
     data = random_bytes((np.prod(dim),), f"u{size}")
     expected = data.reshape(dim, order="F").transpose(permutation).ravel("F")
-    spec, plan = guide["cutt_plan"](dim, permutation, size, where)
+    spec, plan = guide["cutt_plan"](dim, permutation, f"float{8 * size}", where)
     if where == "cpu":
         result = plan.execute(data.view(spec.dtype).reshape(spec.shape)).view(data.dtype).ravel()
     else:

@@ -14,7 +14,7 @@ RELEASED = Path(__file__).parent / "released"
 
 def test_the_public_surface():
     assert cuttpy.__all__ == sorted(
-        name for name in vars(cuttpy) if not name.startswith("_") and name != "kernels"
+        name for name in vars(cuttpy) if not name.startswith("_") and name not in ("kernels", "torch")
     )
     methods = [name for name in dir(cuttpy.Plan) if not name.startswith("_")]
     assert methods == ["execute", "explain", "inverse", "kernel", "key", "lower", "out_shape"]
