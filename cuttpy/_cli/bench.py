@@ -32,8 +32,8 @@ from .peers import host as on_host
 ROUNDS = 4
 # A contender that takes this long is timed once. Noise is a small part of so long a call.
 LONG_SECONDS = 0.1
-# These are several times the last cache of most processors and GPUs.
-HOST_MEGABYTES, GPU_MEGABYTES = 64, 256
+# These outgrow the last cache of most processors and GPUs, and just hold the cases of 2**26 and 2**28 bytes.
+HOST_MEGABYTES, GPU_MEGABYTES = 70, 270
 # A case holds the source, a result for each contender, and the two sides of the copy.
 ARRAYS_IN_A_CASE = 10
 BEST_VARIANT = "best variant"
@@ -53,7 +53,7 @@ def command(
         bool, typer.Option("--suite", help="Time 21 common cases in place of one shape, in about a minute.")
     ] = False,
     megabytes: Annotated[
-        float | None, typer.Option(help="The size of the suite's arrays. The default is 64, or 256 on a GPU.")
+        float | None, typer.Option(help="The size of the suite's arrays. The default is 70, or 270 on a GPU.")
     ] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:1.")] = "cpu",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

@@ -17,7 +17,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(host, "find_spec", lambda name: None)
 
 
-@pytest.mark.parametrize("nbytes", [64_000_000, 256_000_000])
+@pytest.mark.parametrize("nbytes", [70_000_000, 270_000_000])
 def test_the_cases_have_about_the_size_asked_for(nbytes):
     for case in suite.cases(nbytes):
         assert nbytes / 4 < prod(case.shape) * np.dtype(case.dtype).itemsize <= nbytes, case
