@@ -87,7 +87,6 @@ class Plan:
     def execute(
         self, x: object, /, *, out: object = None, **keywords: Unpack[_Keywords]
     ) -> t.NDArray[Any]: ...
-    @memoized
     def execute(
         self,
         x: Any,
@@ -101,22 +100,7 @@ class Plan:
         threads: t.Threads = None,
     ) -> Any:
         """Transpose `x`, which must have the planned shape, dtype, strides and device. So must `out`."""
-        array, target = (
-            registry.adopt(x, stream)[0],
-            None if out is None else registry.adopt_out(out, stream)[0],
-        )
-        if array is not x or target is not out:
-            result = self.execute(
-                array, out=target, stream=stream, alpha=alpha, bias=bias, beta=beta, threads=threads
-            )
-            return result if out is None else out
-        check_matches("x", registry.layout_of(x), layout_of(self._x))
-        if out is not None:
-            check_matches("out", registry.layout_of(out), layout_of(self._out))
-        elif not _is_fresh(self._out, self._arrangement.fortran):
-            raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
-        scaling = make_scaling(alpha, beta, out is not None, bias)
-        return Call(self._operation, x, out, stream, check_threads(threads), scaling, held=self._executable)
+        return _execute(self, x, out, stream, alpha, bias, beta, threads)
 
     def inverse(self) -> "Plan":
         """The plan of the way back, from this one's result to a C-contiguous array of the same dtype."""
@@ -188,6 +172,27 @@ class Plan:
             executable.plan_in_full()
             vars(self)["_held"] = executable
         return executable  # type: ignore[no-any-return]
+
+
+@memoized
+def _execute(
+    self: Plan, x: Any, out: Any, stream: Any, alpha: Any, bias: Any, beta: Any, threads: Any
+) -> Any:
+    """This is no method, because torch.compile would not bind a memoized one."""
+    array, target = (
+        registry.adopt(x, stream)[0],
+        None if out is None else registry.adopt_out(out, stream)[0],
+    )
+    if array is not x or target is not out:
+        result = _execute(self, array, target, stream, alpha, bias, beta, threads)
+        return result if out is None else out
+    check_matches("x", registry.layout_of(x), layout_of(self._x))
+    if out is not None:
+        check_matches("out", registry.layout_of(out), layout_of(self._out))
+    elif not _is_fresh(self._out, self._arrangement.fortran):
+        raise ValueError(f"this plan writes with strides {self._out.strides}, so it needs such an out=")
+    scaling = make_scaling(alpha, beta, out is not None, bias)
+    return Call(self._operation, x, out, stream, check_threads(threads), scaling, held=self._executable)
 
 
 def _unpickle(version: int, *request: Any) -> Plan:

@@ -23,8 +23,8 @@ def memoize(
     """`describe` gives the Call that its arguments stand for, and `route` runs that or gives its Bound.
 
     The memo knows the parameters by name. The input is `x` or `grad`. It takes new values of `out`, `stream`,
-    `alpha`, `beta` and `bias` in each call, and keys the call by all of the others. A method uses the memo
-    in its object's `_memo`.
+    `alpha`, `beta` and `bias` in each call, and keys the call by all of the others. A function of `self`
+    uses the memo in that object's `_memo`.
     """
     code = describe.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]

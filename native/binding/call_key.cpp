@@ -32,8 +32,8 @@ bool CallReader::read(PyObject* const* slots, PyObject* const* defaults, int cou
   add(has_out | (slots[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
   std::complex<double> bias;
   if (!read_factor_argument(slots[kAlpha], 1, alpha, alphas)) return false;
-  if (!read_factor_argument(slots[kBias] == Py_None ? defaults[kBias] : slots[kBias], 0, bias, biases))
-    return false;
+  static PyObject* const zero = PyLong_FromLong(0);
+  if (!read_factor_argument(slots[kBias] == Py_None ? zero : slots[kBias], 0, bias, biases)) return false;
   Offset given = 0;
   for (int i = kFirstKeyed; i < count; i++) {
     if (slots[i] == defaults[i]) continue;

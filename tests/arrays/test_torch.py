@@ -591,3 +591,10 @@ def test_a_failure_to_define_the_operators_is_not_hidden(python):
     """
     assert "'NoneType' object is not callable" in python(script, check=False)
     python("import sys, unittest.mock; sys.modules['torch'] = unittest.mock.MagicMock(); import cuttpy")
+
+
+def test_a_plan_and_numpys_arrays_only_break_the_graph():
+    x = sample(3, 4)
+    plan = cuttpy.plan(x)
+    assert torch.equal(torch.compile(lambda x: 2 * plan.execute(x + 1), backend="eager")(x), 2 * (x + 1).T)
+    assert_same(torch.compile(lambda a: cuttpy.transpose(a + 1), backend="eager")(x.numpy()), x.numpy().T + 1)

@@ -131,6 +131,12 @@ def test_a_factor_that_holds_itself_is_refused():
         cuttpy.transpose(X, alpha=factor)
 
 
+def test_a_bias_of_none_is_no_bias():
+    plan = cuttpy.plan(X)
+    for _ in range(2):
+        assert_same(plan.execute(X, bias=None), cuttpy.transpose(X, bias=None))
+
+
 def test_out_and_beta():
     out = np.ones((6, 4), "c8")
     assert cuttpy.transpose(X, None, beta=2, out=out) is out
