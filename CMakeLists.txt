@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(cuttpy LANGUAGES CXX)
 
 option(CUTTPY_DRIVER "Build the stand-alone test driver instead of the Python module" OFF)
-option(CUTTPY_BASELINE_ONLY "Leave out the wider instruction sets, for a quicker build" OFF)
+set(CUTTPY_WIDER_SETS 2 CACHE STRING "Instruction sets beyond the baseline on x86-64: 1 adds AVX2, and 2 AVX-512")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,6 +23,7 @@ file(GLOB engine_sources CONFIGURE_DEPENDS native/*.cpp native/host/*.cpp native
 file(GLOB kernel_sources CONFIGURE_DEPENDS native/host/kernels/*.cpp)
 add_library(engine STATIC ${engine_sources})
 target_include_directories(engine PUBLIC native)
+target_compile_definitions(engine PRIVATE CUTTPY_WIDER_SETS=${CUTTPY_WIDER_SETS})
 target_link_libraries(engine PUBLIC Threads::Threads)
 
 # `isa` names the set whose build of the other kernels these ones call.
@@ -38,9 +39,10 @@ if(CUTTPY_X86_64)
   set(baseline_flags -msse4.1)
 endif()
 add_instruction_set(baseline baseline "${kernel_sources}" ${baseline_flags})
-if(CUTTPY_X86_64 AND NOT CUTTPY_BASELINE_ONLY)
-  target_compile_definitions(engine PRIVATE CUTTPY_WIDER_SETS)
+if(CUTTPY_X86_64 AND CUTTPY_WIDER_SETS GREATER 0)
   add_instruction_set(avx2 avx2 "${kernel_sources}" -mavx2 -mf16c)
+endif()
+if(CUTTPY_X86_64 AND CUTTPY_WIDER_SETS GREATER 1)
   # Only kernels with no complex product are built for AVX-512.
   set(avx512_flags -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c)
   set(lines native/host/kernels/lines.cpp)
@@ -49,7 +51,8 @@ if(CUTTPY_X86_64 AND NOT CUTTPY_BASELINE_ONLY)
 endif()
 
 if(CUTTPY_DRIVER)
-  add_executable(driver tests/native/driver.cpp)
+  add_executable(driver tests/native/driver.cpp native/batch/blocks.cpp native/batch/host.cpp
+                        native/batch/overlap.cpp)
   target_link_libraries(driver PRIVATE engine)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)

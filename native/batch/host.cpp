@@ -10,8 +10,6 @@ namespace {
 
 // Starting a block takes as long as moving this much.
 constexpr Offset kStartBytes = 4 << 10;
-// Blocks are shared among threads in groups of about this size.
-constexpr Offset kGroupBytes = 128 << 10;
 
 class Runner {
  public:
@@ -69,11 +67,13 @@ Programs::Programs(const Blocks& blocks, const std::vector<Offset>& numbers, con
 }
 
 void run_on_host(const Blocks& blocks, const Work& work, Held held, const Machine& machine, int threads) {
+  // Threads take blocks in groups of about this size.
+  const Offset group_bytes = machine.bytes_per_thread / 2;
   std::vector<Offset> group_starts = {0};
   Offset total_bytes = 0;
   for (Offset k = 0, count = work.numbers.size(), grouped_bytes = 0; k < count; k++) {
     total_bytes += blocks.bytes[work.numbers[k]] + kStartBytes;
-    if (total_bytes - grouped_bytes < kGroupBytes && k + 1 < count) continue;
+    if (total_bytes - grouped_bytes < group_bytes && k + 1 < count) continue;
     group_starts.push_back(k + 1);
     grouped_bytes = total_bytes;
   }

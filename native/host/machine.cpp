@@ -25,10 +25,12 @@ std::vector<InstructionSet> find_instruction_sets() {
   auto add = [&](const char* name) { set.name = name, sets.push_back(set); };
   if (!__builtin_cpu_supports("sse4.1")) return sets;
   add("sse4");
-#ifdef CUTTPY_WIDER_SETS
+#if CUTTPY_WIDER_SETS > 0
   if (!__builtin_cpu_supports("avx2")) return sets;
   set = {"", 2, run_boxes_avx2, add_term_avx2, run_lines_avx2, find_fused_avx2};
   add("avx2");
+#endif
+#if CUTTPY_WIDER_SETS > 1
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512dq"))
     return sets;

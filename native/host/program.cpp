@@ -9,8 +9,8 @@
 namespace cuttpy {
 namespace {
 
-// A thread takes at least this much at a time: it cannot prefetch the first box of a share.
-constexpr Offset kLeastShareBytes = 128 << 10;
+// A thread takes at least this much at a time: it cannot prefetch the first box that it takes.
+constexpr Offset kGrainBytes = 128 << 10;
 constexpr Offset kMostBurstBytes = 32 << 10;
 
 Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
@@ -46,7 +46,7 @@ void Program::run(Call call, int threads) const {
     const DefaultFloatMode mode;
     return run_tasks_(recipe_, call, own, 0, tasks_);
   }
-  const Offset grain = 1 + kLeastShareBytes / (1 + bytes_ / tasks_);
+  const Offset grain = 1 + std::min(kGrainBytes, bytes_per_thread_) / (1 + bytes_ / tasks_);
   parallel_for(std::min<Offset>(threads, bytes_ / bytes_per_thread_), tasks_, grain, [&](WorkQueue& queue) {
     const Scratch scratch = queue.thread ? find_scratch(recipe_) : own;
     for (Offset first, count; queue.take(first, count);) run_tasks_(recipe_, call, scratch, first, count);

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from math import gcd
 
-from ..._planner.cuda.tuning import CUDA
+from ..._planner.cuda import tuning
 from ..._planner.inplace.steps import Copy, Cycles, Pattern, Schedule
 from ..._request.key import PlanKey
 from ..._request.native import native
@@ -30,7 +30,7 @@ def add_steps(
     def executable(pattern: Pattern) -> Executable:
         found = look_up(pattern.key(device))
         # A chunk may be small, but it is copied many times, so it deserves the full planner.
-        if nbytes >= CUDA.least_planned_bytes:
+        if nbytes >= tuning.CUDA.least_planned_bytes:
             found.plan_in_full()
         return found
 

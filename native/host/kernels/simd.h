@@ -230,7 +230,8 @@ CUTTPY_INLINE Line join(const Line& before, const Line& after, Offset held) {
 #else
   const Line both[2] = {before, after};
   const char* const blocks = reinterpret_cast<const char*>(both) + (kLineBytes - 1 - held) / 16 * 16;
-  const Block index = counting() + u8(16 - held % 16), in_second = Block(index > 15);
+  const u8 skipped = u8(16 - held % 16);
+  const Block index = counting() + skipped, in_second = Block(index > 15);
   return make_line([&](Offset at) CUTTPY_LAMBDA {
     return lookup(load<Block>(blocks + at), index | in_second) |
            lookup(load<Block>(blocks + at + 16), (index & 15) | ~in_second);
