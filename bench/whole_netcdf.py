@@ -26,7 +26,7 @@ with netCDF4.Dataset(path, "w") as file:
         file.createVariable(name, "f8", name)[:length] = np.arange(length)
     file["time"].units = "days since 2000-01-01"
     compression = "zlib" if layout == "compressed" else None
-    rain = file.createVariable("rain", "f4", ("time", "lat", "lon"), compression, 1, fill_value=1e20)
+    rain = file.createVariable("rain", "f4", ("time", "lat", "lon"), compression, fill_value=1e20)
     field = np.random.default_rng(0).gamma(2, size=({LAT}, {LON})).round(1).astype("f4")
     for day in range(days):
         rain[day] = field + day

@@ -89,7 +89,7 @@ def check_regular(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def staged(path: str | os.PathLike[str], *, amends: bool = False) -> Iterator[Path]:
-    """A file beside `path`, which takes its place if the block ends without an exception.
+    """Where to write a file beside `path`, which takes its place if the block ends without an exception.
 
     With `amends`, it starts as a copy, and stands for the same file. So that is refused for a file whose
     owner, group, extended attributes or hard links a copy cannot have.
@@ -101,8 +101,10 @@ def staged(path: str | os.PathLike[str], *, amends: bool = False) -> Iterator[Pa
     with locked(path), blaming(path, partial):
         before = _version(target)
         try:
-            partial.touch(exist_ok=False)
-            lost = _copy_identity(target, partial) if before else None
+            lost = None
+            if before:  # from the start, the new contents are as private as the old
+                partial.touch(0o600, exist_ok=False)
+                lost = _copy_identity(target, partial)
             if amends:
                 if lost or (lost := "other hard links" * (target.stat().st_nlink > 1)):
                     raise ValueError(
