@@ -49,7 +49,7 @@ def examples():
         for number, script in enumerate(scripts, 1):
             marks = [
                 pytest.mark.needs(name)
-                for name in ("torch", "dask", "h5py", "zarr", "xarray")
+                for name in ("torch", "dask", "h5py", "netCDF4", "zarr", "xarray")
                 if f"import {name}" in script
             ]
             yield pytest.param(

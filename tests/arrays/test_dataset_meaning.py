@@ -114,6 +114,16 @@ def test_missing_values_in_an_out_that_has_no_mask(variable):
     assert_same(cuttpy.transpose(x, out=out).values, x[...].data.T)
 
 
+def test_a_variable_that_spans_several_netcdf_files():
+    netcdf = pytest.importorskip("netCDF4")
+    for name, row in zip("ab", KELVIN, strict=True):
+        with netcdf.Dataset(name, "w", format="NETCDF3_CLASSIC") as file:
+            file.createDimension("t", None), file.createDimension("x", 3)
+            file.createVariable("v", "f8", ("t", "x"), fill_value=-1)[0] = row
+    with netcdf.MFDataset(["a", "b"]) as files:
+        assert_same_masked(cuttpy.transpose(files["v"]), KELVIN.T)
+
+
 def test_masked_dask_chunks_keep_their_mask(variable):
     da = pytest.importorskip("dask.array")
     out = cuttpy.transpose(da.from_array(KELVIN, 2, asarray=False), out=variable("f8", "xy"))

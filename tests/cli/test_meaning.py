@@ -227,6 +227,15 @@ def test_attributes_that_list_axes(transpose, name, before, after):
         assert np.asarray(file["x"].attrs[name]).tolist() == after
 
 
+@pytest.mark.parametrize(("names", "order"), [("zcyx", "1,3,2,0"), ("", "3,2,0,1")])
+def test_the_size_of_a_voxel_follows_the_axes_of_space(transpose, names, order):
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", (2, 3, 4, 5), "u1").attrs.update(element_size_um=[3, 2, 1], axes=names)
+    transpose(f"in.h5 out.h5 --axes {order}")
+    with h5py.File("out.h5") as file:
+        assert file["x"].attrs["element_size_um"].tolist() == [1, 2, 3]
+
+
 def test_a_nexus_group_names_the_axes_of_its_signal(transpose, refused):
     with h5py.File("in.nxs", "w") as file:
         file["data/counts"] = X

@@ -239,6 +239,12 @@ def test_an_interrupted_run_leaves_the_old_result(command, transpose, refused, m
     assert sorted(os.listdir()) == ["in.nc", target.partition(":")[0]]
 
 
+def test_a_netcdf_3_file_that_was_cut_short(refused):
+    xr.Dataset({"v": (("y", "x"), np.ones((100, 100)))}).to_netcdf("in.nc", format="NETCDF3_CLASSIC")
+    os.truncate("in.nc", 40_000)
+    assert "in.nc is truncated" in refused("in.nc", "out.nc")
+
+
 def test_netcdf_needs_only_its_own_extra(transpose, refused, monkeypatch):
     write(climate(), "4.nc")
     monkeypatch.setitem(sys.modules, "h5py", None)

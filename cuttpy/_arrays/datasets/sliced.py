@@ -59,11 +59,13 @@ class Sliced(Store):
     def prepare_to_read(self) -> None:
         """A dataset that unpacks or masks its values as they are sliced states only their stored dtype. An
         empty slice shows what we will get, and reads nothing."""
-        if self.shape and hasattr(self.array, "__array__"):
+        # The variables of netCDF4's MFDataset give no empty slice, and a mask only where a value is missing.
+        is_joined = type(self.array).__module__.startswith("netCDF4")
+        if self.shape and (is_joined or hasattr(self.array, "__array__")):
             with suppress(IndexError, ValueError):
-                given = self._slice((slice(0, 0),) * len(self.shape))
+                given = self._slice((slice(0, int(is_joined)),) * len(self.shape))
                 if given.ndim == len(self.shape):
-                    self.dtype, self.is_masked = given.dtype, np.ma.isMaskedArray(given)
+                    self.dtype, self.is_masked = given.dtype, is_joined or np.ma.isMaskedArray(given)
 
     def _slice(self, region: Region) -> Any:
         values = self.array[region]

@@ -89,17 +89,29 @@ def axis_names(attributes: Mapping[str, Any], rank: int) -> tuple[str | None, ..
     return None
 
 
-def transposed(attributes: Mapping[str, Any], rank: int, axes: Ints | None) -> dict[str, Any]:
+def transposed(
+    attributes: Mapping[str, Any], dimensions: Sequence[str | None], axes: Ints | None
+) -> dict[str, Any]:
     """Puts each list of axes in the new order. None for `axes` means a split or a merge, and drops them."""
     known = {*_NAMING_AXES, *_ALONG_AXES}
     if attributes.keys() & {"axis_names", "resolution", "voxel_size"}:
         known.update(_ALSO_ALONG_AXES)
-    result = {}
-    for name, value in attributes.items():
-        if name not in known or not (found := _entries(value, rank, name in _NAMING_AXES)):
-            result[name] = value
-        elif axes is not None:
-            result[name] = found[1]([found[0][axis] for axis in axes])
+    result = dict(attributes)
+    for name in known & attributes.keys():
+        value, listed = attributes[name], list(range(len(dimensions)))
+        if (
+            name not in _NAMING_AXES
+            and isinstance(value, list | np.ndarray)
+            and 1 < np.array(value, object).size < len(listed)
+        ):
+            # A shorter list, such as the size of a voxel, is for the axes of space, which usually come last.
+            spatial = [axis for axis in listed if str(dimensions[axis]).lower() in ("x", "y", "z")]
+            listed = spatial if len(spatial) == len(value) else listed[-len(value) :]
+        if found := _entries(value, len(listed), name in _NAMING_AXES):
+            if axes is None:
+                del result[name]
+            else:
+                result[name] = found[1]([found[0][listed.index(axis)] for axis in axes if axis in listed])
     return result
 
 

@@ -65,6 +65,10 @@ class Variable:
         return prod(self.source.shape) * self.source.dtype.itemsize
 
     @property
+    def axis_names(self) -> tuple[str | None, ...]:
+        return self.dimensions or (None,) * len(self.shape)
+
+    @property
     def has_dimensions(self) -> bool:
         """Whether every axis has a name."""
         return self.dimensions is not None and all(self.dimensions)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +18,7 @@ def library(name: str, extra: str, place: Place) -> Any:
         raise ValueError(f"{place.path} needs {name}: pip install 'cuttpy-transpose[{extra}]'") from None
 
 
+@cache  # the variables of a whole file often give the same one
 def note(text: str) -> None:
     """Reports a detail that the target does not keep. No note is ever about a value."""
     print(f"cuttpy: note: {text}", file=sys.stderr)

@@ -43,6 +43,11 @@ def _opened(place: Place) -> Iterator[tuple[Any, tuple[str, ...]]]:
     texts = (str(each.message).removeprefix("WARNING: ") for each in caught or ())
     _open_files[key] = file, tuple(text.partition(", skipping")[0] for text in texts if "variable '" in text)
     try:
+        # netCDF's library reads zeros past the end of a version 3 file.
+        if file.disk_format == "NETCDF3":
+            needed = sum(each.size * each.dtype.itemsize for each in file.variables.values())
+            if (size := place.path.stat().st_size) < needed:
+                raise ValueError(f"{place.path} is truncated: its values need more than its {size} bytes")
         yield _open_files[key]
     finally:
         del _open_files[key]
@@ -287,7 +292,7 @@ def _dimension(
 def _dimensions(
     group: Any, variable: Variable, place: Place, lengths: _Lengths, may_shadow: bool
 ) -> list[Any]:
-    names, shape = list(variable.dimensions or [None] * len(variable.shape)), list(variable.shape)
+    names, shape = list(variable.axis_names), list(variable.shape)
     if variable.dtype.kind == "S" and variable.dtype.itemsize > 1:
         names.append(f"string{variable.dtype.itemsize}")
         shape.append(variable.dtype.itemsize)
@@ -352,7 +357,7 @@ def _filters(variable: Variable, place: Place) -> dict[str, Any]:
         return {}
     codec, level, shuffle, blosc, checksum = variable.compression
     if codec not in (None, "gzip") and (blosc or codec == "szip" or variable.place.format != "netcdf"):
-        note(f"{place} gets zlib, which every reader of netCDF-4 has, in place of {codec}")
+        note(f"{place.path} gets zlib, which every reader of netCDF-4 has, in place of {codec}")
         codec, level = "gzip", 4
     name = "zlib" if codec == "gzip" else codec
     return {"compression": name, "complevel": level, "shuffle": shuffle is not None, "fletcher32": checksum}

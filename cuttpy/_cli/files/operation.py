@@ -39,7 +39,7 @@ def apply_to_variable(variable: Variable, options: Options) -> Variable:
     is_text = variable.dtype == "S1" and "_Encoding" in variable.attributes
     _check_names(options, [name for name in variable.dimensions or () if name], variable.place)
     if isinstance(axes, Names) or (axes is None and is_text):
-        axes = _by_name(variable.dimensions or (None,) * len(variable.shape), axes, is_text)
+        axes = _by_name(variable.axis_names, axes, is_text)
     result = _transposed(_converted(variable, options), axes, options.lengths, options.order)
     chunks = options.chunks
     if isinstance(chunks, tuple) and (
@@ -76,7 +76,7 @@ def with_neighbours(variable: Variable, source: Variable, name: str) -> Group:
     others = {key: each for key, each in around.variables.items() if key != name}
     order, variables = Names(variable.dimensions or ()), {}
     for key, each in conventions.supporting([source], others).items():
-        axes = _by_name(each.dimensions or (None,) * len(each.shape), order, False)
+        axes = _by_name(each.axis_names, order, False)
         variables[key] = _transposed(replace(each, memory=variable.memory), axes)
     return Group(source.place, around.attributes, variables | {name: variable})
 
@@ -84,8 +84,7 @@ def with_neighbours(variable: Variable, source: Variable, name: str) -> Group:
 def _reordered(group: Group, names: Names | None, options: Options, everything: list[Variable]) -> Group:
     measured, variables = conventions.measurements(group, everything), {}
     for name, variable in group.variables.items():
-        dimensions = variable.dimensions or (None,) * len(variable.shape)
-        axes = _by_name(dimensions, names, conventions.spells_text(variable, group))
+        axes = _by_name(variable.axis_names, names, conventions.spells_text(variable, group))
         variable = _transposed(_converted(variable, options) if name in measured else variable, axes)
         variables[name] = _chunked_by_name(variable, options) if len(axes) > 1 else variable
     own = deepcopy(dict(group.attributes))
@@ -159,7 +158,7 @@ def _transposed(variable: Variable, axes: Any, lengths: Any = None, order: str =
         chunks=moved(variable.chunks),
         shards=moved(variable.shards),
         dimensions=moved(variable.dimensions),
-        attributes=attributes.transposed(variable.attributes, rank, permutation),
+        attributes=attributes.transposed(variable.attributes, variable.axis_names, permutation),
     )
     if lost := variable.attributes.keys() - result.attributes.keys():
         note(f"axes are split or merged, so these attributes are left out: {', '.join(sorted(lost))}")

@@ -78,6 +78,8 @@ def reading(place: Place) -> Iterator[Node]:
 def _describe_group(zarr: Any, group: Any, place: Place, is_deep: bool = True) -> Group:
     variables, groups = {}, {}
     for folder in sorted(_folder(place).iterdir()):
+        if folder.name.startswith(".cuttpy-"):
+            continue
         node, child = _node(zarr, folder), place.child(folder.name)
         if isinstance(node, zarr.Array):
             variables[folder.name] = _describe(zarr, node, child, group)
@@ -267,7 +269,7 @@ def _as_member(variable: Variable, group: Group, place: Place) -> Variable:
     lengths = {
         key: n for each in others.values() for key, n in zip(each.dimensions or (), each.shape, strict=False)
     }
-    names = list(variable.dimensions or [None] * len(variable.shape))
+    names = list(variable.axis_names)
     for axis, length in enumerate(variable.shape):
         names[axis] = names[axis] or (name if name in lengths and len(names) == 1 else f"{name}_dim_{axis}")
         if names[axis] in (name, *others) and lengths.get(names[axis], length) != length:
