@@ -24,7 +24,7 @@ CUTTPY_INLINE BatchArray array_of_block(const Plan& plan) {
   return arrays[low];
 }
 
-// A thread's elements.
+// The offsets of a thread's elements, and whether each is inside the array.
 struct Share {
   bool inside[kBatchEach];
   int from[kBatchEach], to[kBatchEach];
@@ -65,7 +65,7 @@ CUTTPY_INLINE void gather(const char* src, char* dst, const Share& share, const 
     if (share.inside[i]) values[i] = *reinterpret_cast<const Value*>(src + share.from[i]);
 #pragma unroll
   for (int i = 0; i < kBatchEach; i++)
-    if (share.inside[i]) put<Moved, Needs::beta>(dst + share.to[i], values[i], scaling);
+    if (share.inside[i]) put<Moved, true>(dst, share.to[i], values[i], scaling, ScalarAlpha(scaling));
 }
 
 extern "C" __global__ void __launch_bounds__(kBatchThreads)

@@ -3,7 +3,7 @@
 //
 //   table:  [ array 0 | array 1 | ... | the loops and alphas that they point to | unused ]
 //
-// Its includer supplies the integer names, and epilogue.cuh.
+// The file that includes this one must first define the integer names, and include epilogue.cuh.
 #pragma once
 
 constexpr int kBatchThreads = 256, kBatchEach = 4;

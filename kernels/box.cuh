@@ -1,15 +1,15 @@
 // One block's box in tiled.cu: where it is, how it gets into shared memory, and where its columns lie there.
 //
-// The box is some rows, each one stretch of the source. A row is copied as aligned 16-byte words, from before
-// its lowest byte to past its highest, so it keeps its skew (its address modulo 16):
+// The box consists of rows, and each row is one stretch of the source. A row is copied as aligned 16-byte
+// words, from before its lowest byte to past its highest, so it keeps its skew (its address modulo 16):
 //
 //   row r starts at  r * pitch + (r >> group_shift) * group_pad + skew
 //
-// The loops within a row may have any strides: negative, with gaps, overlapping or zero. That is all there is
-// to a view, because only the addresses in shared memory see them.
+// The loops within a row may have any strides: negative, with gaps, overlapping or zero. Views need nothing
+// more, because those strides affect only the addresses that are read in shared memory.
 //
-// A pitch that equals the rows' stride modulo 16 carries the skews itself. Addresses are then linear in r,
-// so that steps can go from row to row.
+// If the pitch equals the rows' stride modulo 16, then r * pitch already includes each row's skew. Addresses
+// are then linear in r, so a step can go from one row to another.
 #pragma once
 
 #include "element.cuh"
@@ -102,20 +102,20 @@ CUTTPY_INLINE void load_aligned(const Plan& plan, u32 n, const char* src, u32 ti
   auto more = [&] { return at < loads.box_bytes; };
   auto next = [&] {
     const u32 row = __umulhi(at, loads.row_magic);
-    const WordCopy copy = {tile + at + row * loads.shared_gap + (row >> plan.group_shift) * plan.group_pad,
+    const WordCopy copy = {tile + at + row * loads.shared_gap + funnel(row, 0, plan.flags) * loads.group_pad,
                            src + Index(origin + at + row * loads.src_gap), more()};
     at += loads.block_bytes;
     return copy;
   };
-  if constexpr (kCopiesAreAsync) {
+  if constexpr (!kCopiesAreAsync) return copy_through_registers(more, next);
 #pragma unroll 1
-    do {
-      const WordCopy copy = next();
-      start_copy(copy.to, copy.from);
-    } while (more());
-  } else {
-    copy_through_registers(more, next);
-  }
+  do {
+    const WordCopy copy = next();
+    start_copy(copy.to, copy.from);
+  } while (more() && loads.row_magic);
+  // The rest of a box that is a single row takes half as many instructions.
+#pragma unroll 1
+  for (; more(); at += loads.block_bytes) start_copy(tile + at, src + Index(origin + at));
 }
 
 // Loads a word that may stick out of the array, which is bytes `begin` to `end` from `words`.
@@ -139,9 +139,10 @@ CUTTPY_INLINE void load_rows(const Plan& plan, const Size& size, const char* src
   const u32 src_skew = u64(src) % 16;
   const char* const words = src - src_skew;
   const u32 first_row = __umulhi(2 * threadIdx.x, plan.row_lanes_magic);
-  const u32 first_word = 16 * (threadIdx.x - first_row * plan.row_lanes), word_step = 16 * plan.row_lanes;
+  const u32 first_word = kept(16 * (threadIdx.x - first_row * plan.row_lanes)),
+            word_step = kept(16 * plan.row_lanes);
   if (first_row >= plan.rows_at_once) return;
-  tile += size.tile_start + u32(origin) % 16;
+  tile = kept(tile + size.tile_start + u32(origin) % 16);
   auto find_words = [&](u32 row) {
     Index from = origin;
     for_each(plan.src_rows, [&](Index weight, auto quotient_of) { from += quotient_of(row) * weight; });
@@ -184,9 +185,9 @@ CUTTPY_INLINE Index origin_of(const Box& box, const char* src) {
 // Starts to load this block's box. It is in shared memory after finish_copies() and a barrier.
 CUTTPY_INLINE Box load_box(const Plan& plan, const char* src, u32 tile) {
   // The usual aligned launch passes a single test of its flags.
-  const bool plain = plan.flags == kHasAlignedLoads;
+  const bool plain = plan.flags < kHasStrips;
   const u32 n = plain ? blockIdx.x : box_number(plan);
-  if ((plain || plan.flags & kHasAlignedLoads) && is_whole(plan.aligned_loads, n)) {
+  if ((plain || !(plan.flags & kLoadsByRows)) && is_whole(plan.aligned_loads, n)) {
     load_aligned(plan, n, src, tile);
     return find_box(plan, n);
   }

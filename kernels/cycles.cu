@@ -20,7 +20,7 @@ struct Words {
   Word word[kWords];
 };
 
-// This thread's share of one piece.
+// The words that this thread moves in one piece of each run.
 struct Column {
   u64 offset;
   int words = 0;
@@ -44,8 +44,8 @@ struct Column {
   }
 };
 
-// Fills `run` from its source, that from its own, and so on, until a source is the last. Gives the place that
-// is still to be filled, and leaves that last source in `run`.
+// Fills `run` from its source, that from its own, and so on, until a source is the last. It returns the place
+// that is still to be filled, and leaves that last source in `run`.
 template <class IsLast>
 CUTTPY_INLINE char* follow(const Cycles& cycles, const Column& column, char* array, u32& run,
                            IsLast is_last) {
@@ -69,7 +69,8 @@ CUTTPY_INLINE char* follow(const Cycles& cycles, const Column& column, char* arr
   }
 }
 
-// When it saves the marks, `src` is the array and `dst` the scratch. After that, the reverse.
+// In the launch that saves the marks, `src` is the array and `dst` is the scratch. In the next, they change
+// places.
 extern "C" __global__ void __launch_bounds__(kWarp)
     cycles(const char* src, char* dst, const __grid_constant__ Plan plan) {
   const Cycles& cycles = plan.cycles;

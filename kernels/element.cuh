@@ -3,7 +3,7 @@
 
 #include "convert.cuh"
 
-// Holds any offset in the destination.
+// The integer type that holds any offset in the destination.
 #ifndef CUTTPY_INDEX
 #define CUTTPY_INDEX u32
 #endif
@@ -18,8 +18,7 @@ struct Bits {
   using Narrow = typename Choose<Bytes == 1, u8, u16>::Type;
   using In = typename Choose<(Bytes < 4), Narrow, Pack<u32, (Bytes + 3) / 4>>::Type;
   using Out = In;
-  template <class Index, int Count>
-  struct Recent {};
+  using Value = ::Value<float, 1>;  // never made; it lets a kernel name the classes of factors.cuh
 };
 
 template <class Op>
@@ -27,13 +26,15 @@ constexpr bool kOnlyMoves = false;
 template <int Bytes>
 constexpr bool kOnlyMoves<Bits<Bytes>> = true;
 
+// For a thread that stores Count elements at a time.
 template <class Op, int Count>
-using Recent = typename Op::template Recent<CUTTPY_INDEX, Count>;
+using FactorsOf = AnyFactors<typename Op::Value, CUTTPY_INDEX, Count, sizeof(typename Op::Out)>;
 
-// Writes Count elements with one aligned store. A thread that makes many keeps one `recent` for them all.
-template <class Op, Needs Most, int Count>
-CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const Scaling& scaling,
-                       Recent<Op, Count>& recent) {
+// Writes Count elements with one aligned store. Without MayAdd, the caller knows that beta is 0.
+template <class Op, bool MayAdd, class Index, int Count, class Factors>
+CUTTPY_INLINE void put(char* dst, Index offset, const Pack<typename Op::In, Count>& in,
+                       const Scaling& scaling, Factors&& factors) {
+  char* const to = dst + offset;
   auto& target = *reinterpret_cast<Pack<typename Op::Out, Count>*>(to);
   if constexpr (kOnlyMoves<Op>) {
     target = in;
@@ -44,14 +45,9 @@ CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const S
       Word word;
       Pack<typename Op::Out, Count> pack;
     } out = {};
-    if (Most != Needs::alpha && scaling.beta_kind != kZero) out.word = *reinterpret_cast<const Word*>(to);
-    Op::template apply<Most, CUTTPY_INDEX>(to, in.item, out.pack.item, scaling, recent);
+    const bool adds = MayAdd && scaling.beta_kind != kZero;
+    if (adds) out.word = *reinterpret_cast<const Word*>(to);
+    Op::apply(offset, in.item, out.pack.item, adds, scaling, factors);
     *reinterpret_cast<Word*>(to) = out.word;
   }
-}
-
-template <class Op, Needs Most = Needs::tables, int Count>
-CUTTPY_INLINE void put(char* to, const Pack<typename Op::In, Count>& in, const Scaling& scaling) {
-  Recent<Op, Count> none;
-  put<Op, Most>(to, in, scaling, none);
 }

@@ -37,7 +37,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kEach; i++)
     if (number[i] < plan.elements) values[i] = *reinterpret_cast<const Pack<Op::In, 1>*>(src + from[i]);
+  FactorsOf<Op, 1> factors(plan.scaling, dst);
 #pragma unroll
   for (int i = 0; i < kEach; i++)
-    if (number[i] < plan.elements) put<Op>(dst + to[i], values[i], plan.scaling);
+    if (number[i] < plan.elements) put<Op, true>(dst, to[i], values[i], plan.scaling, factors);
 }

@@ -2,12 +2,12 @@
 // too, and fills them in by name (native/cuda/). Each kernel is compiled with assertions that NVRTC lays
 // them out as the extension's compiler did.
 //
-// Its includer supplies the integer names, and epilogue.cuh.
+// The file that includes this one must first define u32 and u64, and include epilogue.cuh.
 #pragma once
 
 constexpr int kWarp = 32, kWordBytes = 16;
 
-// Divides numbers under 2^31, or under 2^63, by any divisor.
+// The constants that divide a number under 2^31, or under 2^63, by any divisor; see quotient() in index.cuh.
 template <class Index>
 struct Divider {
   Index magic, shift;
@@ -39,20 +39,21 @@ enum class StoreMode { aligned, shifted, ragged, walking };
 
 constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 28, kMostDigits = 12;
 
-// Steps are taken this many at a time, and padded to a multiple of it.
+// A thread takes this many steps in each iteration of its loop, so the list of steps is padded to a multiple.
 CUTTPY_INLINE constexpr int unroll(StoreMode store, int word_bytes) {
   return store == StoreMode::aligned && word_bytes > 4 ? 2 : 4;
 }
 
 // The lowest counter counts columns, in this many bits.
 constexpr u32 kColumnBits = 16;
-// Added to the counters of a thread or a step that stores nothing. It and the bit above are guard bits.
+// This is added to the counters of a thread or a step that stores nothing. It and the next bit are guard
+// bits.
 constexpr u32 kIdle = 1u << 30;
 // A column is packed as skew << kSkewShift | row << kRowShift | row * pitch + offset in the row.
 constexpr u32 kSkewShift = 28, kRowShift = 16;
 
-// Something in a box: its offset in an array and in shared memory, and the counters that tell whether
-// it is inside the array.
+// A position in a box: its offsets in the destination and in shared memory, and the packed counters that tell
+// whether it is inside the array.
 template <class Index>
 struct Place {
   Index global;
@@ -98,15 +99,16 @@ struct alignas(16) AlignedLoads {
   };
 
   GridLoop loops[2];
-  Index strides[3];  // folded, as index.cuh explains
-  u32 row_magic;     // divides by a row's bytes
-  Index src_gap;     // from the end of one row to the start of the next
+  u32 block_bytes, box_bytes;  // a word for each thread, and the whole box, which is no smaller
+  u32 row_magic, group_pad;    // row_magic divides by a row's bytes, and is 0 for a single row
   u32 shared_gap;
-  u32 block_bytes, box_bytes;  // the first is one word for each thread, and the second is no less
+  Index src_gap;     // from the end of one row to the start of the next
+  Index strides[3];  // folded, as index.cuh explains
 };
 
-// The bits of TiledPlan::flags.
-constexpr u32 kHasStrips = 1, kHasAlignedLoads = 2;
+// The bits of TiledPlan::flags. The five below them repeat group_shift, which saves aligned loads from
+// fetching it.
+constexpr u32 kHasStrips = 32, kLoadsByRows = 64;
 
 template <class Index>
 struct TiledPlan {
@@ -115,7 +117,7 @@ struct TiledPlan {
     u32 src_rows, src_run_bytes, dst_run, bias;
     u32 src_back;                  // from a row's lowest byte to its first element
     u32 tile_start;                // of the first row in shared memory
-    Index safe_first, safe_count;  // the origins at which no aligned word can stick out of the array
+    Index safe_first, safe_count;  // the origins at which every aligned word is inside the array
   };
   struct alignas(16) StoreStep : Place<Index> {};
 
@@ -123,6 +125,7 @@ struct TiledPlan {
   AlignedLoads<Index> aligned_loads;
   Strips strips;
   Index src_bytes, src_origin, dst_origin;
+  Index step_spacing;                          // divides the offset of every step in the destination
   u32 outer_count, first_count, second_count;  // an edge can clip a box only along the first two outer loops
   u32 pitch;
   u32 row_lanes, row_lanes_magic, rows_at_once;
@@ -132,7 +135,7 @@ struct TiledPlan {
   Digits<Index> src_rows;
   Digits<Place<Index>> threads;  // the lowest counter is the thread's first column
   Digits<u32> columns;
-  Digits<Place<Index>> dst_runs;  // every destination run
+  Digits<Place<Index>> dst_runs;  // finds each destination run, for its head and tail
   StoreStep steps[kMostSteps];
   Scaling scaling;
 };

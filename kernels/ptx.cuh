@@ -66,6 +66,13 @@ CUTTPY_INLINE u32 from_next_lane(u32 value) {
   return next;
 }
 
+// Keeps `value` in a register. To save registers, the compiler would compute it again in each iteration of a
+// loop.
+CUTTPY_INLINE u32 kept(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Each hexadecimal digit of Selector picks a byte of high:low.
 template <u32 Selector>
 CUTTPY_INLINE u32 pick_bytes(u32 low, u32 high) {
@@ -86,10 +93,12 @@ CUTTPY_INLINE u64 reverse_bytes(u64 bits) {
   return u64(reverse_bytes(u32(bits))) << 32 | reverse_bytes(u32(bits >> 32));
 }
 
-// From global memory that the kernel does not write.
-template <class Real>
-CUTTPY_INLINE Real load_constant(const Real* from) {
-  return __ldg(from);
+// `base` plus `count` times `step_bytes`, which may wrap. The compiler would split a step that it knows to be
+// a multiple of 4 into a multiplication and a shift.
+CUTTPY_INLINE const void* advance(const void* base, u64 count, u64 step_bytes) {
+  const void* address;
+  asm("mad.lo.u64 %0, %1, %2, %3;" : "=l"(address) : "l"(count), "l"(step_bytes), "l"(base));
+  return address;
 }
 
 CUTTPY_INLINE u32 bits_of(float value) { return __float_as_uint(value); }
@@ -124,6 +133,24 @@ CUTTPY_INLINE u16 float_to_half(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.f16
 #define CUTTPY_HAS_BFLOAT16
 CUTTPY_INLINE u16 float_to_bfloat16(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.bf16.f32 %0, %1;", "f"(a)); }
 #endif
-// A NaN gives 0.
-CUTTPY_INLINE int nearest_integer(float a) { CUTTPY_ROUNDED(int, "=r", "cvt.rni.s32.f32 %0, %1;", "f"(a)); }
-CUTTPY_INLINE int round_within(float a, int low, int high) { return min(max(nearest_integer(a), low), high); }
+#if __CUDA_ARCH__ >= 890
+// These round, saturate and encode a NaN as format::Float8 does. The first value goes to the low byte.
+#define CUTTPY_HAS_FLOAT8
+CUTTPY_INLINE u16 floats_to_e4m3(float a, float b) {
+  CUTTPY_ROUNDED(u16, "=h", "cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;", "f"(a), "f"(b));
+}
+CUTTPY_INLINE u16 floats_to_e5m2(float a, float b) {
+  CUTTPY_ROUNDED(u16, "=h", "cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;", "f"(a), "f"(b));
+}
+CUTTPY_INLINE u32 e4m3_to_halves(u16 a) { CUTTPY_ROUNDED(u32, "=r", "cvt.rn.f16x2.e4m3x2 %0, %1;", "h"(a)); }
+#endif
+
+// The limits are those of an 8- or 16-bit integer, at which the conversion saturates. A NaN gives 0.
+CUTTPY_INLINE int round_within(float a, int, int high) {
+  int value;
+  if (high == 127) asm("cvt.rni.s8.f32 %0, %1;" : "=r"(value) : "f"(a));
+  if (high == 255) asm("cvt.rni.u8.f32 %0, %1;" : "=r"(value) : "f"(a));
+  if (high == 32767) asm("cvt.rni.s16.f32 %0, %1;" : "=r"(value) : "f"(a));
+  if (high == 65535) asm("cvt.rni.u16.f32 %0, %1;" : "=r"(value) : "f"(a));
+  return value;
+}

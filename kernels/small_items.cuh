@@ -8,7 +8,7 @@
 // banks. So each quarter of the warp starts at a different one of its columns.
 CUTTPY_INLINE u32 rotation(const Plan& plan) { return threadIdx.x / 8 & plan.rotation_mask; }
 
-// Four bytes' worth of 1- or 2-byte elements.
+// Gathers four 1-byte elements, or two 2-byte ones.
 CUTTPY_INLINE u32 gather_word(const u32* columns, u32 step) {
   auto get = [&](int j) { return load_shared<(kBytes < 4 ? kBytes : 4)>(columns[j] + step); };
   if constexpr (kBytes == 2) {
@@ -46,7 +46,7 @@ class WordPicker {
 
   CUTTPY_INLINE u32 count() const { return count_; }
 
-  // Words is count() or more.
+  // `Words` must be at least count().
   template <int Words>
   CUTTPY_INLINE u32 pick(u32 step) const {
     auto get = [&](int i) { return load_shared<4>(words_[i] + step); };
@@ -93,7 +93,8 @@ class RaggedWriter {
  public:
   CUTTPY_INLINE RaggedWriter(const Plan& plan, char* dst, Place<Index> mine)
       : words_(dst - u32(u64(dst) % 4)), guard_(plan.guard), mine_(mine) {
-    // With 3 added, an offset's high bits are the next aligned word, and its low bits 3 less the head.
+    // With 3 added, an offset's high bits give the next aligned word, and its low bits are 3 minus the head's
+    // bytes.
     mine_.global += u32(u64(dst) % 4) + 3;
     mine_.counters += 3 / kBytes;
   }

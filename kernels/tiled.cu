@@ -7,12 +7,14 @@
 // bit comes on past each edge of the box.
 //
 //   aligned  The columns are one aligned word of the destination.
-//   shifted  For 1- and 2-byte results, where runs start anywhere but steps are multiples of 4 bytes. A
-//            thread moves its columns on to the next aligned 4 bytes, and a second pass writes each run's
-//            head and tail. Single bytes are picked from whole words of shared memory.
-//   ragged   The same with any steps, for elements that are only moved. A thread gathers 4 bytes, takes the
+//   shifted  Runs start anywhere, but steps are whole words. A thread shifts its columns to the next aligned
+//            word, and a second pass writes each run's head and tail. Single bytes are picked from whole
+//            words of shared memory.
+//   ragged   The same with any steps, for small elements that are only moved. A thread gathers 4 bytes, takes
+//   the
 //            next 4 from its neighbour, and stores the aligned word between. So warps overlap by a lane.
-//   walking  Ragged, where consecutive steps are neighbours in the source. A thread reads whole words of
+//   walking  A ragged store in which consecutive steps are neighbours in the source. A thread reads whole
+//   words of
 //            shared memory and transposes them in registers.
 //
 // Compile with CUTTPY_OP (Bits or Convert), CUTTPY_INDEX (u32 or u64), CUTTPY_WIDTH and CUTTPY_STORE.
@@ -25,9 +27,9 @@ constexpr int kUnroll = unroll(kStore, kWidth* kBytes);
 constexpr bool kPicks = kStore == StoreMode::shifted && kOnlyMoves<Op> && kBytes == 1;
 constexpr bool kShuffles = kStore == StoreMode::ragged || kStore == StoreMode::walking;
 
-// Calls store(destination, shared offset) for each of a thread's steps that is inside the box.
+// Calls store(destination offset, shared offset) for each of a thread's steps that is inside the box.
 template <int Unroll, class StoreWord>
-CUTTPY_INLINE void take_steps(const Plan& plan, char* dst, Place<Index> mine, StoreWord store) {
+CUTTPY_INLINE void take_steps(const Plan& plan, Place<Index> mine, StoreWord store) {
 #pragma unroll 1
   for (u32 k = 0; k < plan.step_count; k += Unroll) {
     const StoreStep* const steps = plan.steps + k;
@@ -35,60 +37,64 @@ CUTTPY_INLINE void take_steps(const Plan& plan, char* dst, Place<Index> mine, St
     for (int i = 0; i < Unroll; i++) {
       const StoreStep step = steps[i];
       if ((mine.counters + step.counters) & plan.guard) continue;
-      store(dst + Index(mine.global + step.global), step.shared);
+      store(Index(mine.global + step.global), step.shared);
     }
   }
 }
 
-template <Needs Most, int Width>
-CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine,
-                                  const u32 (&columns)[Width]) {
-  Recent<Op, Width> recent;
-  take_steps<Most == Needs::alpha ? kUnroll : 2>(plan, dst, mine, [&](char* to, u32 step) {
+// MayAdd and `factors` are as for put().
+template <int Unroll, bool MayAdd, int Width, class Factors>
+CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine, const u32 (&columns)[Width],
+                                  Factors factors) {
+  take_steps<Unroll>(plan, mine, [&](Index offset, u32 step) {
     if constexpr (kOnlyMoves<Op> && kBytes < 4 && Width * kBytes >= 4) {
       Pack<u32, Width * kBytes / 4> words;
 #pragma unroll
       for (int w = 0; w < Width * kBytes / 4; w++)
         words.item[w] = gather_word(columns + w * 4 / kBytes, step);
-      *reinterpret_cast<decltype(words)*>(to) = words;
+      *reinterpret_cast<decltype(words)*>(dst + offset) = words;
     } else {
       Pack<Element, Width> elements;
 #pragma unroll
       for (int j = 0; j < Width; j++) elements.item[j] = shared_at<Element>(columns[j] + step);
-      put<Op, Most>(to, elements, plan.scaling, recent);
+      put<Op, MayAdd>(dst, offset, elements, plan.scaling, factors);
     }
   });
 }
 
-// Reads as many words for each step as the warp's neediest thread.
+// The whole warp reads as many words at each step as the thread that needs the most.
 template <int Words = 2>
 CUTTPY_INLINE void store_picked(const Plan& plan, char* dst, Place<Index> mine, const WordPicker& picker) {
   if constexpr (Words < 4)
     if (__any_sync(~0u, picker.count() > Words)) return store_picked<Words + 1>(plan, dst, mine, picker);
-  take_steps<kUnroll>(plan, dst, mine,
-                      [&](char* to, u32 step) { *reinterpret_cast<u32*>(to) = picker.pick<Words>(step); });
+  take_steps<kUnroll>(plan, mine, [&](Index offset, u32 step) {
+    *reinterpret_cast<u32*>(dst + offset) = picker.pick<Words>(step);
+  });
 }
 
-// Elements from `address` to the next multiple of 4 bytes.
-CUTTPY_INLINE u32 head_of(const char* address) { return -u32(u64(address)) % 4 / kOutBytes; }
+// The number of elements from `address` to the next aligned word.
+CUTTPY_INLINE u32 head_of(const char* address) {
+  return -u32(u64(address)) % (kWidth * kOutBytes) / kOutBytes;
+}
 
-// A head and a tail are under 4 bytes each. Slot j of a run's threads writes element j of both.
+// A run's head and tail are each shorter than a word. Slot j of the run's threads writes element j of both.
 CUTTPY_INLINE void store_heads_and_tails(const Plan& plan, const Box& box, char* dst, u32 tile, u32 first) {
-  constexpr u32 kSlots = kOutBytes == 1 ? 3 : 1, kPerWord = kSlots + 1;
+  constexpr u32 kSlots = kWidth > 1 ? kWidth - 1 : 1;
   const u32 slot = threadIdx.x % kSlots, rows_at_once = blockDim.x / kSlots, run = box.size.dst_run;
   if (slot >= run || threadIdx.x / kSlots >= min(rows_at_once, plan.dst_rows)) return;
   u32 columns[2] = {slot, run - 1 - slot};
   find_columns(plan, tile, first, columns);
+  FactorsOf<Op, 1> factors(plan.scaling, dst);
 #pragma unroll 1
   for (u32 row = threadIdx.x / kSlots; row < plan.dst_rows; row += rows_at_once) {
     const Place<Index> place = locate(plan.dst_runs, row);
     if ((place.counters + box.size.bias) & plan.guard) continue;
-    char* const start = dst + Index(box.dst + place.global);
+    const Index start = box.dst + place.global;
     auto store = [&](u32 column, u32 address) {
       const Pack<Element, 1> element = {shared_at<Element>(address + place.shared)};
-      put<Op>(start + column * kOutBytes, element, plan.scaling);
+      put<Op, true>(dst, Index(start + column * kOutBytes), element, plan.scaling, factors);
     };
-    const u32 head = head_of(start), tail = run > head ? (run - head) % kPerWord : 0;
+    const u32 head = head_of(dst + start), tail = run > head ? (run - head) % kWidth : 0;
     if (slot < head) store(slot, columns[0]);
     if (slot < tail) store(run - 1 - slot, columns[1]);
   }
@@ -103,15 +109,29 @@ CUTTPY_INLINE void store_words(const Plan& plan, char* dst, Place<Index> mine, c
     store_by_steps(plan, RaggedWriter(plan, dst, mine), columns);
   } else if constexpr (kPicks) {
     store_picked(plan, dst, mine, WordPicker(columns, rotation(plan), first_address & ~3));
-  } else if (kOnlyMoves<Op> || (plan.scaling.beta_kind == kZero && !plan.scaling.has_tables())) {
-    store_elements<Needs::alpha>(plan, dst, mine, columns);
   } else {
-    store_elements<Needs::tables>(plan, dst, mine, columns);
+    const Scaling& scaling = plan.scaling;
+    using ByWord = WordFactors<Op::Value, Index>;
+    using Any = FactorsOf<Op, Width>;
+    // A loop with more code is unrolled less.
+    if (kOnlyMoves<Op> || (scaling.beta_kind == kZero && !scaling.has_factor_arrays())) {
+      store_elements<kUnroll, false>(plan, dst, mine, columns, ScalarAlpha(scaling));
+    } else if (scaling.beta_kind != kZero) {
+      store_elements<2, true>(plan, dst, mine, columns, Any(scaling, dst, plan.step_spacing));
+    } else if (ByWord::suits(scaling.channels, Width * kOutBytes, plan.steps[3].global)) {
+      store_elements<kUnroll, false>(plan, dst, mine, columns, ByWord(scaling, dst));
+    } else {
+      store_elements<2, false>(plan, dst, mine, columns,
+                               typename Any::Cached(scaling, dst, plan.step_spacing));
+    }
   }
 }
 
+// Two of the largest blocks fit on an SM if a thread has 64 registers. The widest conversions would spill.
+constexpr int kLeastResident = !kOnlyMoves<Op> && kWidth > 4 && sizeof(Index) == 8 ? 1 : 2;
+
 // The pointers are to each side's lowest byte.
-extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
+extern "C" __global__ void __launch_bounds__(kMostThreads, kLeastResident)
     tiled(const char* __restrict__ src, char* __restrict__ dst, const __grid_constant__ Plan plan) {
   const u32 tile = shared_base();
   const Box box = load_box(plan, src, tile);
@@ -141,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(kMostThreads, 2)
   finish_copies();
   __syncthreads();
 
-  // Idle threads still vote, or lend their word to the one before.
+  // An idle thread must stay for its warp's votes and shuffles, which only the aligned store does without.
   if (!needed || lane >= plan.warp_lanes || (kShuffles && first_column >= plan.store_columns)) {
     if constexpr (kStore == StoreMode::aligned) return;
     mine.counters += kIdle;

@@ -10,7 +10,7 @@ std::complex<double> to_number(nb::handle given) {
   return read_number(given, value) ? value : nb::cast<std::complex<double>>(given);
 }
 
-Factor hold_number(FactorTable& table, Offset part_bytes, std::complex<double> value) {
+Factor hold_number(FactorValues& table, Offset part_bytes, std::complex<double> value) {
   if (part_bytes == 8) {
     table.few64[0] = value.real(), table.few64[1] = value.imag();
   } else {
@@ -20,7 +20,7 @@ Factor hold_number(FactorTable& table, Offset part_bytes, std::complex<double> v
 }
 
 // Gives the bytes that the table points to.
-Span hold_values(FactorTable& table, const FactorArrays& factors, nb::handle values) {
+Span hold_values(FactorValues& table, const FactorArrays& factors, nb::handle values) {
   if (PyArray_Check(values.ptr())) {
     PyArrayObject* const few = as_array(values);
     if (PyArray_NBYTES(few) > kFewFactorBytes) throw std::length_error("too many factors to pass by value");
@@ -52,7 +52,7 @@ Scaling scaling_for(const FactorArrays* factors, nb::handle alpha, std::complex<
 FactorArrays::Owners FactorArrays::fill(Scaling& scaling, nb::handle given_alpha, nb::handle given_bias,
                                         nb::handle x, nb::handle stream, Offset dst) const {
   Owners owners;
-  auto hold = [&](FactorTable& table, const Source& source, nb::handle given, nb::object& owner) {
+  auto hold = [&](FactorValues& table, const Source& source, nb::handle given, nb::object& owner) {
     owner = invoke(source.read, given, x, stream);
     if (hold_values(table, *this, owner).meets(dst_span.at(dst)))
       throw nb::value_error("alpha or bias lies in the memory of out; pass a copy of it");

@@ -76,6 +76,7 @@ void bind_launches(nb::module_& m) {
   nb::class_<Tiling>(m, "Tiling").def("__init__", read_tiling).def("ends_well", &Tiling::ends_well);
 
   nb::class_<Launch>(m, "Launch")
+      .def("copy", [](const Launch& self) { return self; })
       .def_prop_rw(
           "function", [](const Launch& self) { return Offset(self.function); },
           [](Launch& self, Offset handle) { self.function = reinterpret_cast<void*>(handle); })

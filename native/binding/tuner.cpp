@@ -12,7 +12,7 @@ constexpr unsigned kLaunchesPerPoll = 8;
 // What changes a call's time without being part of its key.
 std::int64_t conditions(int threads, const Scaling& scaling) {
   return std::int64_t(threads) << 3 | (scaling.beta_kind == kZero) << 2 | (scaling.alpha_kind == kOne) << 1 |
-         scaling.has_tables();
+         scaling.has_factor_arrays();
 }
 
 }  // namespace

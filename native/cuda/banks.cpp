@@ -38,7 +38,7 @@ void SampledReads::sample_warp(const Reading& reading, int sample) {
   int most_words = 2;
   for (int lane = 0; lane < lanes; lane++) {
     const ReadDigit thread = weigh(reading.threads, first + lane);
-    const Offset head = (-thread.dst & (kBankBytes - 1)) / reading.dst_size;
+    const Offset head = (-thread.dst & (reading.width * reading.dst_size - 1)) / reading.dst_size;
     Cells mine;
     for (int j = 0; j < count; j++) {
       const Offset which = (j * apart + sample % apart + (lane / 8 & reading.rotation_mask)) % reading.width;

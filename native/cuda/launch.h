@@ -22,7 +22,7 @@ struct Launch {
   // `numbered` is the count of what the kernel divides: elements, or boxes.
   void choose_index(const Problem&, Offset numbered);
 
-  // A zeroed plan, unscaled.
+  // Makes a plan of zeros, with an alpha of 1 and a beta of 0.
   template <class Plan>
   Plan& start_plan() {
     static_assert(sizeof(Plan) <= kMostPlanBytes && alignof(Plan) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
@@ -38,7 +38,7 @@ struct Launch {
     std::memcpy(to + scaling_at, &scaling, sizeof scaling);
   }
 
-  // What every driver allows, less the two pointers.
+  // Every driver allows 4 KiB of parameters, and the two pointers take some of that.
   static constexpr std::size_t kMostPlanBytes = 4096 - 16;
 };
 
@@ -84,7 +84,7 @@ struct Tiling {
   std::vector<Piece> threads, steps;
   std::vector<Counter> counters;
 
-  // Whether this problem's last boxes end on whole stores, if they must.
+  // Whether this problem's last boxes end on whole words, which an aligned store needs.
   bool ends_well(const Problem&) const;
 };
 

@@ -1,4 +1,6 @@
 // Joins a tiling to one problem's lengths and strides, as the plan of kernels/tiled.cu.
+#include <numeric>
+
 #include "launch.h"
 
 namespace cuttpy {
@@ -29,6 +31,7 @@ class Filler {
   }
 
   void fill() {
+    plan_.flags = tiling_.group_shift | kLoadsByRows;
     order_grid();
     write_grid();
     for (int ends = 0; ends < 4; ends++) write_size(ends);
@@ -146,12 +149,13 @@ class Filler {
       loads.loops[k] = {u32(magic), clips ? u32((length - 1) * magic) : ~0u};
     }
     for (int k = 0; k < 3; k++) loads.strides[k] = plan_.outer[k].src;
-    loads.row_magic = small_divider(row_bytes);
+    loads.row_magic = tiling_.src_rows.empty() ? 0 : small_divider(row_bytes);
     loads.block_bytes = tiling_.block_threads * kWordBytes;
     loads.src_gap = plan_.src_rows.digit[0].weight - row_bytes;
     loads.shared_gap = tiling_.pitch - row_bytes;
     loads.box_bytes = box_bytes;
-    plan_.flags |= kHasAlignedLoads;
+    loads.group_pad = tiling_.group_pad;
+    plan_.flags &= ~kLoadsByRows;
   }
 
   void write_stores() {
@@ -194,6 +198,9 @@ class Filler {
     for (const Piece& piece : tiling_.steps)
       for (int below = steps.size(), index = 1; index < piece.length; index++)
         for (int i = 0; i < below; i++) steps.push(advanced(steps[i], index, place(piece)));
+    Offset spacing = 0;
+    for (const Piece& piece : tiling_.steps) spacing = std::gcd(spacing, dst_stride(piece));
+    plan_.step_spacing = spacing;
     const int walk = tiling_.walk ? tiling_.walk : steps.size();
     const int padded = tiling_.walk ? tiling_.padded_walk : tiling_.step_count;
     if (tiling_.step_count > kMostSteps) throw std::length_error("too many steps");
@@ -205,7 +212,7 @@ class Filler {
     }
   }
 
-  // A loop that counts rows has one only if the rows are linear.
+  // A loop that counts rows has a stride in shared memory only if the rows are linear.
   Offset shared_stride(int i) const {
     if (tiling_.src_run.has(i)) return loops_[i].from;
     Offset stride = tiling_.pitch;
@@ -213,9 +220,12 @@ class Filler {
     return stride;
   }
 
+  Offset dst_stride(const Piece& piece) const {
+    return piece.unit * (piece.loop == kColumns ? problem_.dst_size : loops_[piece.loop].to);
+  }
+
   Place<Index> place(const Piece& piece) const {
-    const Offset stride = piece.loop == kColumns ? problem_.dst_size : loops_[piece.loop].to;
-    Place<Index> place = {Index(piece.unit * stride), u32(piece.shared_stride), 0};
+    Place<Index> place = {Index(dst_stride(piece)), u32(piece.shared_stride), 0};
     for (const Counter& counter : tiling_.counters)
       if (counter.loop == piece.loop) place.counters = u32(piece.unit) << counter.shift;
     return place;

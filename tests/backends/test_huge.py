@@ -45,13 +45,17 @@ def probes(shape, axes, size):
 
 def block_of(recipe, dst_offset):
     loops = recipe.problem.loops
-    if not recipe.tiling:
-        return dst_offset // recipe.problem.dst_size // GENERIC_BLOCK_ELEMENTS
-    box, block = recipe.tiling.staging.box, 0
-    for i in sorted(range(len(loops)), key=lambda i: (box[i] == 1, i), reverse=True):
+    box, block = recipe.tiling.staging.box if recipe.tiling else [1] * len(loops), 0
+
+    def place(i):
+        """The generic kernel's first loop is its fastest, and so are the tiled kernel's cut loops."""
+        stride = loops[i].src_stride if recipe.choice.block_order == "src" else loops[i].dst_stride
+        return box[i] == 1 if recipe.tiling else i > 0, stride
+
+    for i in sorted(range(len(loops)), key=place, reverse=True):
         length, _, stride = loops[i]
         block = block * ceil_div(length, box[i]) + dst_offset // stride % length // box[i]
-    return block
+    return block if recipe.tiling else block // GENERIC_BLOCK_ELEMENTS
 
 
 @pytest.mark.parametrize(("shape", "axes", "dtype", "strides", "bits"), CASES)

@@ -22,8 +22,10 @@ inline u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
 inline u16 reverse_bytes(u16 bits) { return __builtin_bswap16(bits); }
 inline u32 reverse_bytes(u32 bits) { return __builtin_bswap32(bits); }
 inline u64 reverse_bytes(u64 bits) { return __builtin_bswap64(bits); }
-inline float load_constant(const float* from) { return *from; }
-inline double load_constant(const double* from) { return *from; }
+inline const void* advance(const void* base, u64 count, u64 step_bytes) {
+  return (const void*)(u64(base) + count * step_bytes);
+}
+inline u32 kept(u32 value) { return value; }
 inline u32 min(u32 a, u32 b) { return a < b ? a : b; }
 
 inline u32 __byte_perm(u32 low, u32 high, u32 selector) {

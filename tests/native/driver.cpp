@@ -207,7 +207,7 @@ class Case {
     return data + number();
   }
 
-  Factor factor_table(FactorTable& table, Offset part_bytes) {
+  Factor factor_table(FactorValues& table, Offset part_bytes) {
     const Offset parts = number(), count = number();
     const char* const values = array();
     table.step = count > 1 ? parts : 0;

@@ -52,6 +52,8 @@ class KernelType(NamedTuple):
 
 
 class Filled(NamedTuple):
+    """A launch whose plan has been filled in for one problem, and the kernel that it needs."""
+
     kernel: KernelType | None  # None for a device copy
     launch: native.Launch
 
@@ -80,23 +82,31 @@ def untiled(problem: native.Problem, epilogue: Epilogue | None, block_order: str
 
 def fill(recipe: CudaRecipe, problem: native.Problem, architecture: str) -> Filled:
     """The launch of a recipe that was planned for `problem`. `architecture` is a compute capability: "90"."""
-    choice, epilogue = recipe.choice or Choice(), recipe.problem.epilogue
+    return _capped(_uncapped(recipe, problem), recipe, architecture)
+
+
+def _uncapped(recipe: CudaRecipe, problem: native.Problem) -> Filled:
+    order, epilogue = (recipe.choice or Choice()).block_order, recipe.problem.epilogue
     if tiling := recipe.tiling:
-        return _tiled(tiling, tiling.counters, choice, architecture).fill(problem, epilogue)
-    filled = untiled(problem, epilogue, choice.block_order)
-    filled.launch.shared_bytes = _capping_bytes(choice.resident_blocks, architecture)
-    return filled
+        return _tiled(tiling, tiling.counters, order).fill(problem, epilogue)
+    return untiled(problem, epilogue, order)
+
+
+def _capped(filled: Filled, recipe: CudaRecipe, architecture: str) -> Filled:
+    if (shared_bytes := _capping_bytes(recipe, architecture)) <= filled.launch.shared_bytes:
+        return filled
+    launch = filled.launch.copy()
+    launch.shared_bytes = shared_bytes
+    return Filled(filled.kernel, launch)
 
 
 def for_family(recipe: CudaRecipe, architecture: str) -> Tiled | None:
     """The recipe's tiling for similar shapes, whose last boxes may end anywhere; or None if it has none."""
-    tiling = recipe.tiling
-    counters = tiling and make_counters(tiling.staging, tiling.mapping, any_tail=True)
-    return (
-        _tiled(tiling, counters, recipe.choice, architecture)
-        if tiling and counters and recipe.choice
-        else None
-    )
+    if not (recipe.choice and (tiling := recipe.tiling)):
+        return None
+    if not (counters := make_counters(tiling.staging, tiling.mapping, any_tail=True)):
+        return None
+    return _tiled(tiling, counters, recipe.choice.block_order, _capping_bytes(recipe, architecture))
 
 
 def alternatives(
@@ -113,13 +123,24 @@ def alternatives(
     boxes, which take a full plan each. Unless `any_kernel`, all have the kernel type of `recipe`, so running
     them compiles and loads nothing.
     """
-    first = fill(recipe, problem, architecture)
-    seen = {_identity(first)}
+    # The launches that differ only in their cap are copies of one, which is filled in once.
+    uncapped: dict[object, tuple[Filled, bytes]] = {}
+
+    def launch_of(candidate: CudaRecipe) -> tuple[Filled, object]:
+        if (key := candidate.choice and candidate.choice[:3]) not in uncapped:
+            filled = _uncapped(candidate, problem)
+            uncapped[key] = filled, filled.launch.arguments(0, 0, 1, 0)[2]
+        filled, plan = uncapped[key]
+        filled = _capped(filled, candidate, architecture)
+        return filled, (filled.kernel, filled.launch.threads, filled.launch.shared_bytes, plan)
+
+    first, identity = launch_of(recipe)
+    seen = {identity}
 
     def different(candidates: Iterator[CudaRecipe]) -> Iterator[tuple[CudaRecipe, Filled]]:
         for candidate in candidates:
-            filled = fill(candidate, problem, architecture)
-            if (any_kernel or filled.kernel == first.kernel) and (identity := _identity(filled)) not in seen:
+            filled, identity = launch_of(candidate)
+            if (any_kernel or filled.kernel == first.kernel) and identity not in seen:
                 seen.add(identity)
                 yield candidate, filled
 
@@ -131,19 +152,10 @@ def alternatives(
     yield from islice(same_box, MOST_ALTERNATIVES - len(seen))
 
 
-def _identity(filled: Filled) -> object:
-    return (
-        filled.kernel,
-        filled.launch.threads,
-        filled.launch.shared_bytes,
-        filled.launch.arguments(0, 0, 1, 0),
-    )
-
-
-def _capping_bytes(resident_blocks: int, architecture: str) -> int:
-    """The least shared memory that a block must ask for, so that an SM holds at most `resident_blocks`.
+def _capping_bytes(recipe: CudaRecipe, architecture: str) -> int:
+    """The least shared memory that a block must ask for, so that an SM holds no more than the recipe's cap.
     A GPU that the table lacks is capped as far as it can be without opting in to more."""
-    if not resident_blocks:
+    if not (resident_blocks := recipe.choice and recipe.choice.resident_blocks):
         return 0
     sm_bytes, reserved_bytes = SHARED_MEMORY.get(architecture, SHARED_MEMORY["90"])
     units = sm_bytes // (resident_blocks + 1) // SHARED_UNIT_BYTES + 1
@@ -157,7 +169,7 @@ def most_shared_bytes(architecture: str) -> int:
     return max(alone, tuning.CUDA.most_shared_bytes)
 
 
-def _tiled(tiling: Tiling, counters: list[Counter], choice: Choice, architecture: str) -> Tiled:
+def _tiled(tiling: Tiling, counters: list[Counter], block_order: str, least_shared_bytes: int = 0) -> Tiled:
     staging, mapping = tiling.staging, tiling.mapping
     fields = {
         **mapping._asdict(),
@@ -169,7 +181,7 @@ def _tiled(tiling: Tiling, counters: list[Counter], choice: Choice, architecture
         "threads": tiling.threads,
         "counters": counters,
         "block_threads": tiling.block_threads,
-        "shared_bytes": max(tiling.shared_bytes, _capping_bytes(choice.resident_blocks, architecture)),
+        "shared_bytes": max(tiling.shared_bytes, least_shared_bytes),
         "row_lanes": tiling.row_lanes,
         "store_threads": mapping.store_threads,
         "store_columns": mapping.columns,
@@ -179,6 +191,6 @@ def _tiled(tiling: Tiling, counters: list[Counter], choice: Choice, architecture
         "front": tiling.front,
         "linear_rows": staging.linear_rows,
         "src_alignment": staging.alignment.src,
-        "block_order": native.BlockOrder[choice.block_order],
+        "block_order": native.BlockOrder[block_order],
     }
     return Tiled(native.Tiling(fields), (("WIDTH", mapping.width), ("STORE", mapping.store)))

@@ -23,7 +23,7 @@ class Padding(NamedTuple):
 
 
 def paddings(staging: Staging, mapping: ThreadMapping) -> Iterator[Padding]:
-    """The likeliest first.
+    """The paddings to try, the likeliest first.
 
     Neighbouring lanes are `width` rows apart, and their rows' skews put up to four of them in different
     banks of a word. The next group of lanes should then start an odd number of words further on.

@@ -53,6 +53,30 @@ def instructions(staging: Staging, mapping: ThreadMapping) -> float:
     return total * UNIT_BYTES / staging.mean_bytes
 
 
+def factor_instructions(staging: Staging, mapping: ThreadMapping) -> float:
+    """What per-channel factors add to `instructions`. The plan does not know their axis, so this assumes
+    the axis that changes least often from step to step."""
+    if not staging.problem.epilogue:
+        return 0
+    each, warps = INSTRUCTIONS, mapping.warps
+    lookups = mapping.steps[-1].length if len(mapping.steps) > 1 else 1
+    cached = (
+        each.factor_lookup + each.factor_lookup_element * mapping.width
+    ) * lookups + each.factor_test * mapping.step_count
+    stepping = (
+        min(cached, each.word_factors * mapping.step_count)
+        + mapping.width * mapping.step_count * each.factor_element
+    )
+    total = warps * (
+        each.factor_setup + stepping
+    ) + mapping.has_head_tail * each.head_tail_factors * _head_tail_warps(staging, mapping)
+    return total * UNIT_BYTES / staging.mean_bytes
+
+
+def _head_tail_warps(staging: Staging, mapping: ThreadMapping) -> int:
+    return ceil_div(_dst_rows(staging, mapping) * (mapping.width - 1), WARP)
+
+
 def _setup(staging: Staging, mapping: ThreadMapping) -> int:
     each, loops = INSTRUCTIONS, staging.problem.loops
     outer = sum([extent < loop.length for extent, loop in zip(staging.box, loops, strict=True)])
@@ -77,7 +101,9 @@ def _step(mapping: ThreadMapping, problem: Problem) -> float:
     if mapping.picks:
         gather = each.pick_word
     if problem.epilogue:
-        gather = each.convert_step + mapping.width * (each.gather_element + each.convert_element)
+        packs = problem.epilogue.dst in ("int8", "uint8")
+        element = each.gather_element + each.convert_element + each.pack_byte * packs
+        gather = each.convert_step + mapping.width * element
     if mapping.store == "walking":
         gather += each.walk_start * mapping.width / max(mapping.walk, mapping.unroll)
     return gather + (each.ragged_step if mapping.shuffles else each.aligned_step)
@@ -85,7 +111,7 @@ def _step(mapping: ThreadMapping, problem: Problem) -> float:
 
 def _head_tail(staging: Staging, mapping: ThreadMapping, threads: int) -> int:
     each = INSTRUCTIONS
-    warps = ceil_div(_dst_rows(staging, mapping) * (3 if staging.problem.dst_size == 1 else 1), WARP)
+    warps = _head_tail_warps(staging, mapping)
     setup = each.head_tail_setup + each.head_tail_column_digit * (len(mapping.column_loops) - 1)
     return min(warps, threads // WARP) * setup + warps * (
         each.head_tail + each.head_tail_digit * len(staging.src_run)

@@ -1,14 +1,19 @@
-"""ThreadMapping a box's destination runs to threads and steps.
+"""Map a box's destination runs to threads and steps.
 
-The leading loops of the destination run are the columns; a thread owns `width` of them. Shared
-addresses are linear in every other loop, which goes to the threads, to the steps, or is split between
-them. A run with too many columns is taken a period at a time, one to a step.
+The leading loops of the destination run are the columns, and a thread owns `width` of them. Shared addresses
+are linear in every other loop. Each of those loops is spread over threads, or over a thread's steps, or is
+split between the two. For a box of 64 runs of 64 float32 columns, and 128 threads:
+
+    16 threads across the columns, 4 columns each  x  8 runs side by side  x  8 steps
+
+If a run has too many columns for the threads, each step covers one period of it.
 """
 
 from collections.abc import Iterator
 from math import gcd, prod
 from typing import Literal, NamedTuple
 
+from ..._request.epilogue import Epilogue
 from ..._request.native import native
 from ..boxes import ceil_div
 from .staging import SECTOR_BYTES, WORD_BYTES, Staging
@@ -19,8 +24,10 @@ MOST_THREADS, MOST_STEPS, WARP = native.MOST_BLOCK_THREADS, native.MOST_STEPS, n
 COLUMNS = native.COLUMNS
 # What every store but an aligned one writes at a time, and the size of a bank of shared memory.
 SMALL_WORD_BYTES = 4
-# An epilogue has registers for this many elements, with their factors.
-MOST_CONVERTED = 4
+# The wider a shifted store is, the longer are the heads and tails of its runs.
+MOST_SHIFTED = 4
+# The only usual count of channels that is not a power of two.
+PIXEL_CHANNELS = 3
 
 
 class Piece(NamedTuple):
@@ -37,8 +44,8 @@ class ThreadMapping(NamedTuple):
     store: StoreMode
     width: int
     column_loops: list[int]
-    columns: int  # covered at once: all of them, or a period
-    words: int  # threads across them
+    columns: int  # those that one step covers: all of them, or one period
+    words: int  # the threads that lie side by side across those columns
     rows: list[Piece]  # the threads' other pieces
     steps: list[Piece]
     walk: int  # consecutive steps that are neighbours in the source
@@ -64,15 +71,19 @@ class ThreadMapping(NamedTuple):
         return ceil_div(self.store_threads, self.warp_lanes)
 
 
+def most_converted(epilogue: Epilogue) -> int:
+    """The elements that a thread has registers for, with their factors."""
+    return 8 if epilogue.arithmetic == "float32" else 4
+
+
 def thread_mappings(staging: Staging) -> Iterator[list[ThreadMapping]]:
-    """For each way to store, the likeliest first, its deals for a few sizes of block."""
+    """For each way to store, the likeliest first, the mappings for a few sizes of block."""
     problem = staging.problem
     size = problem.dst_size
     run = [staging.box[i] for i in staging.dst_run]
     run_bytes = size * prod(run[:-1]) * gcd(run[-1], staging.tail(staging.dst_run[-1]))
     word_bytes = gcd(WORD_BYTES, staging.dst_align, run_bytes)
     small = size < SMALL_WORD_BYTES
-    moves = not problem.epilogue
     usual = min(256, max(64, int(min(staging.mean_bytes, 2 * staging.loaded_bytes) / 128)))
 
     def sized(store: StoreMode, width: int, *thread_counts: int) -> list[ThreadMapping]:
@@ -82,28 +93,36 @@ def thread_mappings(staging: Staging) -> Iterator[list[ThreadMapping]]:
             if (mapping := _map_threads(staging, store, width, threads, word_bytes))
         ]
 
-    # Idle lanes cost the stores of small words the most, so they try more sizes.
+    # Idle lanes cost most where words are small, so those stores try more sizes of block.
     counts, width = (usual, usual * 3 // 4, usual * 5 // 8, usual // 2), SMALL_WORD_BYTES // size
-    shifts = small and (word_bytes < SMALL_WORD_BYTES or (moves and size == 1))
+    if problem.epilogue:
+        # A conversion with factors has the longest setup, which fewer threads spread over more steps.
+        counts = usual, usual * 3 // 4, usual // 2, 2 * usual
+        most_bytes = min(most_converted(problem.epilogue) * size, WORD_BYTES)
+        for each in 16, 8, 4, 2, 1:
+            if not size <= each <= most_bytes:
+                continue
+            if each <= word_bytes:
+                yield sized("aligned", each // size, *counts)
+            elif each >= SMALL_WORD_BYTES and each // size <= MOST_SHIFTED:
+                yield sized("shifted", each // size, *counts)
+        return
+    shifts = small and (word_bytes < SMALL_WORD_BYTES or size == 1)
     shares_words = abs(problem.loops[staging.dst_run[0]].src_stride) <= SMALL_WORD_BYTES
-    shifted = []
-    if shifts and (shares_words or not moves):
-        yield (shifted := sized("shifted", width, *counts, 2 * usual))
-    widest = word_bytes if moves else min(word_bytes, MOST_CONVERTED * size)
+    if shifts and shares_words:
+        yield sized("shifted", width, *counts, 2 * usual)
     for each in 16, 8, 4:
-        if max(size, widest // 4) <= each <= widest:
+        if max(size, word_bytes // 4) <= each <= word_bytes:
             yield sized("aligned", each // size, usual, usual * 5 // 4) or sized(
                 "aligned", each // size, 2 * usual
             )
-    if small and moves:
+    if small:
         yield (walking := sized("walking", width, *counts))
         if not (walking and walking[0].walk >= 16):
             if shifts and not shares_words:
                 yield sized("shifted", width, *counts, 2 * usual)
             if word_bytes < SMALL_WORD_BYTES:
                 yield sized("ragged", width, *counts, 2 * usual)
-    elif shifts and not shifted:
-        yield sized("aligned", word_bytes // size, usual, 2 * usual)
 
 
 class _Columns(NamedTuple):
@@ -118,16 +137,18 @@ def _map_threads(
     """`word_bytes` divides the address and the length of every destination run."""
     problem = staging.problem
     picks = store == "shifted" and problem.src_size == 1 and not problem.epilogue
+    # A shifted store takes only steps that are whole words.
+    step_bytes = width * problem.dst_size if store == "shifted" else 1
     columns = _choose_columns(staging, width, threads, picks)
-    forced, pieces = _pieces(staging, columns.loops, store == "shifted", picks)
+    forced, pieces = _pieces(staging, columns.loops, step_bytes, picks)
     if columns.at_once * _count(forced) > width * max(threads, WARP * _count(forced)):
         columns = _choose_columns(staging, width, threads // _count(forced), picks)
-        forced, pieces = _pieces(staging, columns.loops, store == "shifted", picks)
+        forced, pieces = _pieces(staging, columns.loops, step_bytes, picks)
     whole_words = word_bytes >= width * problem.dst_size and _ends_on_words(staging, columns.loops, width)
     if store == "aligned" and not whole_words:
         return None
     shuffles = store in ("ragged", "walking")
-    # A ragged period ends with a thread that only shuffles its word.
+    # A ragged period ends with a thread that stores nothing, and only passes its word to its neighbour.
     words = ceil_div(columns.at_once, width) + (bool(columns.period) and shuffles)
     if store == "shifted":
         words = max(1, columns.at_once // width)
@@ -139,7 +160,7 @@ def _map_threads(
             return None
     else:
         (rows, steps), walk = _share(pieces, threads // words // _count(forced), 1), 0
-    # An epilogue's factors change least often from step to step in the destination's order.
+    # In the destination's order, per-channel factors change least often from one step to the next.
     steps = sorted(steps + columns.period, key=lambda piece: abs(piece.dst_stride) * bool(problem.epilogue))
     lane_stride = problem.loops[staging.dst_run[0]].src_stride * width
     rotates = lane_stride % (WORD_BYTES // 2 if picks else WORD_BYTES) == 0 and (picks or store == "walking")
@@ -164,14 +185,14 @@ def _map_threads(
 
 
 def _pieces(
-    staging: Staging, column_loops: list[int], shifts: bool, picks: bool
+    staging: Staging, column_loops: list[int], step_bytes: int, picks: bool
 ) -> tuple[list[Piece], list[Piece]]:
-    """The other loops: what must go to the threads for steps to be whole words, and the rest."""
+    """Split the other loops in two lists. The first must go to threads, so that the steps are whole words."""
     forced, free = [], []
     for i, shared in staging.shared_strides.items():
         if i not in column_loops:
             length, dst = staging.box[i], staging.problem.loops[i].dst_stride
-            unit = min(length, SMALL_WORD_BYTES // gcd(SMALL_WORD_BYTES, dst * shifts, shared * picks))
+            unit = min(length, step_bytes // gcd(step_bytes, dst, shared * picks))
             if unit > 1:
                 forced.append(Piece(unit, dst, shared, i, 1))
             if unit < length:
@@ -180,7 +201,7 @@ def _pieces(
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:
-    """One piece for each loop, from those that continue one another."""
+    """Join the pieces of each loop into one."""
     by_loop: dict[int, Piece] = {}
     for piece in pieces:
         inner = by_loop.get(piece.loop)
@@ -189,7 +210,7 @@ def _joined(pieces: list[Piece]) -> list[Piece]:
 
 
 def _choose_columns(staging: Staging, width: int, threads: int, picks: bool) -> _Columns:
-    """All the loops that count padded rows, and then as much of the run as there are threads for."""
+    """The columns are all the loops that count padded rows, and as much more as the threads can cover."""
     loops, box, run = staging.problem.loops, staging.box, staging.dst_run
     taken = run.index(staging.src_rows[-1]) + 1 if staging.src_rows and not staging.linear_rows else 0
     columns = prod([box[i] for i in run[:taken]])
@@ -206,6 +227,10 @@ def _choose_columns(staging: Staging, width: int, threads: int, picks: bool) -> 
             break
         if quantum < to_sector <= most_columns // columns // 2:
             quantum = to_sector
+        # A run that is kept may be packed pixels. If a step is whole pixels, a thread keeps its factors.
+        kept = staging.problem.epilogue and columns == 1 and abs(src) == staging.problem.src_size
+        if kept and PIXEL_CHANNELS * quantum <= most_columns // 2:
+            quantum *= PIXEL_CHANNELS
         count = max(quantum, most_columns // columns // quantum * quantum)
         if count == 1:
             break
@@ -230,7 +255,7 @@ def _count(pieces: list[Piece]) -> int:
 
 
 def _padded(steps: int, walk: int, unroll: int) -> int:
-    """Each walk, or else the whole list of steps, is padded to whole turns of the unrolled loop."""
+    """Each walk, or else the whole list of steps, is padded to whole iterations of the unrolled loop."""
     return steps // (walk or steps) * ceil_div(walk or steps, unroll) * unroll
 
 

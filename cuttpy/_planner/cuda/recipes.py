@@ -98,6 +98,8 @@ class CudaRecipe:
                 f"{in_flight / KIB:.0f} KiB in flight per SM; per 512 bytes, "
                 f"{estimate.l1_cycles:.0f} L1 cycles and {estimate.instructions:.0f} instructions"
             )
+            if self.problem.epilogue:
+                lines["estimate"] += f" ({estimate.factor_instructions:.0f} with per-channel factors)"
         return lines | {"why": self.why}
 
 

@@ -66,8 +66,8 @@ def _leading(chain: list[int], problem: Problem, box: Box) -> list[int]:
 def _until_columns(
     src_run: list[int], dst_run: list[int], problem: Problem, box: Box, row_bytes: int
 ) -> list[int]:
-    """Rows can be padded against bank conflicts, and a run cannot. So where a long run goes on through
-    the loops that lead the destination, they count its rows instead."""
+    """The part of a source run that forms one row. Padding against bank conflicts fits only between rows. So
+    if a long run goes on through the loops that lead the destination, those loops count rows instead."""
     rows = len(src_run)
     for k in reversed(range(1, len(src_run))):
         i = src_run[k]
@@ -117,7 +117,7 @@ class Staging:
             strides = packed_strides([box[i] for i in self.src_rows], self.pitch)
             self.shared_strides |= zip(self.src_rows, strides, strict=True)
 
-        # A copy of the same traffic is the measure, so gaps count as moved.
+        # Costs are relative to a copy with the same traffic, so loaded gaps count as moved bytes.
         elements = problem.elements / self.blocks
         loaded = self._span(whole_src_run) / prod([box[i] for i in self.whole_src_run])
         self.loaded_bytes = elements * loaded
@@ -150,7 +150,7 @@ class Staging:
         return problem.src_size + sum([(self.box[i] - 1) * abs(problem.loops[i].src_stride) for i in run])
 
     def _row_alignment(self, run: list[int]) -> int:
-        """A reversed row's lowest byte may be anywhere, for all that its first element's alignment says."""
+        """The alignment of a row's lowest byte, which in a reversed row is not its first element."""
         backwards = [self.problem.loops[i].src_stride for i in run if self.problem.loops[i].src_stride < 0]
         return gcd(self.start_alignment(SRC, run), *backwards)
 

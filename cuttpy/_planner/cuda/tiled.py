@@ -31,6 +31,7 @@ class Estimate(NamedTuple):
     l1_cycles: float
     gather_cycles: float  # of those, reading shared memory
     instructions: float
+    factor_instructions: float  # with per-channel factors, if there is an epilogue
     conflicts: float  # wavefronts over the fewest possible
     load: float  # the higher of the two resources, as a share of its budget
 
@@ -62,7 +63,7 @@ class Tiling:
 
 
 def best_tiling(problem: Problem, alignment: Alignment, tuning: CudaTuning) -> Tiling | None:
-    """None if either side has no run to speak of."""
+    """None if either side has no contiguous run to build a box from."""
     search = _Search(problem, tuning)
     wanted = costs.wanted_box_bytes(problem, tuning)
     for size, run in COSTS.box_scales:
@@ -89,8 +90,8 @@ def _stagings(
     size = min(size, problem.dst_size)
     run = run_bytes // size
     grower = Grower(loops, src_chain, dst_chain, SECTOR_BYTES)
-    # Each try is a run and a box, in elements. Runs that start anywhere waste a sector each, which takes
-    # longer runs and larger boxes to make up for.
+    # Each try is a run and a box, in elements. A run that starts off a sector wastes one, and only longer
+    # runs and larger boxes make up for that.
     if size > 2:
         tries = [(run, elements), (2 * run, elements), (run * 3 // 2, elements * 3 // 2)]
     elif _is_ragged(problem, alignment, run):
@@ -124,7 +125,7 @@ def _is_ragged(problem: Problem, alignment: Alignment, run: int) -> bool:
 
 
 class _Search:
-    """Tries layouts, likeliest first, until one is comfortable or the effort is spent."""
+    """Tries layouts, likeliest first, until one is well within its budgets or the search's time is spent."""
 
     def __init__(self, problem: Problem, tuning: CudaTuning) -> None:
         self.best: Tiling | None = None
@@ -153,11 +154,11 @@ class _Search:
                 return
 
     def _layouts(self, staging: Staging) -> Iterator[tuple[ThreadMapping, int, list[Counter]]]:
-        """Every way to store gets its likeliest shape of warp before any gets a second."""
+        """Yield the likeliest shape of warp for every way to store, and only then the other shapes."""
         later = []
         for found in filter(None, thread_mappings(staging)):
             self.effort_left -= 2 * len(found)
-            mapping = min(found, key=lambda mapping: costs.instructions(staging, mapping))
+            mapping = self._best_block_size(staging, found)
             counters = make_counters(staging, mapping)
             digits = (
                 len(mapping.column_loops),
@@ -170,13 +171,33 @@ class _Search:
                 later += others
         yield from later
 
+    def _best_block_size(self, staging: Staging, mappings: list[ThreadMapping]) -> ThreadMapping:
+        """Fewer threads take fewer instructions, but hide less latency. A conversion is offered very few, and
+        takes them only as far as its budget demands."""
+
+        def count(mapping: ThreadMapping) -> float:
+            return costs.instructions(staging, mapping) + costs.factor_instructions(staging, mapping)
+
+        if staging.problem.epilogue:
+            for mapping in mappings:
+                if count(mapping) <= COSTS.conversion_share * self._issue_budget:
+                    return mapping
+        return min(mappings, key=count)
+
     def _pad(
         self, staging: Staging, mapping: ThreadMapping, lanes_across: int, counters: list[Counter]
     ) -> None:
         instructions = costs.instructions(staging, mapping)
         fixed_cycles, reads_per_unit, stores = costs.l1_cycles(staging, mapping, lanes_across)
-        shares = instructions / self._issue_budget, stores / COSTS.store_budget
-        base = costs.box_cost(staging, self._tuning) + sum(map(costs.strain, shares))
+        with_factors = instructions + costs.factor_instructions(staging, mapping)
+        plain, *shares = (
+            instructions / self._issue_budget,
+            with_factors / self._issue_budget,
+            stores / COSTS.store_budget,
+        )
+        # One plan serves the calls with per-channel factors and those without.
+        issue_cost = (costs.strain(plain) + costs.strain(shares[0])) / 2
+        base = costs.box_cost(staging, self._tuning) + issue_cost + costs.strain(shares[1])
         fewest = 2 if mapping.picks else max(1, self._size // 4)
         self.effort_left -= 1
         if (
@@ -210,6 +231,7 @@ class _Search:
                     cycles,
                     gather_cycles,
                     instructions,
+                    with_factors,
                     conflicts,
                     max(cycles / self._l1_budget, *shares),
                 )
@@ -222,8 +244,8 @@ class _Search:
 
 def _warp_shapes(staging: Staging, mapping: ThreadMapping) -> Iterator[tuple[ThreadMapping, int]]:
     """Ways to fill a warp, each with the lanes that lie along one run. With fewer of those, a warp takes
-    neighbours in the source too. Some patterns, of three channels for one, fit the banks only with lanes
-    left idle."""
+    neighbours in the source too. Some patterns, such as three channels, avoid bank conflicts only if
+    some lanes stay idle."""
     if mapping.shuffles:
         yield mapping, mapping.words
         return
@@ -251,7 +273,7 @@ def _warp_shapes(staging: Staging, mapping: ThreadMapping) -> Iterator[tuple[Thr
 
 
 def _whole_periods(staging: Staging, mapping: ThreadMapping) -> int:
-    """The lanes that cover whole turns of the leading loops, such as whole tiny matrices. If those lie
+    """The lanes that cover whole periods of the leading loops, such as whole tiny matrices. If those lie
     together in the source, their words are all in different banks."""
     most, period = WARP * mapping.width, 1
     for i in mapping.column_loops:
@@ -279,6 +301,6 @@ def _room(staging: Staging, mapping: ThreadMapping) -> tuple[int, int]:
         forwards = sum([reach for reach in reaches if reach > 0]) + 2 * WORD_BYTES
         if staging.linear_rows:
             forwards -= (staging.row_count - 1) * staging.pitch
-    # A row that is cut short starts later, on a word; and so does one whose pitch carries its skew.
+    # A row that is cut short starts later, on a word; and so does one whose pitch includes its skew.
     slack = 2 * WORD_BYTES * bool(front) + WORD_BYTES * staging.linear_rows
     return front, front + max(row_bytes - staging.back, forwards) + slack

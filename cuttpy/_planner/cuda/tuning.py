@@ -28,8 +28,18 @@ class Instructions(NamedTuple):
     gather_word: float = 5
     pick_word: float = 10
     walk_start: int = 6  # for each column
-    convert_step: int = 4
-    convert_element: float = 3
+    convert_step: int = 2
+    convert_element: float = 2
+    pack_byte: float = 1  # more for each 8-bit integer
+    # Per-channel factors (kernels/factors.cuh). A thread tests at each step whether it must look them up
+    # again, or else finds them anew for each word.
+    factor_setup: int = 70
+    factor_lookup: int = 45
+    factor_lookup_element: int = 5
+    factor_test: float = 3
+    word_factors: float = 14
+    factor_element: float = 2
+    head_tail_factors: int = 150
     aligned_step: float = 9.5
     ragged_step: float = 16
     # The second pass of a ragged store, for the heads and tails of runs.
@@ -55,6 +65,8 @@ class Costs(NamedTuple):
     past_knee: float = 1.0
     # The search stops once every resource is under this share of its budget.
     comfortable: float = 0.94
+    # A conversion takes the largest block that needs at most this share of the budget for instructions.
+    conversion_share: float = 0.8
     # The L1 cache merges no stores, and twice the fewest sectors is the most that L2 hides.
     store_budget: float = 2
     # A ragged run's head and tail touch this many more sectors, in the mean.
@@ -64,8 +76,8 @@ class Costs(NamedTuple):
     # Shares of the wanted box and run, in the order tried. A larger box with shorter runs gives each thread
     # more steps for its setup. Smaller ones are the way out of too many threads, steps or bytes.
     box_scales: tuple[tuple[float, float], ...] = (1, 1), (4 / 3, 7 / 8), (1 / 2, 1), (1 / 4, 1), (1 / 16, 1)
-    # Bounds the time of a cold plan. The unit is about 15 microseconds. A layout that is still over a budget
-    # then would lose more than the extra effort takes.
+    # These bound the time of a cold plan, in units of about 15 microseconds. The search spends the extra
+    # effort only while its best layout is over a budget, which would lose more time than the search takes.
     effort: int = 120
     extra_effort: int = 600
     padding_effort: float = 0.125
@@ -74,7 +86,7 @@ class Costs(NamedTuple):
 class CudaTuning(NamedTuple):
     # With 13 such boxes resident, an SM has several times the 32 to 48 KiB in flight that it needs.
     box_bytes: int = 16 * KIB
-    # Whole DRAM bursts. Halved for 1- and 2-byte elements, whose boxes would otherwise outgrow shared memory.
+    # A run is several whole DRAM bursts. It is halved for 1- and 2-byte elements, so that their boxes fit.
     run_bytes: int = 256
     # Too many loads in flight make DRAM change pages often, and too few leave it idle. Only a card can tell
     # which is worse, so the estimate sets no cap, and its alternatives cap an SM's loads at these sizes.
@@ -85,7 +97,7 @@ class CudaTuning(NamedTuple):
     # an H100's SMs).
     least_box_bytes: int = 2 * KIB
     least_blocks: int = 264
-    # Under this, one pass with no barrier beats coalescing.
+    # For a smaller array, one pass with no barrier is expected to beat coalescing.
     least_tiled_bytes: int = 64 * KIB
     # Every architecture gives a block this much.
     most_shared_bytes: int = 48 * KIB
@@ -95,15 +107,15 @@ class CudaTuning(NamedTuple):
     l1_budget: float = 0.4
     small_element_l1_budget: float = 0.5
     issue_budget: float = 0.5
-    # A full plan takes 1 to 2 ms, which the gather that stands in for it has lost once it has moved this
-    # much, if it runs at a tenth of an H100's copy.
+    # A shape runs on the gather until it has moved this much. By then a gather at a tenth of an H100's copy
+    # speed has lost the 1 to 2 ms that a full plan takes.
     earning_bytes: int = 256 * KIB * KIB
     least_call_bytes: int = KIB * KIB
     # From this size on, a first call gets a tiled kernel whatever that takes.
     least_planned_bytes: int = 15 * KIB * KIB
-    # Empty places cost instructions. So such an array takes a family's box only if the share that it leaves
-    # empty, over the founder's, is what the founder had to spare of its budgets, within these limits. A
-    # smaller one takes it to get away from the gather.
+    # A similar shape may leave more of a planned box empty, which costs instructions. A large array may
+    # waste as much more as the plan had to spare of its budgets, within the first two limits. A smaller array
+    # may waste up to the third, because it would otherwise run on the gather.
     least_family_waste: float = 0.005
     most_family_waste: float = 0.03
     small_family_waste: float = 0.5

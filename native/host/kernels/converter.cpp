@@ -73,7 +73,7 @@ const Wide* choose(const double* by64, const float* by32) {
 }
 
 template <class Wide>
-const Wide* look_up(const FactorTable& table, u64 channel) {
+const Wide* look_up(const FactorValues& table, u64 channel) {
   const Wide* const values =
       table.address ? reinterpret_cast<const Wide*>(table.address) : choose<Wide>(table.few64, table.few32);
   return values + Offset(channel * table.step);
@@ -100,7 +100,7 @@ CUTTPY_INLINE Spot find_spot(const Channels& channels, int levels, u64 offset) {
 // Writes the values of `count` channels that are `weight` apart. A real one that acts on complex numbers is
 // followed by `*imaginary`, or by itself if that is null.
 template <class Wide>
-void expand_array(const FactorTable& table, Factor kind, const Wide* imaginary, int parts, u64 channel,
+void expand_array(const FactorValues& table, Factor kind, const Wide* imaginary, int parts, u64 channel,
                   u64 weight, char* __restrict to, Offset count) {
   const Wide* const values = look_up<Wide>(table, channel);
   const Offset step = weight * table.step;
@@ -148,7 +148,7 @@ void Converter::link(const Epilogue& epilogue) {
     in_double_ ? link_arithmetic<double>(epilogue) : link_arithmetic<float>(epilogue);
   }
   passes_[length_ - 1].to = kOut;
-  const bool buffers = length_ > 1 || scaling_->has_tables();
+  const bool buffers = length_ > 1 || scaling_->has_factor_arrays();
   most_ = buffers ? kBufferBytes / (parts_ * (in_double_ ? 8 : 4)) : Offset(1) << 62;
 
   cycle_expanded_ = 0;
@@ -204,7 +204,8 @@ void Converter::link_arithmetic(const Epilogue& epilogue) {
   const Wide* alpha = choose<Wide>(scaling.alpha, scaling.alpha32);
   factors_ = {alpha, &kNoBias<Wide>};
   const bool adds = scaling.beta_kind != kZero;
-  if (scaling.has_tables() || scaling.alpha_kind == kComplex || (scaling.alpha_kind == kReal && !adds)) {
+  if (scaling.has_factor_arrays() || scaling.alpha_kind == kComplex ||
+      (scaling.alpha_kind == kReal && !adds)) {
     link_scaling<Wide>(epilogue.from, place);
     alpha = &kUnit<Wide>;
   }
@@ -289,7 +290,7 @@ void Converter::run(const char* from, const char* to, char* out, Offset count) {
   char* places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
   while (count) {
     const Piece piece = first_piece(to, least(count, most_));
-    if (scaling_->has_tables()) passes_[scales_at_].operands = piece.factors;
+    if (scaling_->has_factor_arrays()) passes_[scales_at_].operands = piece.factors;
     for (const Pass* pass = passes_; pass != passes_ + length_; pass++) {
       Loop* const loop = piece.by_element ? pass->by_element : pass->loop;
       loop(places[pass->from], places[pass->to], piece.count * pass->parts, pass->operands);

@@ -46,7 +46,7 @@ class Converter {
 
   // Gives the first piece of the `count` elements that belong at `to`. Its factors last until the next call.
   CUTTPY_INLINE Piece first_piece(const char* to, Offset count) {
-    return scaling_->has_tables() ? find_piece(to, count) : Piece{count, factors_, false};
+    return scaling_->has_factor_arrays() ? find_piece(to, count) : Piece{count, factors_, false};
   }
 
  private:

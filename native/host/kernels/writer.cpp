@@ -55,7 +55,7 @@ void Writer::choose_kernels(const Recipe& recipe) {
   const Epilogue& epilogue = recipe.epilogue;
   const Scaling& scaling = *scaling_;
   if (!adds && recipe.find_fused) fused_ = recipe.find_fused(epilogue, scaling, converter_.from_bytes);
-  if (!adds || epilogue.from != epilogue.to || epilogue.conjugate || scaling.has_tables()) return;
+  if (!adds || epilogue.from != epilogue.to || epilogue.conjugate || scaling.has_factor_arrays()) return;
   if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex) return;
   if (epilogue.to == Format::float32 || epilogue.to == Format::complex64) added_part_bytes = 4;
   if (epilogue.to == Format::float64 || epilogue.to == Format::complex128) added_part_bytes = 8;
@@ -84,7 +84,7 @@ CUTTPY_INLINE void Writer::convert(const char* from, char* to, Offset count, Car
 
 // With factors by channel, each run goes in pieces that have the same factors throughout.
 void Writer::write_fused(const Output& output, Prefetcher& prefetcher) {
-  if (!scaling_->has_tables())
+  if (!scaling_->has_factor_arrays())
     return fused_.write(output, converter_.first_piece(output.to, 1), fused_.reversed_bytes, prefetcher);
   static constexpr Offsets kOnce = {0, 0};
   const int shift = __builtin_ctzll(converter_.to_bytes);

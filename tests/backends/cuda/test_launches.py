@@ -175,3 +175,13 @@ def test_measuring_may_try_the_other_kernel():
         *planned((512, 512, 64), (1, 0, 2), "f4"), "90", replan=True, any_kernel=True
     )
     assert {recipe.kernel for recipe, _ in found} == {"generic", "tiled"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "takes_it"),
+    [((4096, 4100), (1, 0), True), ((64, 256, 3136), (0, 2, 1), True), ((4096, 4099), (1, 0), False)],
+)
+def test_aligned_problems_of_low_rank_take_the_short_path_to_their_first_load(shape, axes, takes_it):
+    plan = launches.fill(*planned(shape, axes, "f4"), "90").launch.arguments(0, 0, 1, 0)[2]
+    flags, first_flag = np.frombuffer(plan, "u4")[2], 32  # of TiledPlan, in kernels/plan.cuh
+    assert (flags < first_flag) == takes_it

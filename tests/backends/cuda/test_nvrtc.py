@@ -15,7 +15,7 @@ import cuttpy
 from cuttpy._backends.cuda import batches, nvrtc
 from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._backends.cuda.launches import KernelType
-from cuttpy._planner.cuda.mapping import MOST_CONVERTED
+from cuttpy._planner.cuda.mapping import MOST_SHIFTED, most_converted
 from cuttpy._planner.cuda.tuning import CUDA
 from cuttpy._request.epilogue import FORMATS, Epilogue
 from cuttpy._request.native import native
@@ -29,7 +29,8 @@ def kernel_types(op, size, ragged):
             yield KernelType("generic", op, bits, (("LOOPS", capacity),))
         stores = [(word // size, "aligned") for word in (1, 2, 4, 8, 16) if word >= max(size, 4 * ragged)]
         stores += [(4 // size, store) for store in ("ragged", "walking") if ragged]
-        stores += [(4 // size, "shifted")] * (size < 4)
+        shifted = [4] if isinstance(op, int) else [4, 8, 16]
+        stores += [(word // size, "shifted") for word in shifted if 1 < word // size <= MOST_SHIFTED]
         for width, store in stores:
             yield KernelType("tiled", op, bits, (("WIDTH", width), ("STORE", store)))
 
@@ -42,7 +43,7 @@ FUSED = [
     for src, dst in fuzz.CONVERSIONS
     for conj in [False, True][: 1 + src.startswith("complex")]
     for kernel in kernel_types(Epilogue(src, dst, conj), FORMATS[dst], False)
-    if dict(kernel.options).get("WIDTH", 1) <= MOST_CONVERTED
+    if dict(kernel.options).get("WIDTH", 1) <= most_converted(kernel.element)
 ]
 FUSED += [batches.kernel_type(Epilogue(src, dst, False), 4096) for src, dst in fuzz.CONVERSIONS]
 

@@ -21,23 +21,23 @@ def variant(shape, axes, dtype):
     return cuttpy.plan(ArraySpec(shape, dtype, device="sm_90"), axes)._executable.planned(0, 0)
 
 
-def random_variants(count, most_bytes):
+def random_plans(count, most_bytes):
     rng = random.Random(0)
     for _ in range(count):
         size = rng.choice([1, 2, 4, 8, 16])
         shape = fuzz.draw_shape(rng, size, rng.choice(most_bytes), 2)
         if math.prod(shape):
-            yield variant(shape, rng.sample(range(len(shape)), len(shape)), f"V{size}")
+            yield planned(shape, rng.sample(range(len(shape)), len(shape)), f"V{size}")
 
 
 def plan_case(case):
-    """The variant, and the spans and the arguments of a launch."""
+    """The plan, and the spans and the arguments of a launch."""
     strides = case.get("strides") and tuple(case["strides"])
     spec = ArraySpec(case["shape"], case["dtype"], strides=strides, device="sm_90")
     (low, high), nbytes = layout_of(spec).span, math.prod(spec.shape) * np.dtype(case["dtype"]).itemsize
-    planned = cuttpy.plan(spec, case["axes"])._executable.planned(SRC - low, DST)
+    found = cuttpy.plan(spec, case["axes"])._executable.planned(SRC - low, DST)
     spans = emulator.Span(SRC, SRC + high - low, False), emulator.Span(DST, DST + nbytes, True)
-    return planned, spans, planned.launch.arguments(SRC - low, DST, 1, 0)
+    return found, spans, found.launch.arguments(SRC - low, DST, 1, 0)
 
 
 def test_the_large_cases_are_tiled_within_the_budgets_or_keep_long_runs():
@@ -52,7 +52,7 @@ def test_the_large_cases_are_tiled_within_the_budgets_or_keep_long_runs():
 @pytest.mark.parametrize(("channels", "dtype"), [(32, "uint8"), (16, "float16")])
 def test_pixels_of_32_bytes_are_padded_apart(channels, dtype):
     for pixels in 12544, 12545:
-        assert variant((250, pixels, channels), (0, 2, 1), dtype).recipe.tiling.estimate.load < 1.1
+        assert planned((250, pixels, channels), (0, 2, 1), dtype).recipe.tiling.estimate.load < 1.1
 
 
 def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
@@ -76,18 +76,18 @@ def test_the_cost_model_agrees_with_the_traffic_that_the_emulator_counts(full):
 
 
 def test_a_large_contiguous_transpose_never_falls_back_to_an_uncoalesced_gather():
-    for each in random_variants(1500, [1 << 22, 1 << 28]):
+    for each in random_plans(1500, [1 << 22, 1 << 28]):
         problem = each.recipe.problem
         if each.recipe.kernel == "generic" and problem.elements * problem.src_size >= 64 << 10:
             assert problem.kept_run * problem.src_size >= 128, problem
 
 
 def test_few_kernels_serve_all_shapes_with_a_parameter_under_4_kb(full):
-    variants = list(random_variants(10_000 if full else 2000, [1 << 12, 1 << 24, 1 << 36]))
-    assert 30 < len({variant.kernel for variant in variants}) <= 150
-    assert max(sum(map(len, variant.launch.arguments(0, 0, 1, 0))) for variant in variants) < 4096
+    plans = list(random_plans(10_000 if full else 2000, [1 << 12, 1 << 24, 1 << 36]))
+    assert 30 < len({each.kernel for each in plans}) <= 150
+    assert max(sum(map(len, each.launch.arguments(0, 0, 1, 0))) for each in plans) < 4096
 
 
 def test_a_small_tensor_gives_every_sm_a_block():
     for shape in (512, 512), (300, 700), (1024, 1024):
-        assert variant(shape, (1, 0), "float32").launch.blocks >= 132
+        assert planned(shape, (1, 0), "float32").launch.blocks >= 132
