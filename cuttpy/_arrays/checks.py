@@ -15,12 +15,11 @@ from .registry import is_compiling, layout_of, library_of
 
 def adopt_all(
     arrays: Sequence[Any], name: str, call: Call, adopting: Callable[[Any, Any], tuple[Any, Library]]
-) -> tuple[Any, list[Library], Library]:
-    """The arrays, the library of each, and the one that runs the call. The list is the same object unless
-    one of them had to be adopted."""
+) -> tuple[Any, list[Library], Library, bool]:
+    """The arrays, the library of each, the one that runs the call, and whether any had to be adopted."""
     library = library_of(arrays[0])
     if library is not None and not is_compiling() and len(set(map(type, arrays))) == 1:
-        return arrays, [library] * len(arrays), library
+        return arrays, [library] * len(arrays), library, False
     adopted, libraries = [], []
     for index, array in enumerate(arrays):
         try:
@@ -33,7 +32,7 @@ def adopt_all(
             raise refuse_mixture(name, index, "library", library.name, libraries[0].name)
     is_same = all([new is old for new, old in zip(adopted, arrays)])  # noqa: B905, C419 - for torch.compile
     leader = [each for each in libraries if each.name != NUMPY.name] + libraries
-    return arrays if is_same else adopted, libraries, leader[0]
+    return adopted, libraries, leader[0], not is_same
 
 
 def state_of(

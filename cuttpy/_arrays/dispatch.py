@@ -41,17 +41,20 @@ def route(call: Call, may_cache: bool = False) -> Any:
         return call
     operation, x, out = call.operation, call.x, call.out
     if operation.takes_list:
-        arrays, libraries, library = adopt_all(x, "xs" if operation.separable else "terms", call, adopt)
-        x = arrays
+        x, libraries, library, is_adopted = adopt_all(
+            x, "xs" if operation.separable else "terms", call, adopt
+        )
+        arrays = x
     else:
         x, library = adopt_out(x, call.stream, "x") if operation.in_place else adopt(x, call.stream)
-        arrays, libraries = [x], [library]
-    writer = None
+        arrays, libraries, is_adopted = [x], [library], x is not call.x
+    writer, is_out_adopted = None, False
     if out is not None and operation.separable:
-        out, _, writer = adopt_all(out, "out", call, adopt_out)
+        out, _, writer, is_out_adopted = adopt_all(out, "out", call, adopt_out)
     elif out is not None:
         out, writer = adopt_out(out, call.stream)
-    if x is not call.x or out is not call.out:
+        is_out_adopted = out is not call.out
+    if is_adopted or is_out_adopted:
         result = apply_to(call, operation, x, out)
         return result if out is None else call.out
 

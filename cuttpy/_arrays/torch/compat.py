@@ -61,6 +61,7 @@ current_stream = _private(
 # Inductor's way to allocate takes a third of `new_empty`'s time. On CUDA it uses the current device.
 empty_on_host = _private("_C._dynamo.guards._empty_strided_cpu", _empty_strided_on("cpu"))
 empty_on_gpu = _private("_C._dynamo.guards._empty_strided_cuda", _empty_strided_on("cuda"))
+_TELLS_STATICALLY = torch.__version__ >= "2.10"
 _knows_forward_mode = _private("autograd.forward_ad._current_level", None) is not None
 
 
@@ -89,8 +90,8 @@ def has_varied(number: Any) -> bool:
 
 
 def is_known(condition: Any) -> bool:
-    """Whether a condition on symbolic lengths holds for all of their values."""
-    if not torch.compiler.is_compiling():
-        return condition is True
-    shapes = torch.fx.experimental.symbolic_shapes
-    return hasattr(shapes, "statically_known_true") and shapes.statically_known_true(condition)
+    """Whether a condition on symbolic lengths holds for all of their values. An older torch.compile cannot
+    ask that, and guards on the condition instead."""
+    if _TELLS_STATICALLY and torch.compiler.is_compiling():
+        return torch.fx.experimental.symbolic_shapes.statically_known_true(condition)
+    return bool(condition)

@@ -53,7 +53,7 @@ def _surely_moves(operation: Transpose, x: Any) -> bool:
     stored = operation.axes.in_memory()
     if not (stored.axes and stored.is_permutation):
         return False
-    return compat.is_known(x.shape[stored.axes[-1]] > 1) and compat.is_known(x.stride(stored.axes[-1]) > 1)
+    return compat.is_known(x.stride(stored.axes[-1]) > 1) and compat.is_known(x.shape[stored.axes[-1]] > 1)
 
 
 def _emit_transpose(operation: Transpose, x: Any, alpha: Any, bias: Any) -> Any:

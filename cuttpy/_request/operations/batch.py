@@ -70,12 +70,12 @@ def entry(entries: list[_Entry], index: int) -> _Entry:
 
 
 def listed(arrays: Any, name: str, count: int | None = None) -> list[Any]:
-    if not isinstance(arrays, list | tuple):
+    if not isinstance(arrays, (list, tuple)):
         if hasattr(arrays, "shape"):
             raise TypeError(
                 f"{name} must be a list of arrays, not one array; for its rows, pass list({name})"
             )
-        if isinstance(arrays, Mapping | set | str | bytes) or not isinstance(arrays, Iterable):
+        if isinstance(arrays, (Mapping, set, str, bytes)) or not isinstance(arrays, Iterable):
             raise TypeError(f"{name} must be a list of arrays, not {type(arrays).__name__}")
     found = list(arrays)
     if count is not None and len(found) != count:
@@ -86,14 +86,14 @@ def listed(arrays: Any, name: str, count: int | None = None) -> list[Any]:
 def axes_for(axes: Any, count: int) -> list[Any]:
     if getattr(axes, "ndim", 0) == 2:
         axes = axes.tolist()
-    if isinstance(axes, list | tuple) and axes and _is_axes(axes[0]):
+    if isinstance(axes, (list, tuple)) and axes and _is_axes(axes[0]):
         return _one_each(list(axes), "axes", count)
     return [axes]
 
 
 def _is_axes(value: Any) -> bool:
     """As against one axis."""
-    return value is None or isinstance(value, str | list | tuple | range) or getattr(value, "ndim", 0) == 1
+    return value is None or isinstance(value, (str, list, tuple, range)) or getattr(value, "ndim", 0) == 1
 
 
 def _one_each(entries: list[Any], name: str, count: int) -> list[Any]:
@@ -107,7 +107,7 @@ def _one_each(entries: list[Any], name: str, count: int) -> list[Any]:
 def weights_for(alpha: Any, count: int) -> list[complex]:
     if getattr(alpha, "ndim", 0) == 1 and hasattr(alpha, "__array_interface__"):
         alpha = alpha.tolist()
-    if not isinstance(alpha, list | tuple):
+    if not isinstance(alpha, (list, tuple)):
         return [number(alpha, "alpha")]
     alphas = _one_each(list(alpha), "alpha", count)
     return [each if type(each) is float else number(each, f"alpha[{i}]") for i, each in enumerate(alphas)]

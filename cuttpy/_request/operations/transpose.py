@@ -163,7 +163,7 @@ class Contiguous(Transpose):
     copy: bool | None = None
 
     def arrangement(self, shape: Ints) -> Arrangement:
-        return find_arrangement(shape, range(len(shape)), None, self.order)
+        return find_arrangement(shape, tuple(range(len(shape))), None, self.order)
 
     def view(self, shape: Ints, strides: Ints, itemsize: int, values_change: bool) -> View | None:
         return None if Transpose.view(self, shape, strides, itemsize, values_change) is None else View()
