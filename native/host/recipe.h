@@ -104,11 +104,19 @@ struct Outer {
   int edge;
 };
 
+// A tile of the `lines` route has so many units each way. This gives 1 for a unit that has no tile.
+CUTTPY_INLINE Offset tile_side(Offset unit_bytes) { return 16 % unit_bytes ? 1 : kLineBytes / unit_bytes; }
+
+// An epilogue that narrows its items takes the larger tiles of the result's.
+CUTTPY_INLINE Offset tile_side(Offset unit_bytes, Offset dst_unit_bytes) {
+  const Offset side = tile_side(unit_bytes);
+  return side > 1 && tile_side(dst_unit_bytes) > side ? tile_side(dst_unit_bytes) : side;
+}
+
 // The `lines` route.
 struct Lines {
   Offset unit_bytes, dst_unit_bytes;
-  Offset tile_side;  // This is 1 for a unit that has no tile.
-  Offset step_columns, steps_ahead;
+  Offset tile_side, step_columns, steps_ahead;
   Offset pitch;  // from one column of a step to the next, in the scratch memory
 
   Table columns;

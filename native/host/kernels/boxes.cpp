@@ -6,6 +6,9 @@
 namespace cuttpy {
 namespace {
 
+// Out of cache, a sum prefetches the rows of the result this far ahead.
+constexpr Offset kSumAheadBytes = 4 * kLineBytes;
+
 struct Place {
   Offset src = 0, dst = 0, first_carry = 0;
   int edges = 0;
@@ -83,7 +86,10 @@ void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scrat
     Prefetcher src_ahead, dst_ahead;
 
     if (summer && box.summed.along_src.count > 1) {
-      summer(box.summed, from, to, *call.scaling);
+      if (fetch_next)
+        src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Offsets::from,
+                     box.bytes};
+      summer(box.summed, from, to, *call.scaling, recipe.prefetch * kSumAheadBytes, src_ahead);
       continue;
     }
 

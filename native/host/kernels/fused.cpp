@@ -66,9 +66,7 @@ struct NativeFloat16 {
 
 struct NativeBfloat16 {
   static constexpr int kBytes = 2;
-  static CUTTPY_INLINE Floats decode(const char* from, Register) {
-    return (Floats)((Bfloat16::Bits)widen_shorts<false>(load_half(from)) << 16);
-  }
+  static CUTTPY_INLINE Floats decode(const char* from, Register) { return load_high_halves(from); }
 };
 
 // Packs get(0) to get(3) into bytes, with saturation. The result is still to be unwoven.
@@ -101,14 +99,18 @@ struct Float8 {
           (Floats)(bits & 0x7fffffff) + (Floats)(rounder > kLeastRounder ? rounder : kLeastRounder);
       return weigh_halves((Ints)sum, 1 << kShift);
     };
+    // The codes are raised so that packing them saturates at the largest.
+    constexpr u8 kRaised = 255 - Largest;
     auto codes = [&](int i) CUTTPY_LAMBDA {
       using Codes = VectorOf<u16, kBlocks>::Type;
-      return (Shorts)(((Codes)pack<true>(round(i), round(i + 1)) - u16(kLeastRounder >> 16)) >> kShift);
+      const Codes packed = (Codes)pack<true>(round(i), round(i + 1));
+      return (Shorts)((packed - u16((kLeastRounder >> 16) - (kRaised << kShift))) >> kShift);
     };
-    const Register sizes = pack<false>(codes(0), codes(2));
+    using Signed = VectorOf<signed char, kBlocks>::Type;
+    const Register sizes = pack<false>(codes(0), codes(2)) - kRaised;
     const Register signs = pack_four<true>([&](int i) CUTTPY_LAMBDA { return (Ints)values[i]; }) & 0x80;
     const Register nans = pack_four<true>([&](int i) CUTTPY_LAMBDA { return values[i] != values[i]; });
-    return unweave<4>((((sizes < Largest ? sizes : Largest) | signs) | nans) ^ (nans & 0x80));
+    return unweave<4>((Signed)nans < 0 ? 0x7f : sizes | signs);
   }
 };
 

@@ -17,7 +17,8 @@
 // each column keeps its last tile's line, and joins it to the next. The first and the last 64 bytes of a
 // column are its head and tail. Where one column ends and another begins, they too are joined into a line.
 //
-// An epilogue, or a unit that has no tile, goes through a Writer one step at a time.
+// A fused epilogue that does not widen its items converts each line as it is read, so that the tiles have
+// the narrower items. Any other epilogue, and a unit that has no tile, goes through a Writer after each step.
 #include "nontemporal.h"
 #include "tile.h"
 #include "writer.h"
@@ -55,7 +56,7 @@ class Counter {
 struct Band {
   const char* from;  // the first column's, before a row's offset is added
   char* to;          // the first column's, at the band's first row
-  Table rows;        // `to` counts from the band's first row
+  Table rows;
   Offset columns;
   // A thread's share of a matrix has its own heads and tails.
   char* share_to;
@@ -67,9 +68,11 @@ struct Band {
 // Lists the bands of some consecutive tasks.
 class Bands {
  public:
-  Bands(const Lines& lines, const Call& call, Offset first_task, Offset tasks)
+  // In a band's table, the rows are `row_bytes` apart on the destination's side.
+  Bands(const Lines& lines, const Call& call, Offset row_bytes, Offset first_task, Offset tasks)
       : lines_(lines),
         call_(call),
+        row_bytes_(row_bytes),
         task_(first_task % lines.tasks_per_matrix),
         tasks_left_(tasks),
         row_(task_ * lines.task_rows),
@@ -86,7 +89,7 @@ class Bands {
     Offset count = shift + lines_.band_rows;
     band.has_tail = row_ + count + tile > end_row_;
     if (band.has_tail) count = end_row_ - row_;
-    for (Offset i = 0; i < count; i++, rows_.advance()) entries[i] = {rows_.at.from, i * unit};
+    for (Offset i = 0; i < count; i++, rows_.advance()) entries[i] = {rows_.at.from, i * row_bytes_};
     band.rows = {entries, count};
     band.to = call_.dst + matrices_.at.to + row_ * unit;
     row_ += count;
@@ -116,7 +119,7 @@ class Bands {
 
   const Lines& lines_;
   const Call& call_;
-  Offset task_, tasks_left_, row_, end_row_ = 0;
+  Offset row_bytes_, task_, tasks_left_, row_, end_row_ = 0;
   Counter rows_, matrices_;
 };
 
@@ -196,6 +199,10 @@ struct Walker {
   char* buffer;  // one step, with its columns `lines.pitch` apart
   char* heads;   // a line for each column
   char* lasts;   // likewise: the last that a tile gave it
+  // With a fused epilogue, the tiles read a step's rows from here, where they lie one line apart.
+  char* converted;
+  const Offsets* converted_rows;
+  Writer& writer;
 };
 
 template <int Unit>
@@ -240,13 +247,32 @@ void write_ends(const Walker& walker, const Band& band, const Step& step, Offset
   }
 }
 
+// Asks for the step's share of the rows ahead, over so many bytes of work.
+CUTTPY_INLINE Prefetcher prefetcher_for(const Lines& lines, const Step& step, Offset work_bytes) {
+  // The next step asks for the line of a run's last byte, so the run ends at its last line's first byte.
+  const Offset bytes = (lines.step_columns * lines.unit_bytes - 1) / kLineBytes * kLineBytes + 1;
+  return {step.ahead, {step.ahead_rows, bytes}, &Offsets::from, work_bytes};
+}
+
+// Converts a step's rows, and gives their new place. This does the prefetching, and leaves the step none.
+const char* convert(const Walker& walker, const Band& band, Step& step) {
+  Prefetcher ahead = prefetcher_for(walker.lines, step, band.rows.count * kLineBytes);
+  const char* const from = band.from + step.tile_at * walker.lines.unit_bytes;
+  walker.writer.convert_plainly({{band.rows, kLineBytes}, 1, from, walker.converted, nullptr}, ahead);
+  step.ahead = walker.converted;
+  step.ahead_rows = {walker.converted_rows, walker.lines.tile_side};
+  return walker.converted;
+}
+
 template <int Unit, bool Joins>
 void copy_band(const Walker& walker, const Band& band, const Band& next) {
   constexpr Offset kSide = kLineBytes / Unit;
-  const Offsets *const columns = walker.lines.columns.entries, *const rows = band.rows.entries;
+  const Offsets* const columns = walker.lines.columns.entries;
+  const Offsets* const rows = walker.converted ? walker.converted_rows : band.rows.entries;
   char* const lasts = walker.lasts;
-  walk(walker.lines, band, next, [&](const Step& step) CUTTPY_LAMBDA {
-    const char *const from = band.from + step.tile_at * Unit, *const ahead = step.ahead;
+  walk(walker.lines, band, next, [&](Step step) CUTTPY_LAMBDA {
+    const char* const from = walker.converted ? convert(walker, band, step) : band.from + step.tile_at * Unit;
+    const char* const ahead = step.ahead;
     const Offset tile_at = step.tile_at, first = step.first, end = step.end;
     Offset fetched = 0, row = band.head_rows;
     auto fetch_up_to = [&](Offset count) CUTTPY_LAMBDA {
@@ -298,19 +324,18 @@ constexpr Kernels kKernels[] = {kKernelsFor<1>, kKernelsFor<2>, kKernelsFor<4>, 
                                 kKernelsFor<16>};
 
 // Hands each step's columns to the writer. Units of a line or more go to it straight from the source.
-void write_band(const Walker& walker, const Band& band, const Band& next, Writer& writer, Carry* carries) {
+void write_band(const Walker& walker, const Band& band, const Band& next, Carry* carries) {
+  Writer& writer = walker.writer;
   const Lines& lines = walker.lines;
-  const Offset unit = lines.unit_bytes, side = lines.tile_side, width = lines.step_columns,
+  const Offset unit = lines.unit_bytes, side = tile_side(unit), width = lines.step_columns,
                count = band.rows.count;
   const Offsets *const rows = band.rows.entries, *const columns = lines.columns.entries;
   const Offset run_bytes = count * lines.dst_unit_bytes;
   walk(lines, band, next, [&](const Step& step) CUTTPY_LAMBDA {
     const char* const from = band.from + step.tile_at * unit;
     const Offset written = step.end - step.first, work_bytes = written * run_bytes;
-    // The prefetcher also asks for a run's last byte, whose line the next step would ask for again.
-    const Runs fetched = {step.ahead_rows, (width * unit - 1) / kLineBytes * kLineBytes + 1};
-    Prefetcher src_ahead(step.ahead, fetched, &Offsets::from, work_bytes + (side > 1) * width * count * unit),
-        dst_ahead;
+    Prefetcher src_ahead = prefetcher_for(lines, step, work_bytes + (side > 1) * width * count * unit),
+               dst_ahead;
     if (writer.adds) {
       const Band& later = step.end < band.columns ? band : next;
       const Offset first = step.end < band.columns ? step.end : 0;
@@ -329,8 +354,11 @@ void write_band(const Walker& walker, const Band& band, const Band& next, Writer
       const Offset row = least(next_row, count - side);
       char* const to = walker.buffer + row * unit;
       if (side > 1) {
-        src_ahead.worked(side * kLineBytes);
-        kKernels[__builtin_ctzll(unit)].transpose_into(from, rows + row, to, lines.pitch);
+        for (Offset k = 0; k < width; k += side) {
+          src_ahead.worked(side * kLineBytes);
+          kKernels[__builtin_ctzll(unit)].transpose_into(from + k * unit, rows + row, to + k * lines.pitch,
+                                                         lines.pitch);
+        }
       } else {
         for (Offset k = 0; k < width; k++)
           copy_short(to + k * lines.pitch, from + rows[row].from + k * unit, unit);
@@ -349,20 +377,28 @@ void write_band(const Walker& walker, const Band& band, const Band& next, Writer
 void CUTTPY_ENTRY(run_lines)(const Recipe& recipe, const Call& call, const Scratch& scratch,
                              Offset first_task, Offset tasks) {
   const Lines& lines = recipe.lines;
-  char* const heads = scratch.stage + lines.step_columns * lines.pitch;
-  const Walker walker = {lines, scratch.stage, heads, heads + lines.columns.count * kLineBytes};
-  Offsets* const entries = reinterpret_cast<Offsets*>(walker.lasts + lines.columns.count * kLineBytes);
+  const Offset most_rows = lines.most_band_rows(), column_lines = lines.columns.count * kLineBytes;
+  char *const heads = scratch.stage + lines.step_columns * lines.pitch, *const lasts = heads + column_lines;
+  char* const converted = lasts + column_lines;
+  Offsets* const tables = reinterpret_cast<Offsets*>(converted + most_rows * kLineBytes);
+  Offsets* const converted_rows = tables + 2 * most_rows;
   Writer writer(recipe, call.scaling, scratch.carries);
+  const bool has_tiles = lines.tile_side * lines.dst_unit_bytes == kLineBytes && lines.tile_side > 1;
+  const bool converts = has_tiles && writer.can_convert_plainly();
+  const bool copies = converts || (has_tiles && !recipe.epilogue.present);
+  for (Offset row = 0; converts && row < most_rows; row++) converted_rows[row] = {row * kLineBytes, 0};
+  const Walker walker = {lines,          scratch.stage, heads, lasts, converts ? converted : nullptr,
+                         converted_rows, writer};
 
-  Bands bands(lines, call, first_task, tasks);
+  Bands bands(lines, call, converts ? kLineBytes : lines.dst_unit_bytes, first_task, tasks);
   Band next;
-  for (bool more = bands.next(next, entries), turn = true; more; turn = !turn) {
+  for (bool more = bands.next(next, tables), turn = true; more; turn = !turn) {
     const Band band = next;
-    more = bands.next(next, entries + turn * lines.most_band_rows());
-    if (recipe.carries) {
-      write_band(walker, band, next, writer, scratch.carries);
+    more = bands.next(next, tables + turn * most_rows);
+    if (copies) {
+      kKernels[__builtin_ctzll(lines.dst_unit_bytes)].copy_band[band.joins](walker, band, next);
     } else {
-      kKernels[__builtin_ctzll(lines.unit_bytes)].copy_band[band.joins](walker, band, next);
+      write_band(walker, band, next, scratch.carries);
     }
   }
   writer.finish();

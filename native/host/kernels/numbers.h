@@ -137,6 +137,16 @@ CUTTPY_INLINE Register unweave(Register packed) {
   return unweave<Sources>(packed, std::make_integer_sequence<int, Sources * kBlocks>{});
 }
 
+// Loads 16 bits into the high half of each float.
+CUTTPY_INLINE Floats load_high_halves(const char* from) {
+#if defined(__AVX2__) && !defined(__AVX512BW__)
+  const Register both = (Register)_mm256_broadcastsi128_si256(load<__m128i>(from));
+  return (Floats)lookup(both, (Register)(counting<Ints>() * 0x02020000 + 0x01008080));
+#else
+  return (Floats)((VectorOf<u32, kBlocks>::Type)widen_shorts<false>(load_half(from)) << 16);
+#endif
+}
+
 // A signalling NaN stays one.
 CUTTPY_INLINE Floats from_halves(Register halves) {
   const Ints signals = widen_shorts<true>((Register)(((Shorts)halves & 0x7e00) == 0x7c00));

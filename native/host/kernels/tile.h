@@ -62,10 +62,11 @@ CUTTPY_INLINE void transpose_tile(const Vector<Blocks>* rows, char* to, const Of
 // A strip is either copied, or summed: alpha * tile + beta * destination, as each tile leaves the registers.
 // A sum cannot be done twice, so edges go unit by unit instead of overlapping.
 //
-// Calls write(to, value) with vectors of Parts, and with single ones at the edges.
+// Calls write(to, value) with vectors of Parts, and with single ones at the edges. Unless `ahead_bytes` is
+// 0, the destination is prefetched so far ahead, into the next strip too.
 template <class Part, int Unit, class Write, class Worked>
 CUTTPY_INLINE void walk_strips(const Matrices& sides, const char* origin, char* target, bool fetches,
-                               Write write, Worked worked) {
+                               Offset ahead_bytes, Write write, Worked worked) {
   typedef typename VectorOf<Part, kBlocks>::Type Parts;
   constexpr int kNarrow = 16 / Unit, kTall = kNarrow * kBlocks, kLine = kLineBytes / Unit;
   const Table is = sides.along_src, js = sides.along_dst;
@@ -106,12 +107,24 @@ CUTTPY_INLINE void walk_strips(const Matrices& sides, const char* origin, char* 
                   load<Part>(from + js.entries[j].from + i * Unit + part));
     };
 
+    auto fetch_ahead = [&](Offset i, Offset j) CUTTPY_LAMBDA {
+      // A row that starts inside a line ends in one more.
+      if (j == 0 && i + 2 * kLine <= is.count)
+        for (int k = 0; k < kLine; k++)
+          __builtin_prefetch(to + is.entries[i + kLine + k].to + js.count * Unit - 1);
+      const Offset whole = (js.count + kLine - 1) / kLine * kLine;
+      if ((j += least(ahead_bytes / Unit, whole)) >= whole) j -= whole, i += kLine;
+      for (Offset k = i; k < least(i + kLine, is.count); k++)
+        __builtin_prefetch(to + is.entries[k].to + j * Unit);
+    };
+
     const Offset tiled_is = is.count / kNarrow * kNarrow;
     for (Offset i = 0; i < tiled_is; i += kLine) {
       const Offset last_i = least(i + kLine, tiled_is);
       Offset j = 0;
       for (; j + kLine <= js.count; j += kLine) {
         worked((last_i - i) * kLine * Unit);
+        if (ahead_bytes) fetch_ahead(i, j);
         tiles(std::integral_constant<int, kLine / kTall>{}, i, last_i, j);
       }
       worked((last_i - i) * (js.count - j) * Unit);
@@ -123,18 +136,22 @@ CUTTPY_INLINE void walk_strips(const Matrices& sides, const char* origin, char* 
   }
 }
 
-using Summer = void(const Matrices&, const char* from, char* to, const Scaling&);
+using Summer = void(const Matrices&, const char* from, char* to, const Scaling&, Offset ahead_bytes,
+                    Prefetcher&);
 
 // Multiplying a part by 1 changes nothing that the addition would not.
 template <class Real, int Unit>
-void sum_strips(const Matrices& sides, const char* from, char* to, const Scaling& scaling) {
+void sum_strips(const Matrices& sides, const char* from, char* to, const Scaling& scaling, Offset ahead_bytes,
+                Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
   const Real alpha = sizeof(Real) == 8 ? scaling.alpha[0] : scaling.alpha32[0];
   const Real beta = sizeof(Real) == 8 ? scaling.beta[0] : scaling.beta32[0];
   walk_strips<Real, Unit>(
-      sides, from, to, false,
+      sides, from, to, false, ahead_bytes,
       [=](char* at, auto value)
           CUTTPY_LAMBDA { store(at, alpha * value + beta * load<decltype(value)>(at)); },
-      [](Offset) CUTTPY_LAMBDA {});
+      [&](Offset bytes) CUTTPY_LAMBDA { ahead.worked(bytes); });
+  prefetcher = ahead;
 }
 
 }  // namespace

@@ -112,7 +112,7 @@ Mover* tile_mover(const Move& move) {
 template <int Unit>
 void copy_strips(const Move& move, const char* from, char* to, Prefetcher& ahead) {
   walk_strips<Unsigned<Unit>, Unit>(
-      {move.along_src, move.along_dst, move.repeats}, from, to, move.fetches,
+      {move.along_src, move.along_dst, move.repeats}, from, to, move.fetches, 0,
       [](char* at, auto value) CUTTPY_LAMBDA { store(at, value); },
       [&](Offset bytes) CUTTPY_LAMBDA { ahead.worked(bytes); });
 }

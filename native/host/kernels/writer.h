@@ -24,6 +24,14 @@ class Writer {
   // `dst_ahead` advances only where the destination is read.
   void write(Output, Prefetcher& src_ahead, Prefetcher& dst_ahead);
 
+  // Whether a fused kernel gives the same result wherever an element goes, as `convert_plainly` needs.
+  CUTTPY_INLINE bool can_convert_plainly() const { return fused_.write && !scaling_->has_tables(); }
+
+  // Converts runs of a line or more into scratch memory.
+  CUTTPY_INLINE void convert_plainly(const Output& output, Prefetcher& ahead) {
+    fused_.write(output, converter_.first_piece(output.to, 1), fused_.reversed_bytes, ahead);
+  }
+
   // Writes what the carries still hold.
   CUTTPY_INLINE void finish() {
     if (nontemporal) release_carries();

@@ -133,7 +133,8 @@ class Chooser {
   // Gives the `lines` route for bands of one, two and four times the least height, if the problem has
   // matrices of two tiles each way, or more.
   std::vector<Choice> lines() const {
-    const Offset kept = problem_.kept_run(), unit = kept * problem_.src_size, tile = tile_side(unit);
+    const Offset kept = problem_.kept_run(), unit = kept * problem_.src_size,
+                 tile = tile_side(unit, kept * problem_.dst_size);
     const Loops across(loops_.begin() + (kept > 1), loops_.end());
     const Leading leading = leading_loops(across, source_order(across), unit, kept * problem_.dst_size);
     const Offset columns =

@@ -22,11 +22,6 @@ struct Choice {
   Offset band_rows = 0;  // for the `lines` route
 };
 
-// That route's tiles have so many units each way. It is 1 for a unit that has no tile.
-inline Offset tile_side(Offset unit_bytes) {
-  return kWidestElementBytes % unit_bytes ? 1 : kLineBytes / unit_bytes;
-}
-
 class Program;
 
 // Lists every choice that is worth trying, the likeliest first. Some may need tables too long to lay out.

@@ -212,9 +212,7 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   lay_out_moves(box, staged, problem.src_size, bytes, machine);
 
   const Epilogue& epilogue = problem.epilogue;
-  // Out of the cache, the stage is faster: its move and its flush each have only one side to wait for.
-  if (!recipe_.prefetch && epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 &&
-      !epilogue.conjugate) {
+  if (epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 && !epilogue.conjugate) {
     MovePlan strips;
     plan_strips(strips, loops, problem.src_size, machine);
     box.summed = {table(strips.along_src), table(strips.along_dst), table(strips.repeats)};

@@ -22,8 +22,8 @@ bool Program::lay_out_lines(const Problem& problem, const Choice& choice, const 
   if (!choice.nontemporal || unit > kMostUnitBytes || (kept > 1 && box[0] != kept)) return false;
   lines.unit_bytes = unit;
   lines.dst_unit_bytes = kept * problem.dst_size;
-  lines.tile_side = tile_side(unit);
-  lines.step_columns = ceil_div(kLineBytes, unit);
+  lines.tile_side = tile_side(unit, lines.dst_unit_bytes);
+  lines.step_columns = std::max(lines.tile_side, ceil_div(kLineBytes, unit));
   lines.steps_ahead = ceil_div(machine.lines_ahead_bytes, lines.step_columns * unit);
   lines.band_rows = choice.band_rows;
   if (choice.band_rows < 1 || choice.band_rows > kMostBandRows || choice.band_rows % lines.tile_side)
@@ -72,10 +72,10 @@ bool Program::lay_out_lines(const Problem& problem, const Choice& choice, const 
   lines.tasks_per_matrix = std::max<Offset>(1, lines.rows / lines.task_rows);
   tasks_ = count(outer) / lines.rows * lines.tasks_per_matrix;
 
-  // The scratch memory holds one step, two lines for each column, and the rows of two bands.
+  // The scratch memory holds one step, two lines for each column, and a line and three entries for each row.
   lines.pitch = (ceil_div(lines.most_band_rows() * unit, kLineBytes) | 1) * kLineBytes;
   recipe_.stage_bytes = lines.step_columns * lines.pitch + 2 * kLineBytes * lines.columns.count +
-                        2 * lines.most_band_rows() * sizeof(Offsets);
+                        lines.most_band_rows() * (kLineBytes + 3 * sizeof(Offsets));
   recipe_.carries = problem.epilogue.present || lines.tile_side == 1 ? lines.columns.count : 0;
   recipe_.sweep_boxes = 1;
   recipe_.boxes[0] = {};
