@@ -44,10 +44,12 @@ if(CUTTPY_X86_64 AND CUTTPY_WIDER_SETS GREATER 0)
 endif()
 if(CUTTPY_X86_64 AND CUTTPY_WIDER_SETS GREATER 1)
   # Only kernels with no complex product are built for AVX-512.
-  set(avx512_flags -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c)
+  # A test replaces these flags, to run the kernels on a processor that lacks the instructions.
+  set(CUTTPY_AVX512_FLAGS -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c CACHE STRING "")
+  set(CUTTPY_VBMI_FLAGS -mavx512vbmi CACHE STRING "")
   set(lines native/host/kernels/lines.cpp)
-  add_instruction_set(avx512 avx2 "${lines};native/host/kernels/fused.cpp" ${avx512_flags})
-  add_instruction_set(avx512vbmi avx2 "${lines}" ${avx512_flags} -mavx512vbmi)
+  add_instruction_set(avx512 avx2 "${lines};native/host/kernels/fused.cpp" ${CUTTPY_AVX512_FLAGS})
+  add_instruction_set(avx512vbmi avx2 "${lines}" ${CUTTPY_AVX512_FLAGS} ${CUTTPY_VBMI_FLAGS})
 endif()
 
 if(CUTTPY_DRIVER)

@@ -65,6 +65,15 @@ def shape_of(rng, size, most_bytes):
     return shape, tuple(rng.sample(range(len(shape)), len(shape)))
 
 
+def copied_shape(rng, size, most_bytes):
+    """A third of these are matrices of a few cache lines each way, as the `lines` route needs."""
+    if rng.random() < 2 / 3:
+        return shape_of(rng, size, most_bytes)
+    tile = max(1, 64 // size)
+    shape = [rng.choice([tile * rng.randint(2, 9), rng.randint(2 * tile, 3 * tile + 40)]) for _ in range(2)]
+    return (rng.choice([1, 1, 2]), *shape), rng.choice([(0, 2, 1), (2, 0, 1), (2, 1, 0)])
+
+
 def view(rng, shape, dtype, writable=True):
     """Some floats are tiny, so that flushing subnormals would change the result."""
     has_numbers = not dtype.name.startswith("void")
@@ -82,7 +91,7 @@ def loops(moved, out):
 
 def copy(rng, most_bytes, threads):
     dtype = np.dtype(f"V{rng.choice(ITEM_SIZES)}")
-    shape, axes = shape_of(rng, dtype.itemsize, most_bytes)
+    shape, axes = copied_shape(rng, dtype.itemsize, most_bytes)
     x, source = view(rng, shape, dtype, writable=False)
     moved = x.transpose(axes)
     out, target = view(rng, moved.shape, dtype)
@@ -98,7 +107,7 @@ def scaled(rng, most_bytes, threads):
     )
     if rng.random() < 0.25:
         src = dst = np.dtype(rng.choice(DTYPES))
-    shape, axes = shape_of(rng, max(src.itemsize, dst.itemsize), most_bytes)
+    shape, axes = copied_shape(rng, max(src.itemsize, dst.itemsize), most_bytes)
     x, source = view(rng, shape, src)
     moved, converts = x.transpose(axes), epilogue(src, dst, rng.random() < 0.5)
     out, target = view(rng, moved.shape, dst)

@@ -34,7 +34,8 @@ const char* core_name();
   X(table_entries) X(most_stage_bytes) X(sweep_bytes) X(long_sweep_bytes) X(least_sweeps) \
   X(conflict_stride_bytes) X(least_strip_bytes) X(least_shuffle_instructions) X(least_pack_instructions) \
   X(turn_bytes) X(shuffles_nontemporal) X(alias_bytes) X(alias_period_bytes) \
-  X(lines_columns) X(lines_ahead_bytes) X(band_rows) \
+  X(lines_columns) X(lines_ahead_bytes) X(band_rows) X(tall_band_rows) X(tall_band_stride_bytes) \
+  X(lines_alias_bytes) X(least_column_bytes) X(added_box_bytes) \
   X(writes_in_columns) X(column_box_bytes) X(strip_box_bytes) X(least_fetched_bytes) \
   X(reads_in_bands) X(followed_pages) X(band_box_bytes) X(band_dst_jump_bytes) X(added_jump_bytes) \
   X(followed_jump_bytes) X(unfollowed_jump_bytes) X(page_permille) X(band_kib_permille)

@@ -21,6 +21,11 @@ def build(name, *options):
     return folder / "driver"
 
 
+def has_simde():
+    command = ["c++", "-E", "-x", "c++", "-include", "simde/x86/avx512/types.h", os.devnull]
+    return not subprocess.run(command, capture_output=True, check=False).returncode
+
+
 def check(command, tmp_path, monkeypatch, count):
     write_cases(tmp_path / "cases", monkeypatch, count)
     done = subprocess.run([*command, tmp_path / "cases"], capture_output=True, text=True, check=False)
@@ -38,7 +43,17 @@ def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     # The instruction sets then share those functions, so only sets that this processor runs may be built. The
     # threads share their work in the same way on all of them.
     wider = len({"avx2", "avx512"} & set(native.instruction_sets())) if full or sanitizer != "thread" else 0
-    driver = build(sanitizer.partition(",")[0], flags, f"-DCUTTPY_WIDER_SETS={wider}")
+    name, options = sanitizer.partition(",")[0], [flags, f"-DCUTTPY_WIDER_SETS={wider}"]
+    if wider == 1 and sanitizer != "thread" and has_simde():
+        name, options = (
+            "emulated",
+            [
+                f"{flags} -Wno-psabi -include {Path(__file__).with_name('avx512.h')}",
+                "-DCUTTPY_AVX512_FLAGS=-mavx2;-mf16c;-DEMULATES_AVX512",
+                "-DCUTTPY_VBMI_FLAGS=-DEMULATES_VBMI",
+            ],
+        )
+    driver = build(name, *options)
     # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
     check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1400)
@@ -50,6 +65,17 @@ def test_a_build_for_this_processor_fuses_no_multiply(tmp_path, monkeypatch, ful
         pytest.skip("runs with --full")
     driver = build("native", "-DCMAKE_CXX_FLAGS=-march=native", "-DCMAKE_BUILD_TYPE=Release")
     check([driver], tmp_path, monkeypatch, 6000)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("nm"), reason="needs x86-64 and nm")
+@pytest.mark.parametrize(("name", "entry"), [("lines", "run_lines"), ("fused", "find_fused")])
+def test_no_other_instruction_set_can_link_to_avx512_code(name, entry, tmp_path):
+    """The linker keeps one copy of an inline function. With no optimisation, every such function is kept."""
+    flags = ["-std=c++17", "-mavx512bw", "-mavx512vbmi", "-mf16c", "-DCUTTPY_TIER=wide", "-DCUTTPY_ISA=avx2"]
+    source, built = ROOT / f"native/host/kernels/{name}.cpp", tmp_path / "kernels.o"
+    subprocess.run(["c++", *flags, "-fno-exceptions", "-c", source, "-o", built], check=True)
+    symbols = subprocess.check_output(["nm", "-C", "-g", "--defined-only", built], text=True).splitlines()
+    assert [line.split(" ", 2)[2].partition("(")[0] for line in symbols] == [f"cuttpy::{entry}_wide"]
 
 
 @pytest.mark.skipif(

@@ -38,6 +38,8 @@ class CpuTuning(NamedTuple):
     # The processor's own prefetcher follows this many runs. Their boxes can be small enough for the L1 cache.
     sequential_runs: int = 16
     sequential_box_bytes: int = 8 * KIB
+    # A beta adds tiles straight into the result. That is fastest if the box stays in the L1 cache.
+    added_box_bytes: int = 32 * KIB
     # A first call takes the box that usually ranks first out of cache, or else one that fits the L1 cache.
     rule_run_bytes: int = 512
     rule_box_bytes: int = 64 * KIB
@@ -82,8 +84,16 @@ class CpuTuning(NamedTuple):
     lines_columns: int = 1024
     # It prefetches each row this far ahead.
     lines_ahead_bytes: int = 512
-    # A band has this many rows, or as many as fill a line. Twice and half that are tried too.
-    band_rows: int = 32
+    # A band has this many rows, or as many as fill a line. Autotuning tries other heights too.
+    band_rows: int = 16
+    # Items of 1 or 2 bytes take a taller band. So do columns that are a multiple of this stride apart,
+    # because Zen 3 is slow to write single lines to those.
+    tall_band_rows: int = 64
+    tall_band_stride_bytes: int = 256
+    # A stage is faster there if the columns are about a multiple of this apart. 0 says that it never is.
+    lines_alias_bytes: int = 1 * KIB
+    # A stage is also faster for shorter columns, which are mostly their two ends.
+    least_column_bytes: int = 512
 
     # In cache, a box is a column: it takes a line of each source run and writes a few long runs, whose lines
     # it fetches just ahead of its stores.
@@ -117,7 +127,16 @@ CORES: dict[str, dict[str, Any]] = {
     "skylake-server": {"most_l3_l2s": 14, "shuffles_nontemporal": False},
     # It has room for few misses of its L1 cache, which prefetches and non-temporal stores take up too, and
     # its plain stores miss one at a time. But its L2 cache reads ahead in dozens of pages by itself.
-    "intel-large-l2": {"writes_in_columns": True, "reads_in_bands": True},
+    # The constants for `lines` are those of a stand-alone trial on Sapphire Rapids, not of this code.
+    "intel-large-l2": {
+        "writes_in_columns": True,
+        "reads_in_bands": True,
+        "band_rows": 32,
+        "tall_band_rows": 32,
+        "lines_ahead_bytes": 256,
+        "lines_alias_bytes": 0,
+        "least_column_bytes": 256,
+    },
 }
 
 

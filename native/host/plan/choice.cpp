@@ -4,6 +4,7 @@
 #include "choice.h"
 
 #include <cmath>
+#include <optional>
 
 #include "../program.h"
 #include "loops.h"
@@ -16,6 +17,11 @@ constexpr Offset kPageBytes = 4096;
 struct RouteAndStores {
   Route route;
   bool nontemporal;
+};
+
+struct LinesChoice {
+  Choice choice;
+  bool likeliest;  // It is expected to beat a stage.
 };
 
 Offset count_in(const Extents& box, const Numbers& loops) {
@@ -130,32 +136,36 @@ class Chooser {
     return boxes;
   }
 
-  // Gives the `lines` route for bands of one, two and four times the least height, if the problem has
-  // matrices of two tiles each way, or more.
-  std::vector<Choice> lines() const {
+  // Gives nothing unless the problem has matrices of two lines each way, or more.
+  std::optional<LinesChoice> lines() const {
     const Offset kept = problem_.kept_run(), unit = kept * problem_.src_size,
-                 tile = tile_side(unit, kept * problem_.dst_size);
+                 dst_unit = kept * problem_.dst_size;
     const Loops across(loops_.begin() + (kept > 1), loops_.end());
-    const Leading leading = leading_loops(across, source_order(across), unit, kept * problem_.dst_size);
-    const Offset columns =
-        std::min(machine_.lines_columns, machine_.lines_columns * kWidestElementBytes / unit);
-    const Extents row = Grower{across, leading.src, {}, kLineBytes}.grow(kSrc, columns, columns);
-    Offset rows = 1;
-    for (int i : leading.dst) rows *= across[i].length;
-    if (count(row) * unit < 2 * kLineBytes || rows * unit < 2 * kLineBytes || count(row) < 2 || rows < 2)
-      return {};
+    const Leading leading = leading_loops(across, source_order(across), unit, dst_unit);
+    if (leading.src.empty() || leading.dst.empty()) return {};
+    const Offset most = std::min(machine_.lines_columns, machine_.lines_columns * kWidestElementBytes / unit);
+    const Extents row = Grower{across, leading.src, {}, kLineBytes}.grow(kSrc, most, most);
+    const Offset column_bytes = count_in(whole_box(across), leading.dst) * dst_unit;
+    if (std::min(count(row) * unit, column_bytes) < 2 * kLineBytes) return {};
     Choice choice = {Route::lines, true, true, {}};
     if (kept > 1) choice.box.push(kept);
     for (Offset extent : row) choice.box.push(extent);
-    const Offset band =
-        ceil_div(std::max(machine_.band_rows, kLineBytes / (kept * problem_.dst_size)), tile) * tile;
-    std::vector<Choice> listed;
-    for (Offset height : {band, 2 * band, band / 2}) {
-      choice.band_rows = height;
-      listed.push_back(choice);
-    }
-    return listed;
+
+    const Offset tile = tile_side(unit, dst_unit), apart = std::abs(across[leading.src[0]].to);
+    const bool tall = dst_unit < 4 || apart % machine_.tall_band_stride_bytes == 0;
+    const Offset rows =
+        std::max(tall ? machine_.tall_band_rows : machine_.band_rows, ceil_div(kLineBytes, dst_unit));
+    choice.band_rows = ceil_div(rows, tile) * tile;
+    const Offset period = machine_.lines_alias_bytes;
+    const bool aliases = period && (apart + kLineBytes / 2) % period < kLineBytes;
+    // A stage is faster for a beta and for factor arrays, and a key does not say whether its calls have
+    // those.
+    return LinesChoice{choice, tile > 1 && !problem_.epilogue.present && !aliases &&
+                                   column_bytes >= machine_.least_column_bytes};
   }
+
+  // Factors are no part of a key. An epilogue that keeps the format is as likely to have a beta as not.
+  bool may_add() const { return problem_.epilogue.present && problem_.epilogue.from == problem_.epilogue.to; }
 
   // A band reads from so few pages that the L2 cache runs ahead in each of them. It pays for that with short
   // runs in the result.
@@ -209,10 +219,8 @@ class Chooser {
         pages <= machine_.followed_pages
             ? machine_.followed_jump_bytes / run_bytes(box, kSrc) + machine_.page_permille / 1e3 * pages
             : machine_.unfollowed_jump_bytes / run_bytes(walked, kSrc);
-    // Factors are no part of a key. An epilogue that keeps the format is as likely to have a beta as not.
-    const bool may_add = problem_.epilogue.present && problem_.epilogue.from == problem_.epilogue.to;
     const double writing =
-        (may_add ? machine_.added_jump_bytes : machine_.band_dst_jump_bytes) / run_bytes(walked, kDst);
+        (may_add() ? machine_.added_jump_bytes : machine_.band_dst_jump_bytes) / run_bytes(walked, kDst);
     return reading + writing + machine_.band_kib_permille / 1e3 * count(box) * size_ / 1024;
   }
 
@@ -246,7 +254,12 @@ std::vector<Choice> choices(const Problem& problem, const Machine& machine) {
   for (RouteAndStores each :
        chooser.routes(chooser.in_cache(sequential), [&] { return result_rows_conflict(problem); }))
     if (!each.nontemporal || !chooser.fits_l2()) routes.push(each);
-  if (large && routes[0].nontemporal && machine.reads_in_bands) chooser.add_bands(boxes);
+  if (large && routes[0].nontemporal && machine.reads_in_bands) {
+    chooser.add_bands(boxes);
+  } else if (large && routes[0].nontemporal && chooser.may_add() && !sequential && problem.kept_run() == 1 &&
+             problem.src_size >= 4) {
+    boxes.insert(boxes.begin(), chooser.grow(kSrc, machine.least_run_bytes, machine.added_box_bytes));
+  }
   if (large && routes[0].route == Route::direct && !sequential && chooser.suits_columns())
     boxes.insert(boxes.begin(), chooser.grow(kSrc, kLineBytes, chooser.column_bytes()));
 
@@ -261,9 +274,18 @@ std::vector<Choice> choices(const Problem& problem, const Machine& machine) {
           {each.route, each.nontemporal, chooser.prefetches(each, chooser.in_cache(sequential)), box});
     };
     if (may_shuffle && sequential) add({Route::direct, bool(machine.shuffles_nontemporal)});
-    for (RouteAndStores each : routes) add(each);
-    if (&box == &boxes[0] && routes[0].nontemporal)
-      for (const Choice& choice : chooser.lines()) listed.push_back(choice);
+    // Autotuning takes the first few choices, so those differ in more than their boxes.
+    const bool is_first = &box == &boxes.front();
+    for (int i = 0; i < (is_first || &box == &boxes.back() ? routes.size() : 1); i++) add(routes[i]);
+    if (!is_first || !routes[0].nontemporal) continue;
+    if (auto lines = chooser.lines()) {
+      const Offset rows = lines->choice.band_rows;
+      listed.insert(lines->likeliest ? listed.begin() : listed.end(), lines->choice);
+      for (Offset other : {2 * rows, rows / 2, rows > machine.band_rows ? rows / 4 : 4 * rows}) {
+        lines->choice.band_rows = other;
+        listed.push_back(lines->choice);
+      }
+    }
   }
   return listed;
 }
@@ -277,6 +299,11 @@ void lay_out_by_rule(Program& program, const Problem& problem, const Machine& ma
   })[0];
   Choice choice = {route.route, route.nontemporal, chooser.prefetches(route, in_cache),
                    whole_box(problem.loops)};
+
+  if (route.nontemporal)
+    if (const auto lines = chooser.lines();
+        lines && lines->likeliest && program.lay_out(problem, lines->choice, machine))
+      return;
 
   Offset run_bytes = machine.rule_run_bytes;
   Offset box_bytes = in_cache ? machine.rule_cached_box_bytes : machine.rule_box_bytes;

@@ -26,7 +26,8 @@ bool Program::lay_out_lines(const Problem& problem, const Choice& choice, const 
   lines.step_columns = std::max(lines.tile_side, ceil_div(kLineBytes, unit));
   lines.steps_ahead = ceil_div(machine.lines_ahead_bytes, lines.step_columns * unit);
   lines.band_rows = choice.band_rows;
-  if (choice.band_rows < 1 || choice.band_rows > kMostBandRows || choice.band_rows % lines.tile_side)
+  if (choice.band_rows * lines.dst_unit_bytes < kLineBytes || choice.band_rows > kMostBandRows ||
+      choice.band_rows % lines.tile_side)
     return false;
 
   Loops outer;

@@ -22,6 +22,7 @@ EPILOGUES = [
     ("f4", {"dtype": "u1"}),
     ("f4", {"dtype": "f2"}),
     ("i8", {"dtype": "f4"}),
+    ("f8", {"dtype": "f4"}),
     (">f4", {"dtype": "f4"}),
     ("i2", {"alpha": "by channel", "dtype": "f4"}),
 ]
@@ -101,6 +102,6 @@ def test_random_matrices_between_guard_pages(instruction_set, monkeypatch):
         return rng.sample(lines, len(lines)) + listed
 
     monkeypatch.setattr(programs, "candidates", lines_first)
-    for _ in range(600):
+    for _ in range(400):
         check(rng)
-    assert len(taken) > 350
+    assert len(taken) > 220

@@ -23,7 +23,10 @@ def recipe(monkeypatch):
     ("shape", "route", "stream"),
     [
         ((1300, 1400), "direct", False),
-        ((1700, 1800), "staged", True),
+        ((1700, 1800), "lines", True),
+        ((2048, 1800), "staged", True),
+        ((2047, 1800), "staged", True),
+        ((100, 30_000), "staged", True),
         ((1_000_000, 3), "direct", False),
         ((2_000_001, 3), "staged", True),
         ((2_000_000, 3), "direct", True),
@@ -40,13 +43,19 @@ def test_the_route_follows_the_cache_and_the_results_rows(recipe, shape, route, 
     assert (chosen.route, chosen.nontemporal, chosen.prefetch) == (route, stream, stream)
 
 
-def test_a_slow_uncore_leaves_the_cache_sooner_and_streams_no_streak(recipe, monkeypatch):
+def test_autotuning_is_offered_each_route_and_several_band_heights(recipe):
+    executable = cuttpy.plan(cuttpy.ArraySpec((7000, 7000), "f4"))._executable
+    kinds = {variant.name.split()[0] for variant in executable.variants((64, 64), False)}
+    assert kinds >= {"lines-16", "lines-32", "lines-64", "staged-streamed", "staged", "direct"}
+
+
+def test_skylake_leaves_the_cache_sooner_and_shuffles_with_plain_stores(recipe, monkeypatch):
     tunings.use_host(monkeypatch, core="skylake-server")
-    assert recipe((1300, 1400))[:3] == ("staged", True, True)
+    assert recipe((1300, 1400))[:3] == ("lines", True, True)
     assert recipe((2_000_000, 3))[:3] == ("direct", False, True)
 
 
-class TestAHostThatFollowsPages:
+class TestIntelsCoresWithALargeL2:
     @pytest.fixture(autouse=True)
     def host(self, recipe, monkeypatch):
         tunings.use_host(monkeypatch, l2_bytes=2 << 20, core="intel-large-l2")
@@ -54,6 +63,10 @@ class TestAHostThatFollowsPages:
     @pytest.mark.parametrize("shape", [(7000, 7000), (6143, 6151), (1216, 43408)])
     def test_a_large_matrix_is_read_in_bands(self, recipe, shape):
         chosen = recipe(shape)
+        assert (chosen.route, chosen.band_rows) == ("lines", 32)
+
+    def test_so_is_one_with_an_epilogue_but_through_the_stage(self):
+        chosen = cuttpy.plan(cuttpy.ArraySpec((7000, 7000), "f4"), dtype="f2")._executable.planned().recipe
         assert chosen[:3] == ("staged", True, True)
         assert 32 <= chosen.box[0] <= 64
 
@@ -83,8 +96,8 @@ class TestAHostThatFollowsPages:
         ((10**7, 3), None, True),
         ((16, 10**7), None, True),
         ((10**6, 9, 13), (0, 2, 1), True),
-        ((10**6, 100), None, False),
-        ((7000, 7000), None, False),
+        ((2**20, 100), None, False),
+        ((8192, 8192), None, False),
     ],
 )
 def test_only_a_few_continued_runs_get_a_box_for_the_l1_cache(recipe, shape, axes, small):
