@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -37,6 +38,18 @@ def test_big_endian_to_native(race, shape, axes):
     race({"plain transpose": plain, "cuttpy": ours})
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((8192, 8192), (1, 0)), ((5000, 7001), (1, 0)), ((14336, 4096), (1, 0)), ((48, 1024, 16, 64), (0, 2, 3, 1))],
+    ids=str,
+)
+def test_scaled_to_float8(race, shape, axes, dtype):
+    x = images(shape).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    ours = into_one_result(x, axes, alpha=0.37, dtype="float8_e4m3fn")
+    race({"plain transpose": into_one_result(x, axes), "cuttpy": ours})
+
+
 @pytest.mark.parametrize(
     ("shape", "axes", "src", "dst"),
     [
@@ -44,7 +57,6 @@ def test_big_endian_to_native(race, shape, axes):
         ((1, 3648, 5472, 3), (0, 3, 1, 2), "uint8", "float16"),
         ((6000, 6000), (1, 0), "uint8", "float16"),
         ((128, 3, 224, 224), (0, 2, 3, 1), "float32", "uint8"),
-        ((6000, 6000), (1, 0), "float16", "float8_e4m3fn"),
         ((4000, 4000), (1, 0), "int64", "float32"),
     ],
     ids=str,

@@ -25,7 +25,7 @@ class Writer {
   void write(Output, Prefetcher& src_ahead, Prefetcher& dst_ahead);
 
   // Whether a fused kernel gives the same result wherever an element goes, as `convert_plainly` needs.
-  CUTTPY_INLINE bool can_convert_plainly() const { return fused_.write && !scaling_->has_tables(); }
+  CUTTPY_INLINE bool can_convert_plainly() const { return fused_.write && !scaling_->has_factor_arrays(); }
 
   // Converts runs of a line or more into scratch memory.
   CUTTPY_INLINE void convert_plainly(const Output& output, Prefetcher& ahead) {
