@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 from . import _typing as t
 from ._arrays.dispatch import run
+from ._arrays.registry import is_compiling
 from ._engine.schedules import listing
 from ._engine.schedules.batch import BoundMany
 from ._plan import spec_of
@@ -15,6 +16,7 @@ from ._request.call import Call
 from ._request.factors import make_scaling
 from ._request.keywords import check_flag, check_threads
 from ._request.layout import Ints
+from ._request.native import native
 from ._request.operations.batch import Batch, axes_for, listed, weights_for
 from ._request.spec import ArraySpec, layout_of
 
@@ -82,22 +84,33 @@ def transpose_many(
     arrays = listed(xs, "xs")
     count = len(arrays)
     outs = None if out is None else listed(out, "out", count)
-    batch = Batch(axes_for(axes, count), weights_for(alpha, count), check_flag(conj, "conj"), dtype)
-    return _run(batch, arrays, outs, beta, stream, threads, None)
+    batch = axes_for(axes, count), check_flag(conj, "conj"), dtype
+    return _run(batch, arrays, outs, alpha, beta, stream, threads, None)
 
 
 def _run(
-    batch: Batch,
+    batch: tuple[Any, bool, Any],
     xs: list[Any],
     outs: list[Any] | None,
+    alpha: Any,
     beta: Any,
     stream: Any,
     threads: Any,
     held: BoundMany | None,
 ) -> list[Any]:
-    scaling = make_scaling(1, beta, outs is not None)
-    call = Call(batch, xs, outs, stream, check_threads(threads), scaling, None, None, held)
-    return run(call) if xs else []
+    """`batch` has the axes, `conj` and `dtype`."""
+    axes, conj, dtype = batch
+
+    def go() -> Any:
+        operation = Batch(axes, weights_for(alpha, len(xs)), conj, dtype)
+        scaling = make_scaling(1, beta, outs is not None)
+        call = Call(operation, xs, outs, stream, check_threads(threads), scaling, None, None, held)
+        return run(call) if xs else []
+
+    # Even reading or comparing a float depends on the thread's floating-point mode.
+    is_exact = type(alpha) is type(beta) is int or is_compiling()
+    results: list[Any] = go() if is_exact else native.in_default_float_mode(go)
+    return results
 
 
 class BatchPlan:
@@ -143,8 +156,7 @@ class BatchPlan:
         """Transpose `xs`, which must have the planned shapes, dtype, strides and device. So must `out`."""
         count, conj = len(self), bool(self._bound and self._bound.conj)
         arrays, outs = listed(xs, "xs", count), None if out is None else listed(out, "out", count)
-        batch = Batch(self._axes, weights_for(alpha, count), conj, self._dtype)
-        return _run(batch, arrays, outs, beta, stream, threads, self._bound)
+        return _run((self._axes, conj, self._dtype), arrays, outs, alpha, beta, stream, threads, self._bound)
 
     def explain(self) -> str:
         """A few lines on how the arrays will run. The text may change in any release."""

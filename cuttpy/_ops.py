@@ -16,6 +16,7 @@ from ._arrays.torch_import import define_operators_with_torch
 from ._request.call import Call
 from ._request.factors import make_scaling, number
 from ._request.keywords import check_copy, check_flag, check_threads
+from ._request.native import native
 from ._request.operations.diagonal import Diagonal, DiagonalGrad
 from ._request.operations.inplace import InPlace
 from ._request.operations.sums import read_terms
@@ -307,8 +308,14 @@ def transpose_sum(
     array([[ 0., -3.],
            [ 3.,  0.]])
     """
-    operation, inputs = read_terms(terms)
-    if len(inputs) == 1 and operation.weights == (1,) and number(beta, "beta") == 0:
+
+    def read() -> tuple[Any, Any, bool]:
+        operation, inputs = read_terms(terms)
+        return operation, inputs, len(inputs) == 1 and operation.weights == (1,) and number(beta, "beta") == 0
+
+    # Even reading or comparing a float depends on the thread's floating-point mode.
+    operation, inputs, is_transpose = read() if is_compiling() else native.in_default_float_mode(read)
+    if is_transpose:
         return apply(Transpose(operation.axes[0]), inputs[0], out, stream, threads)
     return apply(operation, inputs, out, stream, threads, 1, beta)
 

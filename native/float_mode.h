@@ -11,7 +11,7 @@ namespace cuttpy {
 // While one of these lives, its thread rounds to nearest, keeps subnormals and traps on nothing.
 //
 // A compiler keeps loads, stores and calls inside the scope, but it may move arithmetic on registers out of
-// it. So pass such operands and results through `pin`.
+// it. So read the operands inside the scope, or leave the arithmetic to a function in another file.
 class DefaultFloatMode {
  public:
   CUTTPY_INLINE DefaultFloatMode() : saved_(read()) {
@@ -21,12 +21,6 @@ class DefaultFloatMode {
     if (differs()) write(saved_);
   }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
-
-  template <class T>
-  static CUTTPY_INLINE T pin(T value) {
-    asm volatile("" : "+m"(value) : : "memory");
-    return value;
-  }
 
  private:
   CUTTPY_INLINE bool differs() const { return __builtin_expect((saved_ & kControlBits) != kDefault, false); }

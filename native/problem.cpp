@@ -1,7 +1,5 @@
 #include "problem.h"
 
-#include "float_mode.h"
-
 namespace cuttpy {
 namespace {
 
@@ -109,16 +107,13 @@ Offset size_of(Format given) {
 }
 
 Scaling make_scaling(std::complex<double> alpha, std::complex<double> beta) {
-  const DefaultFloatMode mode;
-  alpha = mode.pin(alpha), beta = mode.pin(beta);
-  auto rounded = [&](double part) { return mode.pin(float(part)); };
   return {{alpha.real(), alpha.imag()},
           {beta.real(), beta.imag()},
-          {rounded(alpha.real()), rounded(alpha.imag())},
-          {rounded(beta.real()), rounded(beta.imag())},
+          {float(alpha.real()), float(alpha.imag())},
+          {float(beta.real()), float(beta.imag())},
           // alpha=0 multiplies like any other number, so that a NaN in x stays one.
-          mode.pin(alpha == 0.0 ? kReal : kind_of(alpha)),
-          mode.pin(kind_of(beta)),
+          alpha == 0.0 ? kReal : kind_of(alpha),
+          kind_of(beta),
           kZero,
           {},
           {},

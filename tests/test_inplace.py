@@ -299,6 +299,33 @@ def test_a_signal_is_handled_before_the_first_write_or_after_the_last(python):
     assert printed == "True\ntranspose_inplace had finished: the memory of x holds the whole result\n"
 
 
+def test_an_interrupt_at_any_moment_leaves_x_alone_or_has_the_note_or_follows_the_return(python):
+    printed = python("""
+        import collections, random, signal, time, numpy as np
+        from cuttpy import transpose_inplace
+        before, rng, outcomes = np.arange(90 * 130).reshape(90, 130), random.Random(0), collections.Counter()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        seconds = 1e-4
+        transpose_inplace(before.copy())
+        while min(outcomes["untouched"], outcomes["noted"]) < 500 and outcomes.total() < 50_000:
+            x, result = before.copy(), None
+            try:
+                signal.setitimer(signal.ITIMER_REAL, seconds * rng.uniform(0.8, 1.2))
+                result = transpose_inplace(x)
+                while True:
+                    time.sleep(0.001)
+            except KeyboardInterrupt as interrupt:
+                noted, moved = hasattr(interrupt, "__notes__"), not np.array_equal(x, before)
+            assert not moved or np.array_equal(x.ravel(), before.T.ravel())
+            assert moved == (noted or result is not None)
+            outcomes["noted" if noted else "returned" if moved else "untouched"] += 1
+            # This keeps the interrupts near the end of the call.
+            seconds *= 0.97 if result is not None else 1.03
+        print(outcomes["untouched"] > 0, outcomes["noted"] > 0)
+    """)
+    assert printed == "True True\n"
+
+
 @pytest.mark.needs("cupy")
 @pytest.mark.parametrize(("word_bytes", "architecture"), [(1, 75), (2, 80), (4, 86), (8, 89), (16, 90)])
 def test_the_kernel_compiles_and_keeps_to_registers(word_bytes, architecture):
@@ -331,6 +358,7 @@ class TestCupy:
 
     def test_the_host_does_not_wait_so_a_graph_can_capture_it(self, cupy):
         x, stream = cupy.asarray(X), cupy.cuda.Stream(non_blocking=True)
+        cupy.cuda.runtime.deviceSynchronize()
         with stream:
             transpose_inplace(cupy.asarray(X), memory=LITTLE)
             stream.begin_capture()

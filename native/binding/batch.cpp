@@ -3,6 +3,7 @@
 
 #include "../batch/cuda.h"
 #include "../batch/host.h"
+#include "../float_mode.h"
 #include "executable.h"
 #include "planning.h"
 
@@ -125,6 +126,7 @@ class Run {
   }
 
   void on_host(const Library& library, int threads, const Machine& machine, bool held, nb::dict alone) const {
+    const DefaultFloatMode mode;
     const Site site = {nb::none(), &library, threads};
     const std::vector<Alone> ready = prepare(alone, site);
     const Held programs = held ? batch_.hold(work_, machine) : Held{};
@@ -137,6 +139,7 @@ class Run {
   // load(parameter_bytes) gives the handle of that kernel.
   void on_device(const Library& library, nb::handle_t<Gpu> gpu, Stream stream, bool wide, nb::handle load,
                  nb::dict alone) const {
+    const DefaultFloatMode mode;
     const Site site = {gpu, &library, 0, stream};
     const std::vector<Alone> ready = prepare(alone, site);
     std::vector<Gather> gathers = pack(batch_.blocks, work_, wide);

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/complex.h>
 
+#include "../float_mode.h"
+
 namespace cuttpy {
 
 nb::object Bound::allocate(const Arguments& call, Offset& address) const {
@@ -82,6 +84,7 @@ template <bool WithAutograd>
 static nb::object from_python(nb::pointer_and_handle<Bound> self, nb::handle x, Offset src, nb::handle out,
                               Offset dst, nb::handle stream, nb::handle alpha, std::complex<double> beta,
                               nb::handle bias) {
+  const DefaultFloatMode mode;
   const Scaling scaling = scaling_for(self.p->factors.get(), alpha, beta);
   const Arguments arguments = {x, out, stream, &src, dst, scaling, alpha, bias};
   return WithAutograd ? Bound::call(self.h, arguments) : self.p->run(arguments);

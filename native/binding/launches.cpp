@@ -4,6 +4,7 @@
 
 #include "../cuda/banks.h"
 #include "../cuda/launch.h"
+#include "../float_mode.h"
 #include "factors.h"
 
 namespace cuttpy {
@@ -89,6 +90,7 @@ void bind_launches(nb::module_& m) {
           "arguments",
           [](const Launch& self, u64 src, u64 dst, nb::handle alpha, std::complex<double> beta,
              nb::handle bias, const FactorArrays* tables) {
+            const DefaultFloatMode mode;
             Scaling scaling = scaling_for(tables, alpha, beta);
             if (tables) tables->fill(scaling, alpha, bias, nb::none(), nb::none(), dst);
             std::vector<char> plan(self.plan.size());

@@ -4,10 +4,12 @@
 // arguments into a Call. `route` runs a Call, and raises every error. It may instead give back a Bound, which
 // the memo then keeps under the call's key (call_key.h) and runs. So nothing here decides anything, a call is
 // kept only where its route asks for that, and a first call runs exactly as a later one does.
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 
+#include "../float_mode.h"
 #include "call_key.h"
 
 // This must follow Python.h.
@@ -163,7 +165,7 @@ struct Function {
 
 // False if the call cannot be a key. One that does not fit the signature is left to Python to refuse.
 bool read_call(const Signature& signature, PyObject* const* given, Py_ssize_t count, PyObject* names,
-               PyObject** slots, CallReader& call) {
+               PyObject** slots, CallReader& call, std::optional<DefaultFloatMode>& mode) {
   if (count > signature.positional) return false;
   std::copy(signature.defaults.begin(), signature.defaults.end(), slots);
   for (int i = 0; i < count; i++) slots[signature.parameters[i].slot] = given[i];
@@ -176,6 +178,10 @@ bool read_call(const Signature& signature, PyObject* const* given, Py_ssize_t co
   }
   for (int i = count; i < signature.required; i++)
     if (!slots[signature.parameters[i].slot]) return false;
+  // Even reading or comparing a factor is arithmetic. The terms of a sum have their factors with them.
+  bool has_factors = PyTuple_Check(slots[kX]) || PyList_Check(slots[kX]);
+  for (Slot slot : {kAlpha, kBeta, kBias}) has_factors |= slots[slot] != signature.defaults[slot];
+  if (has_factors) mode.emplace();
   return call.read(slots, signature.defaults.begin(), signature.defaults.size());
 }
 
@@ -195,8 +201,9 @@ nb::object look_up_and_run(const Function& function, PyObject* const* given, std
                            PyObject* names) {
   PyObject* slots[kMostSlots];
   CallReader call(function.describe, function.value_types);
+  std::optional<DefaultFloatMode> mode;
   const bool is_key =
-      read_call(*function.signature, given, PyVectorcall_NARGS(flagged_count), names, slots, call);
+      read_call(*function.signature, given, PyVectorcall_NARGS(flagged_count), names, slots, call, mode);
   nb::object memo = nb::borrow(function.memo);
   if (is_key && slots[kSelf] != Py_None) {
     static const nb::handle name = PyUnicode_InternFromString("_memo");
@@ -210,6 +217,7 @@ nb::object look_up_and_run(const Function& function, PyObject* const* given, std
       return run(found, slots, call);
     }
   }
+  if (!mode) mode.emplace();
   const nb::object described = checked(
       or_sleep_at_exit([&] { return PyObject_Vectorcall(function.describe, given, flagged_count, names); }));
   const nb::object result = invoke(function.route, described, nb::bool_(is_key));
@@ -308,6 +316,10 @@ void bind_memo(nb::module_& m) {
   nb::class_<Signature>(m, "Signature").def(nb::init<nb::tuple, nb::dict, int, int, bool>());
   m.def("memoized", memoized, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
         nb::arg());
+  m.def("in_default_float_mode", [](nb::callable call) -> nb::object {
+    const DefaultFloatMode mode;
+    return invoke(call);
+  });
   m.attr("SEES_FRAME_HOOKS") = kSeesFrameHooks;
 }
 

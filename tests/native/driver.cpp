@@ -18,6 +18,7 @@
 
 #include "batch/host.h"
 #include "batch/overlap.h"
+#include "float_mode.h"
 #include "host/inplace.h"
 #include "host/sum.h"
 
@@ -71,7 +72,11 @@ class Case {
     const char* const src = array();
     char* const dst = array();
     const std::complex<double> alpha = factor(), beta = factor();
-    Scaling scaling = make_scaling(alpha, beta);
+    Scaling scaling;
+    {
+      const DefaultFloatMode as_in_the_binding;
+      scaling = make_scaling(alpha, beta);
+    }
     if (const Offset part_bytes = number()) {
       scaling.alpha_kind = factor_table(scaling.alphas, part_bytes);
       scaling.bias_kind = factor_table(scaling.biases, part_bytes);

@@ -29,7 +29,7 @@ class InplaceTuning(NamedTuple):
     # Its exchange then takes this share of the time that another box's does.
     square_cost: float = 0.75
     # A box uses part of each page that it touches. Its neighbours go next, while the TLB still knows those.
-    sweep_bytes: int = 8 * KIB
+    sweep_bytes: int = 4 * KIB
     # This bounds a schedule's length, and so the time to make it and the launches that it takes.
     most_chunks: int = 1 << 14
 

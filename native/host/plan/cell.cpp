@@ -70,7 +70,7 @@ bool Cell::cut(const BoxLoops& loops, Offset unit, bool slack) {
 
 // Takes the bytes from the lowest address up, and opens a window at each one that none holds.
 bool Cell::cover_source() {
-  Offsets steps[kMaxCellBlocks * kBlockBytes];  // `to` is a byte's number in the cell
+  Offsets* const steps = tables_->units;
   Offset strides[kMaxBoxLoops], filled = 1;
   for (Offset i = 0, stride = unit_; i < loops_.size(); stride *= loops_[i++].length) strides[i] = stride;
   steps[0] = {0, 0};
@@ -86,48 +86,53 @@ bool Cell::cover_source() {
       steps[filled] = {steps[filled - below].from + by.from, steps[filled - below].to + by.to};
   }
 
-  windows_.truncate(0);
+  tables_->windows.truncate(0);
   int window = 0;
   Offset start = span_.low;
-  windows_.push(start);
+  tables_->windows.push(start);
   for (Offset i = 0; i < filled; i++) {
     for (Offset from = first.from + steps[i].from, to = first.to + steps[i].to, end = to + unit_; to < end;
          from++, to++) {
       if (u64(from - start) >= kBlockBytes) {
-        for (window = 0; window < windows_.size() && u64(from - windows_[window]) >= kBlockBytes;) window++;
+        for (window = 0;
+             window < tables_->windows.size() && u64(from - tables_->windows[window]) >= kBlockBytes;)
+          window++;
         if (window == kMaxCellWindows) return false;
-        if (window == windows_.size()) windows_.push(std::min(from, span_.high - kBlockBytes));
-        start = windows_[window];
+        if (window == tables_->windows.size())
+          tables_->windows.push(std::min(from, span_.high - kBlockBytes));
+        start = tables_->windows[window];
       }
-      window_of_[to] = u8(window);
-      place_of_[to] = u8(from - start);
+      tables_->window_of[to] = u8(window);
+      tables_->place_of[to] = u8(from - start);
     }
   }
   return true;
 }
 
 bool Cell::group_blocks() {
+  if (!tables_) tables_.reset(new Tables);
   if (!cover_source()) return false;
   int filled = 0;
   for (; filled < run_blocks(); filled++)
-    first_byte_[filled] = target_[filled] = std::min(filled * kBlockBytes, run_bytes_ - kBlockBytes);
+    tables_->first_byte[filled] = tables_->target[filled] =
+        std::min(filled * kBlockBytes, run_bytes_ - kBlockBytes);
   for (Offset i = run_loops_, bytes = run_bytes_; i < loops_.size(); bytes *= loops_[i++].length) {
     for (const int below = filled; filled < below * loops_[i].length; filled++) {
-      first_byte_[filled] = first_byte_[filled - below] + bytes;
-      target_[filled] = target_[filled - below] + loops_[i].to;
+      tables_->first_byte[filled] = tables_->first_byte[filled - below] + bytes;
+      tables_->target[filled] = tables_->target[filled - below] + loops_[i].to;
     }
   }
 
-  groups_.truncate(0);
+  tables_->groups.truncate(0);
   for (int block = 0; block < filled; block++) {
     Windows windows = 0;
     for (int byte = 0; byte < kBlockBytes; byte++)
-      windows |= Windows(1) << window_of_[first_byte_[block] + byte];
+      windows |= Windows(1) << tables_->window_of[tables_->first_byte[block] + byte];
     auto alike = [&](const Group& group) {
       return group.windows == windows && group.blocks.size() < kMaxGroupBlocks;
     };
-    Group* const group = std::find_if(groups_.begin(), groups_.end(), alike);
-    if (group == groups_.end()) groups_.push({windows, {}});
+    Group* const group = std::find_if(tables_->groups.begin(), tables_->groups.end(), alike);
+    if (group == tables_->groups.end()) tables_->groups.push({windows, {}});
     group->blocks.push(u8(block));
   }
   merge_groups();
@@ -137,45 +142,49 @@ bool Cell::group_blocks() {
 // Some lookups may then find nothing, but one pass loads each window once.
 void Cell::merge_groups() {
   auto cost = [](const Group& group) { return group_instructions(group.windows, group.blocks.size()); };
-  for (int i = 0; i < groups_.size(); i++) {
-    for (int k = i + 1; k < groups_.size(); k++) {
-      Group &kept = groups_[i], &other = groups_[k];
+  for (int i = 0; i < tables_->groups.size(); i++) {
+    for (int k = i + 1; k < tables_->groups.size(); k++) {
+      Group &kept = tables_->groups[i], &other = tables_->groups[k];
       const Windows windows = kept.windows | other.windows;
       const int blocks = kept.blocks.size() + other.blocks.size();
       if (blocks > kMaxGroupBlocks || __builtin_popcountll(windows) > kMaxGroupWindows) continue;
       if (group_instructions(windows, blocks) > cost(kept) + cost(other)) continue;
       kept.windows = windows;
       for (u8 block : other.blocks) kept.blocks.push(block);
-      groups_.erase(k--);
+      tables_->groups.erase(k--);
     }
   }
 }
 
 Offset Cell::instructions() const {
   Offset total = 0;
-  for (const Group& group : groups_) total += group_instructions(group.windows, group.blocks.size());
+  for (const Group& group : tables_->groups) total += group_instructions(group.windows, group.blocks.size());
   return total;
 }
 
 Offset Cell::mask_count() const {
   Offset total = 0;
-  for (const Group& group : groups_) total += __builtin_popcountll(group.windows) * group.blocks.size();
+  for (const Group& group : tables_->groups)
+    total += __builtin_popcountll(group.windows) * group.blocks.size();
   return total;
 }
 
 void Cell::write(BlockGroup* written, LookupMask* masks) const {
-  for (const Group& group : groups_) {
+  for (const Group& group : tables_->groups) {
     BlockGroup& out = *written++;
     out.masks = masks;
     out.windows = out.blocks = 0;
-    for (int block : group.blocks) out.to[out.blocks++] = target_[block];
+    for (int block : group.blocks) out.to[out.blocks++] = tables_->target[block];
     for (Windows left = group.windows; left; left &= left - 1) {
       const u8 window = u8(__builtin_ctzll(left));
-      out.from[out.windows++] = windows_[window];
+      out.from[out.windows++] = tables_->windows[window];
       for (int block : group.blocks) {
         typedef u8 Bytes __attribute__((vector_size(kBlockBytes)));
-        auto of_block = [&](const u8* all) { return load<Bytes>((const char*)all + first_byte_[block]); };
-        const Bytes mask = of_block(window_of_) == window ? of_block(place_of_) : Bytes{} + u8(0x80);
+        auto of_block = [&](const u8* all) {
+          return load<Bytes>((const char*)all + tables_->first_byte[block]);
+        };
+        const Bytes mask =
+            of_block(tables_->window_of) == window ? of_block(tables_->place_of) : Bytes{} + u8(0x80);
         store(masks->bytes, mask);
         store(masks++->bytes + kBlockBytes, mask);
       }

@@ -10,6 +10,8 @@
 // tables, and no window leaves the span of its cell.
 #pragma once
 
+#include <memory>
+
 #include "../../problem.h"
 #include "../recipe.h"
 
@@ -33,7 +35,7 @@ class Cell {
   const BoxExtents& extents() const { return extents_; }
   Offset bytes() const { return bytes_; }
   int blocks() const { return int(bytes_ / run_bytes_) * run_blocks(); }
-  int group_count() const { return groups_.size(); }
+  int group_count() const { return tables_->groups.size(); }
   Offset instructions() const;  // for two cells
   Offset mask_count() const;
   void write(BlockGroup* groups, LookupMask* masks) const;
@@ -56,11 +58,18 @@ class Cell {
   Offset unit_, bytes_, run_bytes_;
   int run_loops_;
   Span span_;
-  List<Offset, kMaxCellWindows> windows_;
-  // For each byte of the cell, in the result's order: its window, and its place in that.
-  u8 window_of_[kMaxCellBlocks * kBlockBytes], place_of_[kMaxCellBlocks * kBlockBytes];
-  Offset first_byte_[kMaxCellBlocks], target_[kMaxCellBlocks];  // of each block
-  List<Group, kMaxCellBlocks> groups_;
+
+  // These are on the heap, because a layout compares four cells and its thread may have a small stack.
+  struct Tables {
+    List<Offset, kMaxCellWindows> windows;
+    // For each byte of the cell, in the result's order: its window, and its place in that.
+    u8 window_of[kMaxCellBlocks * kBlockBytes], place_of[kMaxCellBlocks * kBlockBytes];
+    Offset first_byte[kMaxCellBlocks], target[kMaxCellBlocks];  // of each block
+    List<Group, kMaxCellBlocks> groups;
+    Offsets
+        units[kMaxCellBlocks * kBlockBytes];  // in the source's order; `to` is a byte's number in the cell
+  };
+  std::unique_ptr<Tables> tables_;
 };
 
 }  // namespace cuttpy
