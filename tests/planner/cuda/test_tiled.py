@@ -17,7 +17,7 @@ LARGE = [case for case in CASES if case["group"] != "small"]
 SRC, DST = 0x2000_0000_0000, 0x3000_0000_0000
 
 
-def variant(shape, axes, dtype):
+def planned(shape, axes, dtype):
     return cuttpy.plan(ArraySpec(shape, dtype, device="sm_90"), axes)._executable.planned(0, 0)
 
 
