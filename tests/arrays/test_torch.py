@@ -471,6 +471,7 @@ def test_a_list_of_tensors_gives_a_tensor(nested, where):
     assert isinstance(cuttpy.diagonal([a, b]), torch.Tensor)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="needs a newer compiler")
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_the_compiler_chooses_the_strides_that_decide_a_copy(order):
     """Inductor may lay a tensor out otherwise than its trace says, so the graph must not depend on that."""

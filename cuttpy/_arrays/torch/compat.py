@@ -94,4 +94,4 @@ def is_known(condition: Any) -> bool:
     ask that, and guards on the condition instead."""
     if _TELLS_STATICALLY and torch.compiler.is_compiling():
         return torch.fx.experimental.symbolic_shapes.statically_known_true(condition)
-    return bool(condition)
+    return True if condition else False  # noqa: SIM210 - It cannot follow `bool` either.
