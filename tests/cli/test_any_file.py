@@ -21,7 +21,8 @@ def draw_variable(rng, form):
     if form != "npy":
         if rng.random() < 0.6:
             mark = dtype.type(rng.choice([1e20, np.nan, -9, 0] if dtype.kind == "f" else [0, 99, 127]))
-            coding[rng.choice(["_FillValue"] * 3 + ["missing_value"])] = mark
+            name = rng.choice(["_FillValue"] * 3 + ["missing_value"])
+            coding["_FillValue" if np.isnan(mark) and "zarr" in form else name] = mark  # JSON has no NaN
             stored[stored % 5 == 1] = mark
         if dtype.kind in "iu" and rng.random() < 0.5:
             real = rng.choice([np.float32, np.float64])

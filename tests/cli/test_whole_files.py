@@ -26,7 +26,7 @@ def climate():
             "time_bnds": (("time", "bnds"), np.stack([days[:-1], days[1:]], 1)),
             "crs": ((), np.int32(0), {"radius": 6371.0, "parallels": [25.0, 60.0]}),
             "title": ((), "a run"),
-            "station": (("lon", "lat"), np.array([["a", "bb", ""]] * 4, object)),
+            "station": (("lon", "lat"), np.array([["a", "bb", ""]] * 4)),
             "code": (("time", "lat"), np.array([[b"ab", b"c", b"def"]] * 5)),
         },
         {
@@ -165,7 +165,7 @@ def test_a_tree_of_groups_goes_to_zarr_and_back(transpose):
     transpose("in.nc out.zarr --axes lat,lon,time")
     transpose("out.zarr back.nc --axes lat,lon,time")
     with xr.open_datatree("in.nc") as tree:
-        expected = tree.map_over_datasets(lambda each: each.transpose(*ORDER, ..., missing_dims="ignore"))
+        expected = tree.load().map_over_datasets(lambda each: each.transpose(*ORDER, ..., missing_dims="ignore"))
         for name, engine in ("out.zarr", "zarr"), ("back.nc", "netcdf4"):
             with xr.open_datatree(name, engine=engine) as found:
                 xr.testing.assert_identical(found, expected)
