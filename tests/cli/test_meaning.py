@@ -185,6 +185,14 @@ def test_a_square_variable_joins_its_own_file(transpose, refused):
         assert "the input itself" in refused("in.nc:/v", target, "--force")
 
 
+def test_a_netcdf_variable_is_replaced_by_one_of_another_shape(transpose):
+    np.save("in.npy", X)
+    for words in "in.npy out.nc:/kept", "in.npy out.nc:/v", "in.npy out.nc:/v --axes 0,1 --force":
+        transpose(words)
+    assert_same(decoded("out.nc").values, X)
+    assert_same(decoded("out.nc", "kept").values, X.T)
+
+
 @pytest.mark.parametrize("version", [2, 3])
 def test_coordinates_copied_beside_their_data(transpose, refused, version):
     with h5py.File("in.h5", "w") as file:

@@ -165,7 +165,9 @@ def test_a_tree_of_groups_goes_to_zarr_and_back(transpose):
     transpose("in.nc out.zarr --axes lat,lon,time")
     transpose("out.zarr back.nc --axes lat,lon,time")
     with xr.open_datatree("in.nc") as tree:
-        expected = tree.load().map_over_datasets(lambda each: each.transpose(*ORDER, ..., missing_dims="ignore"))
+        expected = tree.load().map_over_datasets(
+            lambda each: each.transpose(*ORDER, ..., missing_dims="ignore")
+        )
         for name, engine in ("out.zarr", "zarr"), ("back.nc", "netcdf4"):
             with xr.open_datatree(name, engine=engine) as found:
                 xr.testing.assert_identical(found, expected)
@@ -184,6 +186,9 @@ def test_an_ome_image_keeps_its_axes_and_scales(transpose, refused):
     x, group = np.arange(48, dtype="u2").reshape(2, 4, 6), zarr.create_group("in.zarr", zarr_format=2)
     group.attrs["multiscales"] = image("cyx")
     group.create_array("0", data=x), group.create_array("1", data=x[:, ::2, ::2].copy())
+    group["0"].attrs["_ARRAY_DIMENSIONS"] = list("cyx")  # xarray would take its zeros for missing
+    transpose("in.zarr/0 out.npy")
+    assert_same(np.load("out.npy"), x.T)
     transpose("in.zarr out.zarr --axes x,y")
     assert zarr.open_group("out.zarr").attrs["multiscales"] == image("cxy")
     assert_same(zarr.open_array("out.zarr/1")[...], x[:, ::2, ::2].transpose(0, 2, 1))

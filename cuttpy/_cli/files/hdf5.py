@@ -57,8 +57,10 @@ def _plugins() -> Any:
 
 def is_netcdf(place: Place) -> bool:
     """Whether netCDF's library wrote this HDF5 file. Old versions left no mark but their dimensions."""
-    if place.has_netcdf_suffix and not find_spec("h5py"):
-        return True
+    if place.has_netcdf_suffix:
+        with place.path.open("rb") as start:  # the mark is usually here, which saves importing h5py
+            if b"_NCProperties" in start.read(1 << 16) or not find_spec("h5py"):
+                return True
     h5py = library("h5py", "hdf5", place)
     with _open_to_read(h5py, place) as file:
         if "_NCProperties" in file.attrs or "_nc3_strict" in file.attrs:

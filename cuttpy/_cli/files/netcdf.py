@@ -18,7 +18,7 @@ from ..._request.layout import Ints
 from . import attributes, conventions, values
 from .description import Compression, Group, Node, Outputs, Variable, variables_of
 from .messages import check_replaceable, library, listing, note
-from .places import Place
+from .places import Place, has_hdf5_signature
 
 _CHUNK_BYTES = _CACHE_BYTES = 4 << 20
 _NUMBERS = "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"
@@ -39,7 +39,10 @@ def _opened(place: Place) -> Iterator[tuple[Any, tuple[str, ...]]]:
         except OSError as error:
             if error.errno and error.errno > 0:
                 raise OSError(error.errno, error.strerror, str(place.path)) from None
-            raise ValueError(f"{place.path} is not a netCDF file, or is damaged: {error.strerror}") from None
+            cause = "is not a netCDF file"
+            if has_hdf5_signature(place.path):
+                cause = "is damaged, or is open for writing in another program"
+            raise ValueError(f"{place.path} {cause} ({error.strerror})") from None
     texts = (str(each.message).removeprefix("WARNING: ") for each in caught or ())
     _open_files[key] = file, tuple(text.partition(", skipping")[0] for text in texts if "variable '" in text)
     try:
@@ -218,19 +221,24 @@ def _what_to_keep(file: Any, skipped: tuple[str, ...], place: Place, node: Node,
     )
     if skipped:
         raise ValueError(f"{place.path} must be written again to replace {place.name}, but {skipped[0]}")
-
-    def without(group: Group, inner: tuple[str, ...]) -> Group:
-        if inner[1:]:
-            return replace(
-                group, groups={**group.groups, inner[0]: without(group.groups[inner[0]], inner[1:])}
-            )
-        variables = {name: each for name, each in group.variables.items() if name != inner[0]}
-        return replace(
-            group, variables=variables, groups={k: v for k, v in group.groups.items() if k != inner[0]}
-        )
-
     memory = max((each.memory for each in variables_of(node)), default=_CACHE_BYTES)
-    return without(_describe_group(file, place), place.inner).map(lambda each: replace(each, memory=memory))
+    rest = _without(_describe_group(file, place), place.inner)
+    return rest.map(lambda each: replace(each, memory=memory))
+
+
+def _without(group: Group, inner: tuple[str, ...]) -> Group:
+    """The group without one member, and without the dimensions that only this member had."""
+    name, variables, groups = inner[0], dict(group.variables), dict(group.groups)
+    if inner[1:]:
+        return replace(group, groups=groups | {name: _without(groups[name], inner[1:])})
+    removed = variables.pop(name) if name in variables else groups.pop(name)
+    rest = replace(group, variables=variables, groups=groups)
+    had, needed = (
+        {key for each in variables_of(node) for key in each.axis_names} for node in (removed, rest)
+    )
+    return replace(
+        rest, dimensions={key: n for key, n in group.dimensions.items() if key not in had - needed}
+    )
 
 
 def _storable(variable: Variable) -> Variable:

@@ -85,7 +85,10 @@ def _reordered(group: Group, names: Names | None, options: Options, everything: 
     measured, variables = conventions.measurements(group, everything), {}
     for name, variable in group.variables.items():
         axes = _by_name(variable.axis_names, names, conventions.spells_text(variable, group))
-        variable = _transposed(_converted(variable, options) if name in measured else variable, axes)
+        try:
+            variable = _transposed(_converted(variable, options) if name in measured else variable, axes)
+        except TypeError as error:
+            raise TypeError(f"{variable.place}: {error}") from None
         variables[name] = _chunked_by_name(variable, options) if len(axes) > 1 else variable
     own = deepcopy(dict(group.attributes))
     for image in attributes.multiscales(own):

@@ -72,7 +72,7 @@ def reading(place: Place) -> Iterator[Node]:
     if isinstance(node, zarr.Group):
         yield _describe_group(zarr, node, place)
     else:
-        yield _describe(zarr, node, place, _node(zarr, _folder(place).parent) if place.inner else None)
+        yield _describe(zarr, node, place, _node(zarr, _folder(place).resolve().parent))
 
 
 def _describe_group(zarr: Any, group: Any, place: Place, is_deep: bool = True) -> Group:
@@ -105,9 +105,11 @@ def _describe(zarr: Any, array: Any, place: Place, parent: Any) -> Variable:
     own, dtype = _visible(array.attrs), array.dtype
     names = getattr(array.metadata, "dimension_names", None)
     names = own.pop(_DIMENSIONS, names if array.ndim else names or None)
-    is_cf = names is not None and len(names) == array.ndim and all(names)
+    # Some writers of OME-Zarr name the dimensions for xarray too, but a fill value of 0 there is only black.
+    declared = _declared_axes(parent, _folder(place).resolve().name)
+    is_cf = names is not None and len(names) == array.ndim and all(names) and not declared
     if names is None or len(names) != array.ndim:
-        names = attributes.axis_names(own, array.ndim) or _declared_axes(parent, _folder(place).name)
+        names = attributes.axis_names(own, array.ndim) or declared
     own |= {
         name: attributes.numbers_from_json(own[name])
         for name in _NUMBERS
@@ -136,7 +138,9 @@ def _describe(zarr: Any, array: Any, place: Place, parent: Any) -> Variable:
         shards=array.shards,
         compression=_compression(array),
         original=array,
-        neighbours=None if parent is None else lambda: _describe_group(zarr, parent, place.parent, False),
+        neighbours=(lambda: _describe_group(zarr, parent, place.parent, False))
+        if place.inner and parent is not None
+        else None,
     )
 
 
@@ -330,11 +334,9 @@ def _needs_float32(variable: Variable) -> bool:
 
 
 def _json(given: Mapping[str, Any], source: Place) -> dict[str, Any]:
-    return (
-        dict(given)
-        if source.format == "zarr"
-        else {key: attributes.to_json(each) for key, each in given.items()}
-    )
+    if source.format == "zarr":
+        return dict(given)
+    return {key: attributes.to_json(each) for key, each in given.items()}
 
 
 def _create(
@@ -431,18 +433,11 @@ def _compressors(zarr: Any, version: int, compression: Compression | None) -> An
     found: list[Any] = []
     # Every reader of zarr has Blosc, which shuffles as HDF5 does. Few have a shuffle alone.
     if codec and (blosc or shuffle or codec not in ("gzip", "zstd")):
-        name, level, index = (
-            "zlib" if codec == "gzip" else codec,
-            min(max(level, 1), 9),
-            (None, "byte", "bit").index(shuffle),
-        )
+        name, level = "zlib" if codec == "gzip" else codec, min(max(level, 1), 9)
         if version == 2:
-            return numcodecs.Blosc(name, level, index)
-        found = [
-            zarr.codecs.BloscCodec(
-                cname=name, clevel=level, shuffle=("noshuffle", "shuffle", "bitshuffle")[index]
-            )
-        ]
+            return numcodecs.Blosc(name, level, (None, "byte", "bit").index(shuffle))
+        kind = {None: "noshuffle", "byte": "shuffle", "bit": "bitshuffle"}[shuffle]
+        found = [zarr.codecs.BloscCodec(cname=name, clevel=level, shuffle=kind)]
     elif codec and version == 2:
         return (numcodecs.GZip if codec == "gzip" else numcodecs.Zstd)(level)
     elif codec:
