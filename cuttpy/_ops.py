@@ -19,6 +19,7 @@ from ._request.keywords import check_copy, check_flag, check_threads
 from ._request.native import native
 from ._request.operations.diagonal import Diagonal, DiagonalGrad
 from ._request.operations.inplace import InPlace
+from ._request.operations.repack import repack
 from ._request.operations.sums import read_terms
 from ._request.operations.transpose import Contiguous, Rearrange, Transpose, TransposeGrad
 
@@ -36,6 +37,7 @@ class _Keywords(TypedDict, total=False):
     bias: t.Factor
     beta: t.Number
     conj: bool
+    bits: t.Bits
     threads: t.Threads
     memory: t.Memory
     chunks: Any
@@ -111,6 +113,7 @@ def transpose(
     beta: t.Number = 0,
     conj: bool = False,
     dtype: t.DTypeLike = None,
+    bits: t.Bits = None,
     threads: t.Threads = None,
     memory: t.Memory = None,
     chunks: Any = None,
@@ -121,7 +124,8 @@ def transpose(
     and merge axes as that of `rearrange` does, with `lengths` for its names. With `alpha`, `bias`, `beta`,
     `conj` or `dtype`, the same pass computes `out = (alpha * conj(x) + bias) transposed + beta * out`, where
     `alpha` and `bias` may vary along one axis of `x`. With `copy=None` or `False`, a permutation that moves
-    no data gives a view. `memory` is for datasets, and `chunks` for Dask arrays.
+    no data gives a view. With `bits=4`, each item holds 4-bit values along the last axis, and `axes` moves
+    those. `memory` is for datasets, and `chunks` for Dask arrays.
 
     >>> import numpy as np
     >>> transpose(np.arange(6).reshape(2, 3))
@@ -134,7 +138,8 @@ def transpose(
     """
     operation = Transpose(axes, check_flag(conj, "conj"), dtype, check_copy(copy, out), lengths, order)
     scaling = make_scaling(alpha, beta, out is not None, bias)
-    return Call(operation, x, out, stream, check_threads(threads), scaling, memory, chunks)
+    chosen = operation if bits is None else repack(bits, operation)
+    return Call(chosen, x, out, stream, check_threads(threads), scaling, memory, chunks)
 
 
 @overload

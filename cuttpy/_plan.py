@@ -23,6 +23,7 @@ from ._request.key import PlanKey
 from ._request.keywords import check_flag, check_threads
 from ._request.layout import Ints, packed_strides, same_strides
 from ._request.native import native
+from ._request.operations.repack import Repack, repack
 from ._request.operations.transpose import Transpose
 from ._request.requests import check_matches
 from ._request.spec import ArraySpec, layout_of
@@ -54,6 +55,7 @@ class Plan:
     _out: ArraySpec
     _conj: bool
     _keeps_integers: bool  # dtype= named the input's own, so a scaled call may round to it
+    _bits: int | None = None
 
     def __post_init__(self) -> None:
         # The Bounds of its calls, which no eviction takes away.
@@ -107,7 +109,7 @@ class Plan:
         out = self._out
         strides = out.strides if self._arrangement.fortran else None
         x = ArraySpec(out.shape, out.dtype, device=real_device(out.device), strides=strides)
-        return _planned(_checked(x, self._arrangement.inverse(), None, False, None))
+        return _planned(_checked(x, self._arrangement.inverse(), None, False, None, self._bits))
 
     def explain(self) -> str:
         """A few lines on what was chosen and why. The text may change in any release."""
@@ -119,7 +121,7 @@ class Plan:
     ) -> "tuple[Launch, ...]":
         """The CUDA launches that `execute` would make for first items at these addresses. It needs CuPy
         and NVRTC, but no GPU. Device copies and empty arrays have none."""
-        from ._backends.cuda import CudaExecutable
+        from ._backends.cuda import CudaExecutable, CudaNibbles
 
         if self._x.device == devices.HOST:
             raise ValueError(
@@ -135,7 +137,7 @@ class Plan:
             scaling, owners = plain_factors(scaling, Call(self._operation, None))
             arrays = factor_arrays(None, scaling, owners, self._x.shape, key)
         executable = self._executable if key == self.key else plan_cache._get(key)
-        if not isinstance(executable, CudaExecutable):
+        if not isinstance(executable, CudaExecutable | CudaNibbles):
             return ()
         return executable.lower(src, dst, scaling or Scaling(1, 0), arrays)
 
@@ -143,20 +145,25 @@ class Plan:
         x, out = self._x, self._out
         result = f"{out.shape} {'conj ' * self._conj}{out.dtype}"
         arrangement = self._arrangement
-        split = f"as {arrangement.parts} " * (not arrangement.is_permutation)
+        split = f"as {arrangement.parts} " * bool(self._bits or not arrangement.is_permutation)
+        split += f"values of {self._bits} bits " * bool(self._bits)
         return f"<Plan {x.shape} {x.dtype} {split}by {arrangement.axes} -> {result} on {x.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A plan that format 1 can hold is written in that, so that older releases load it."""
+        """A plan is written in the first format that can hold it, so that older releases load it."""
         x, out, arrangement = self._x, self._out, self._arrangement
         parts, splits, axes, merges, fortran = astuple(arrangement)
         request = x.shape, x.dtype, x.device, x.strides, axes, out.dtype, out.strides, self._conj
+        if self._bits:
+            return _unpickle, (3, *request, parts, splits, merges, fortran, False, self._bits)
         if arrangement.is_permutation and not fortran and not self._keeps_integers:
             return _unpickle, (1, *request)
         return _unpickle, (2, *request, parts, splits, merges, fortran, self._keeps_integers)
 
     @property
-    def _operation(self) -> Transpose:
+    def _operation(self) -> Transpose | Repack:
+        if self._bits:
+            return Repack(self._arrangement)
         is_implied = dtypes.same(self._x.dtype, self._out.dtype) and not self._keeps_integers
         return Transpose(self._arrangement, self._conj, None if is_implied else self._out.dtype)
 
@@ -197,18 +204,20 @@ def _execute(
 
 def _unpickle(version: int, *request: Any) -> Plan:
     """Released pickles name this function: keep its name, and what each version means."""
-    if version not in (1, 2):
+    if version not in (1, 2, 3):
         raise ValueError(f"this plan was pickled in format {version}, by a newer cuttpy; upgrade to load it")
     shape, dtype, device, strides, axes, out_dtype, out_strides, conj = request[:8]
     x = ArraySpec(shape, dtype, device=device, strides=strides)
     if version == 1:
         arrangement, keeps_integers = find_arrangement(shape, axes), False
     else:
-        parts, splits, merges, fortran, keeps_integers = request[8:]
+        parts, splits, merges, fortran, keeps_integers = request[8:13]
         arrangement = Arrangement(parts, splits, axes, merges, fortran)
-    out = ArraySpec(arrangement.shape, out_dtype, device=device, strides=out_strides)
+    bits = request[13] if version == 3 else None
+    out_shape = Repack(arrangement).request(layout_of(x), None).shape if bits else arrangement.shape
+    out = ArraySpec(out_shape, out_dtype, device=device, strides=out_strides)
     is_implied = dtypes.same(x.dtype, out.dtype) and not keeps_integers
-    return _checked(x, arrangement, out, conj, None if is_implied else out.dtype)
+    return _checked(x, arrangement, out, conj, None if is_implied else out.dtype, bits)
 
 
 def _is_fresh(out: ArraySpec, fortran: bool) -> bool:
@@ -235,8 +244,12 @@ def spec_of(array: Any) -> ArraySpec:
     return ArraySpec(given.shape, given.dtype, device=real_device(given.device), strides=given.strides)
 
 
-def _checked(x: ArraySpec, arrangement: Arrangement, out: ArraySpec | None, conj: bool, dtype: Any) -> Plan:
-    request = Transpose(arrangement, conj, dtype).request(layout_of(x), None)
+def _checked(
+    x: ArraySpec, arrangement: Arrangement, out: ArraySpec | None, conj: bool, dtype: Any, bits: int | None
+) -> Plan:
+    request = (Repack(arrangement) if bits else Transpose(arrangement, conj, dtype)).request(
+        layout_of(x), None
+    )
     strides = packed_strides(request.shape, request.itemsize) if arrangement.fortran else None
     if out and out.shape == request.shape:
         strides = out.strides
@@ -247,7 +260,9 @@ def _checked(x: ArraySpec, arrangement: Arrangement, out: ArraySpec | None, conj
     keeps_integers = (
         dtype is not None and not request.epilogue and str(getattr(x.dtype, "kind", "")) in ("i", "u")
     )
-    return Plan(x, arrangement, wanted, bool(request.epilogue and request.epilogue.conj), keeps_integers)
+    return Plan(
+        x, arrangement, wanted, bool(request.epilogue and request.epilogue.conj), keeps_integers, bits
+    )
 
 
 def _planned(made: Plan) -> Plan:
@@ -266,6 +281,7 @@ def plan(
     out: object = None,
     conj: bool = False,
     dtype: t.DTypeLike = None,
+    bits: t.Bits = None,
     mode: Literal["estimate", "measure"] = "estimate",
 ) -> Plan:
     """Plan a transpose. `x` and `out` are arrays or `ArraySpec`s; their data is never touched.
@@ -279,8 +295,13 @@ def plan(
     if mode not in ("estimate", "measure"):
         raise ValueError(f"mode={mode!r} must be 'estimate' or 'measure'")
     source, target = spec_of(x), None if out is None else spec_of(out)
-    arrangement = find_arrangement(source.shape, registry.positions(x, axes), lengths, order)
-    made = _checked(source, arrangement, target, check_flag(conj, "conj"), dtype)
+    operation = Transpose(registry.positions(x, axes), check_flag(conj, "conj"), dtype, True, lengths, order)
+    if bits is None:
+        made = _checked(source, operation.arrangement(source.shape), target, operation.conj, dtype, None)
+    else:
+        arrangement = repack(bits, operation).request(layout_of(source), None).arranged
+        assert arrangement
+        made = _checked(source, arrangement, target, False, None, int(bits))
     if mode == "measure" and measure(made.key):
         plan_cache._refresh()
     return _planned(made)

@@ -73,6 +73,7 @@ Integers: TypeAlias = Sequence[SupportsIndex] | SupportsIndex | _Shaped
 Axes: TypeAlias = Integers | Sequence[SupportsIndex | str | EllipsisType] | None
 Lengths: TypeAlias = Mapping[str, SupportsIndex] | None
 Order: TypeAlias = Literal["C", "F"]
+Bits: TypeAlias = Literal[4] | None
 Number: TypeAlias = complex | np.number[Any] | np.bool
 Factor: TypeAlias = (
     Number | _Shaped | Sequence[Number | Sequence[Number | Sequence[Number | Sequence[Number]]]]

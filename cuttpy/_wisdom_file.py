@@ -23,6 +23,7 @@ def write(path: str | os.PathLike[str], entries: Entries) -> None:
     lines = []
     for (model, key), recipe in entries.items():
         fields = key._asdict() | {"epilogue": key.epilogue and key.epilogue._asdict()}
+        del fields["packing"]  # Keys of 4-bit values are never tuned.
         lines.append(json.dumps({"model": model, "key": fields, "recipe": recipe}))
     head = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n'
     data = (head + ",\n".join(lines) + "\n]}\n").encode()

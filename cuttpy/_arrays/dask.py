@@ -18,7 +18,7 @@ from dask.utils import parse_bytes
 
 from .._engine.library import Library
 from .._request import dtypes
-from .._request.arrangement import Arrangement, in_groups
+from .._request.arrangement import Arrangement, in_groups, is_fortran
 from .._request.axes import integer, invert
 from .._request.call import Call
 from .._request.epilogue import find_epilogue
@@ -27,6 +27,7 @@ from .._request.layout import Ints
 from .._request.namespace import Namespace
 from .._request.operations import Operation
 from .._request.operations.diagonal import Diagonal, DiagonalGrad
+from .._request.operations.repack import Repack
 from .._request.operations.sums import Sum
 from .._request.operations.transpose import Contiguous, Transpose, refuse_view
 from .dispatch import apply
@@ -76,6 +77,13 @@ def _transpose(operation: Transpose, x: Any, call: Call) -> Any:
     if call.chunks is None:
         return result
     return _repacked(result, call, _wanted_chunks(call.chunks, result), arrangement.fortran)
+
+
+def _four_bits(operation: Repack, x: Any, call: Call) -> Any:
+    _known_shape(x, "bits=4")
+    result = operation.checked(LIBRARY.xp, x, call.scaling).reference(LIBRARY.xp, x, None, None)
+    chunks = None if call.chunks is None else _wanted_chunks(call.chunks, result)
+    return _repacked(result, call, chunks, is_fortran(operation.order))
 
 
 def _diagonal(operation: Diagonal, x: Any, call: Call) -> Any:
@@ -358,6 +366,7 @@ def _zero_block(meta: Any, *rulers: Any) -> Any:
 
 _RULES: dict[type, Callable[..., Any]] = {
     Transpose: _transpose,
+    Repack: _four_bits,
     Diagonal: _diagonal,
     DiagonalGrad: _diagonal_grad,
     Sum: _sum,

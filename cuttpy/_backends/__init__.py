@@ -16,6 +16,9 @@ class Backend(Protocol):
     def executable(self, key: PlanKey, choice: str | None, /) -> Executable:
         """It follows the recipe named `choice`, or else the planner's estimate. Nothing is planned yet."""
 
+    def repacker(self, key: PlanKey, /) -> Executable:
+        """For a key that has a packing."""
+
     def accepts(self, key: PlanKey, choice: str) -> bool:
         """Whether that names a recipe that is valid for the key. It need not be one that is offered."""
 
@@ -30,6 +33,8 @@ def make_executable(key: PlanKey) -> Executable:
     """It follows the recipe that has been chosen for the key by timing, if there is one."""
     if is_empty(key):
         return Nothing(key)
+    if key.packing:
+        return backend_for(key.device).repacker(key)
     return backend_for(key.device).executable(key, choice_for(key) if choices else None)
 
 
@@ -43,7 +48,7 @@ def measure(key: PlanKey) -> bool:
         raise ValueError(
             f"mode='measure' needs a real device, and {key.device} is an architecture; use 'cuda'"
         )
-    if is_empty(key) or choice_for(key):
+    if is_empty(key) or key.packing or choice_for(key):
         return False
     backend = backend_for(key.device)
     variants = backend.executable(key, None).variants(ALIGNED, True)

@@ -12,7 +12,8 @@ FLOAT8 = [
     f"float8_{name}"
     for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 ]
-_NAMED_SIZES = {"bfloat16": 2, "complex32": 4} | dict.fromkeys(FLOAT8, 1)
+FLOAT4_PAIR = "float4_e2m1fn_x2"
+_NAMED_SIZES = {"bfloat16": 2, "complex32": 4, FLOAT4_PAIR: 1} | dict.fromkeys(FLOAT8, 1)
 
 
 def canonical(dtype: Any) -> DType:
@@ -57,6 +58,8 @@ def holds_references(dtype: DType) -> bool:
 def for_numpy(dtype: DType) -> np.dtype[Any]:
     if not isinstance(dtype, str):
         return dtype
+    if dtype == FLOAT4_PAIR:
+        raise TypeError(f"only torch has {dtype}; use uint8 for its bytes")
     try:
         import ml_dtypes
     except ImportError:

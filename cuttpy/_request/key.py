@@ -6,13 +6,15 @@ from .devices import HOST
 from .epilogue import Epilogue
 from .layout import Ints
 from .native import native
+from .packing import Packing, in_words, nibble_loops
 
 
 class PlanKey(NamedTuple):
     """A request with its size-1 dimensions dropped, in column-major order.
 
     Dimension `i` of the result is dimension `perm[i]` of the source. Strides are in bytes, in their
-    own array's order, and are None where that array is contiguous.
+    own array's order, and are None where that array is contiguous. With a `packing`, the shape counts 4-bit
+    values, and the packing has the strides.
     """
 
     dims: int
@@ -23,6 +25,7 @@ class PlanKey(NamedTuple):
     src_strides: Ints | None = None
     dst_strides: Ints | None = None
     epilogue: Epilogue | None = None
+    packing: Packing | None = None
 
     def __str__(self) -> str:
         words = [",".join(map(str, (self.dims, *self.shape, *self.perm, self.dsize))) + "." + self.device]
@@ -31,6 +34,9 @@ class PlanKey(NamedTuple):
                 words.append(f"{side}={','.join(map(str, strides))}")
         if self.epilogue:
             words.append(str(self.epilogue))
+        if self.packing:
+            src, dst = (",".join(f"{n}:{stride}" for n, stride in axes) for axes in self.packing[:2])
+            words.append(f"bits=4 src={src} dst={dst}" + " swapped" * self.packing.swapped)
         return " ".join(words)
 
     @property
@@ -53,6 +59,21 @@ def make_key(
     dst_size = epilogue.dst_size if epilogue else itemsize
     lengths, perm, src, dst = native.key_numbers(shape, axes, itemsize, dst_size, src_strides, dst_strides)
     return PlanKey(len(perm), lengths, perm, itemsize, device, src, dst, epilogue)
+
+
+def make_packed_key(parts: Ints, axes: Ints, itemsize: int, device: str, packing: Packing) -> PlanKey:
+    """The key of a permutation of 4-bit values. One that moves only whole bytes gets the key of those."""
+    key = make_key(parts, axes, itemsize, device)
+    if is_empty(key):
+        return key
+    loops = None if packing.swapped else nibble_loops(key.shape, key.perm, itemsize, packing)
+    if not (pairs := loops and in_words(loops, 1)) or pairs.src_bits != pairs.dst_bits:
+        return key._replace(packing=packing)
+    by_source = sorted(pairs.loops, key=lambda loop: -abs(loop.src))
+    by_result = sorted(pairs.loops, key=lambda loop: -abs(loop.dst))
+    shape, order = tuple([loop.length for loop in by_source]), tuple(map(by_source.index, by_result))
+    src, dst = tuple([loop.src // 2 for loop in by_source]), tuple([loop.dst // 2 for loop in by_result])
+    return make_key(shape, order, 1, device, src, dst)
 
 
 def is_empty(key: PlanKey) -> bool:

@@ -88,6 +88,13 @@ class Namespace:
     def astype(self, x: Any, dtype: Any) -> Any:
         return x if x.dtype == dtype else x.astype(dtype)
 
+    def as_integers(self, x: Any) -> Any:
+        """The bits of packed items, in a dtype that can be shifted."""
+        return x
+
+    def from_integers(self, x: Any, dtype: Any) -> Any:
+        return self.astype(x, dtype)
+
     def real(self, x: Any) -> Any:
         return self.module.real(x)
 

@@ -6,8 +6,9 @@ from . import dtypes
 from .arrangement import Arrangement, split_strides
 from .dtypes import DType
 from .epilogue import Epilogue
-from .key import PlanKey, make_key
-from .layout import Ints, Layout, packed_strides, same_strides
+from .key import PlanKey, make_key, make_packed_key
+from .layout import Ints, Layout, c_strides, packed_strides, same_strides
+from .packing import Packing, item_axes
 
 
 class Part(Protocol):
@@ -28,6 +29,7 @@ class Request(NamedTuple):
     src_offset: int = 0  # from the input's first item
     onto: Part | None = None  # the copy fills this part of the result, and the rest is zeros
     arranged: Arrangement | None = None  # `src` is the parts of the input, which `shape` merges
+    has_nibbles: bool = False  # `src` is the input's items, and `arranged` counts their 4-bit values
 
     @property
     def itemsize(self) -> int:
@@ -41,10 +43,14 @@ class Request(NamedTuple):
 
     def key(self, dst_strides: Ints | None = None) -> PlanKey:
         """With no `dst_strides`, the result is fresh."""
-        shape, strides, _, itemsize, device = self.src
+        shape, strides, dtype, itemsize, device = self.src
         if arranged := self.arranged:
             if dst_strides is None and arranged.fortran:
                 dst_strides = packed_strides(self.shape, self.itemsize)
+            if self.has_nibbles:
+                dst = item_axes(self.shape, dst_strides or c_strides(self.shape, itemsize))
+                packing = Packing(item_axes(shape, strides), dst, not getattr(dtype, "isnative", True))
+                return make_packed_key(arranged.parts, self.axes, itemsize, device, packing)
             if dst_strides is not None:
                 dst_strides = split_strides(dst_strides, arranged.moved, arranged.merges)
         return make_key(shape, self.axes, itemsize, device, strides, dst_strides, self.epilogue)

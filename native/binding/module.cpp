@@ -20,4 +20,5 @@ NB_MODULE(_cuttpy_native, m) {
   bind_batch(m);
   bind_sum(m);
   bind_inplace(m);
+  bind_nibbles(m);
 }

@@ -91,6 +91,9 @@ void bind_programs(nb::module_& m) {
            [](Program& self, const Problem& problem, nb::handle recipe, const Machine& machine) {
              return self.lay_out(problem, to_choice(recipe), machine);
            })
+      .def("lay_out_nibbles",
+           [](Program& self, const Problem& problem, nb::handle recipe, const Machine& machine,
+              Offset stride) { return self.lay_out_nibbles(problem, to_choice(recipe), machine, stride); })
       .def("lay_out_by_rule", lay_out_by_rule)
       .def_prop_ro("first_box", [](const Program& self) -> const Box& { return self.recipe().boxes[0]; })
       .def_prop_ro("sweep_boxes", [](const Program& self) { return self.recipe().sweep_boxes; })

@@ -106,5 +106,6 @@ void bind_layouts(nb::module_&);
 void bind_batch(nb::module_&);
 void bind_sum(nb::module_&);
 void bind_inplace(nb::module_&);
+void bind_nibbles(nb::module_&);
 
 }  // namespace cuttpy

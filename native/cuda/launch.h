@@ -35,7 +35,7 @@ struct Launch {
 
   void write_plan(char* to, const Scaling& scaling) const {
     std::memcpy(to, plan.data(), plan.size());
-    std::memcpy(to + scaling_at, &scaling, sizeof scaling);
+    if (scaling_at) std::memcpy(to + scaling_at, &scaling, sizeof scaling);
   }
 
   // Every driver allows 4 KiB of parameters, and the two pointers take some of that.

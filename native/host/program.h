@@ -18,6 +18,11 @@ class Program {
   // Gives false if the choice does not suit the problem, or needs too much memory. Any choice is safe to try.
   bool lay_out(const Problem&, const Choice&, const Machine&);
 
+  // The same for 4-bit values, as bytes of which those `pair_stride` apart in the result exchange nibbles.
+  // The choice must be a staged one, with that loop whole.
+  bool lay_out_nibbles(const Problem&, const Choice&, const Machine&, Offset pair_stride);
+  void lay_out_gather(const NibbleGather&, const Machine&);
+
   // Takes the addresses of each side's first item. Throws std::bad_alloc before it writes anything.
   void run(Call call, int threads) const;
 

@@ -11,6 +11,8 @@
 
 #include "../types.h"
 
+struct NibbleGather;
+
 namespace cuttpy {
 
 constexpr Offset kLineBytes = 64;
@@ -94,6 +96,13 @@ struct Box {
   Matrices summed;        // This is for a call with a beta, unless along_src has a single entry.
 };
 
+// The pairs of bytes in a stage that exchange nibbles; see kernels/nibbles.cpp. Each row is made of pairs of
+// runs, `apart` bytes long.
+struct NibbleExchange {
+  Offset rows, pitch, row_bytes, apart;
+  bool reversed;  // The higher byte of a pair is its first.
+};
+
 // A loop over boxes. Its last box is shorter if `edge` is not 0, and the edges of a box add up to its index
 // in Recipe::boxes.
 //
@@ -151,7 +160,9 @@ struct Recipe {
   Offset carries;      // of a whole sweep
   bool prefetch, nontemporal;
   Epilogue epilogue;
-  FindFused* find_fused;  // null if the instruction set has no fused epilogues
+  FindFused* find_fused;                             // null if the instruction set has no fused epilogues
+  const NibbleExchange* nibble_exchanges = nullptr;  // for 4-bit values, one for each of the boxes
+  const NibbleGather* nibble_gather;
   Box boxes[4];
   Lines lines;
 };

@@ -26,7 +26,7 @@ from ..._request.factors import is_number
 from ..._request.keywords import LEGACY_STREAM, stream_handle
 from ..._request.layout import Ints, Layout, c_strides, packed_strides
 from ..._request.namespace import conversion_fields
-from ..._request.operations import sums
+from ..._request.operations import repack, sums
 from ..dispatch import apply_to
 from ..torch_import import OLDEST, is_supported
 
@@ -42,7 +42,13 @@ _WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, 1 << 44
 _EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _dtype_of, _grad_enabled = cache(dtypes.canonical), torch.is_grad_enabled
 
-for _function in patterns.from_pattern, patterns.parse, conversion_fields, sums.dtype_kind:
+for _function in (
+    patterns.from_pattern,
+    patterns.parse,
+    conversion_fields,
+    sums.dtype_kind,
+    repack.packed_itemsize,
+):
     compat.mark_constant(_function)
 
 

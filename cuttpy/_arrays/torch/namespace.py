@@ -47,6 +47,13 @@ class _Namespace(Namespace):
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.to(dtype)
 
+    def as_integers(self, x: Any) -> Any:
+        """torch shifts neither its packed floats nor its wider unsigned integers."""
+        return x.view(getattr(torch, f"int{8 * x.element_size()}"))
+
+    def from_integers(self, x: Any, dtype: Any) -> Any:
+        return x.view(dtype)
+
     def detach(self, x: Any) -> Any:
         return x.detach()
 

@@ -2,9 +2,10 @@
 
 from . import threads
 from .machine import model
+from .nibbles import CpuNibbles
 from .programs import CpuExecutable, accepts
 from .timing import time
 
-__all__ = ["accepts", "executable", "model", "threads", "time"]
+__all__ = ["accepts", "executable", "model", "repacker", "threads", "time"]
 
-executable = CpuExecutable
+executable, repacker = CpuExecutable, CpuNibbles

@@ -1,9 +1,10 @@
 """The CUDA back end. CuPy compiles and loads the kernels, and the extension launches them."""
 
 from .devices import model
+from .nibbles import CudaNibbles
 from .plans import CudaExecutable, accepts
 from .timing import time
 
-__all__ = ["CudaExecutable", "accepts", "executable", "model", "time"]
+__all__ = ["CudaExecutable", "CudaNibbles", "accepts", "executable", "model", "repacker", "time"]
 
-executable = CudaExecutable
+executable, repacker = CudaExecutable, CudaNibbles

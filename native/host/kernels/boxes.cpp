@@ -114,6 +114,7 @@ void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scrat
       run_move(box.move, from, flushed_bytes ? scratch.stage : to, fetch_dst ? dst_ahead : src_ahead);
       from = scratch.stage;
     }
+    if (recipe.nibble_exchanges) exchange_nibbles(recipe.nibble_exchanges[place.edges], scratch.stage);
     if (flushed_bytes)
       writer.write({box.flushed, box.runs_per_chain, from, to, scratch.carries + place.first_carry},
                    src_ahead, dst_ahead);

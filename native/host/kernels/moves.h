@@ -18,6 +18,8 @@ using Mover = void(const Move&, const char* from, char* to, Prefetcher&);
 
 Mover move_tiles, move_strips, move_shuffled, move_units;
 
+void exchange_nibbles(const NibbleExchange&, char* stage);
+
 CUTTPY_INLINE void run_move(const Move& move, const char* from, char* to, Prefetcher& ahead) {
   constexpr Mover* by_micro_kernel[] = {nullptr, move_units, move_tiles, move_strips, move_shuffled};
   by_micro_kernel[int(move.kernel)](move, from, to, ahead);

@@ -12,7 +12,7 @@ import fuzz
 import pytest
 
 import cuttpy
-from cuttpy._backends.cuda import batches, nvrtc
+from cuttpy._backends.cuda import batches, nibbles, nvrtc
 from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._backends.cuda.launches import KernelType
 from cuttpy._planner.cuda.mapping import MOST_SHIFTED, most_converted
@@ -38,6 +38,7 @@ def kernel_types(op, size, ragged):
 PLAIN = [kernel for size in (1, 2, 4, 8, 16) for kernel in kernel_types(size, size, size < 4)]
 PLAIN += [cycles_kernel(size) for size in (1, 2, 4, 8, 16)]
 PLAIN += [batches.kernel_type(None, parameter_bytes) for parameter_bytes in (4096, 32752)]
+PLAIN += [nibbles.GATHER, *map(nibbles.tiles_kernel, (1, 4, 16))]
 FUSED = [
     kernel
     for src, dst in fuzz.CONVERSIONS
