@@ -151,8 +151,10 @@ def test_what_has_no_twin_in_the_other_format(command):
 
 
 def test_shards_follow_their_axes(command):
-    zarr.create_array("big.zarr", data=X, chunks=(2, 10, 15), shards=(6, 20, 30))
-    assert command("transpose", "big.zarr", "out.zarr")[0] == 0
+    # With `data=`, zarr 3.1.0 writes the chunks of one shard at once, and loses some.
+    zarr.create_array("big.zarr", shape=X.shape, dtype=X.dtype, chunks=(2, 10, 15), shards=(6, 20, 30))[:] = X
+    assert command("transpose", "big.zarr", "out.zarr") == (0, "")
+    assert_same(load("out.zarr"), X.T)
     assert (zarr.open_array("out.zarr").shards, zarr.open_array("out.zarr").chunks) == (
         (30, 20, 6),
         (15, 10, 2),
