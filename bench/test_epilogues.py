@@ -41,7 +41,12 @@ def test_big_endian_to_native(race, shape, axes):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((8192, 8192), (1, 0)), ((5000, 7001), (1, 0)), ((14336, 4096), (1, 0)), ((48, 1024, 16, 64), (0, 2, 3, 1))],
+    [
+        ((8192, 8192), (1, 0)),
+        ((5000, 7001), (1, 0)),
+        ((14336, 4096), (1, 0)),
+        ((48, 1024, 16, 64), (0, 2, 3, 1)),
+    ],
     ids=str,
 )
 def test_scaled_to_float8(race, shape, axes, dtype):

@@ -21,6 +21,7 @@ from ._request.operations.diagonal import Diagonal, DiagonalGrad
 from ._request.operations.inplace import InPlace
 from ._request.operations.repack import repack
 from ._request.operations.sums import read_terms
+from ._request.operations.transfer import on_device
 from ._request.operations.transpose import Contiguous, Rearrange, Transpose, TransposeGrad
 
 define_operators_with_torch()
@@ -45,8 +46,26 @@ class _Keywords(TypedDict, total=False):
 
 @overload
 def transpose(
-    x: object, /, axes: t.Axes = None, *, out: t.Out, dtype: t.DTypeLike = None, **keywords: Unpack[_Keywords]
+    x: object,
+    /,
+    axes: t.Axes = None,
+    *,
+    out: t.Out,
+    dtype: t.DTypeLike = None,
+    device: t.Device = None,
+    **keywords: Unpack[_Keywords],
 ) -> t.Out: ...
+@overload
+def transpose(
+    x: np.ndarray[Any, Any],
+    /,
+    axes: t.Axes = None,
+    *,
+    out: None = None,
+    dtype: t.DTypeLike = None,
+    device: object,
+    **keywords: Unpack[_Keywords],
+) -> Any: ...
 @overload
 def transpose(
     x: t.Lazy,
@@ -55,6 +74,7 @@ def transpose(
     *,
     out: None = None,
     dtype: t.DTypeLike = None,
+    device: t.Device = None,
     **keywords: Unpack[_Keywords],
 ) -> t.Lazy: ...
 @overload
@@ -65,6 +85,7 @@ def transpose(
     *,
     out: None = None,
     dtype: type[t.Scalar] | np.dtype[t.Scalar],
+    device: t.Device = None,
     **keywords: Unpack[_Keywords],
 ) -> t.NDArray[t.Scalar]: ...
 @overload
@@ -75,6 +96,7 @@ def transpose(
     *,
     out: None = None,
     dtype: t.DType,
+    device: t.Device = None,
     **keywords: Unpack[_Keywords],
 ) -> t.NDArray[Any]: ...
 @overload
@@ -85,6 +107,7 @@ def transpose(
     *,
     out: None = None,
     dtype: t.DTypeLike = None,
+    device: t.Device = None,
     **keywords: Unpack[_Keywords],
 ) -> t.Result: ...
 @overload
@@ -95,6 +118,7 @@ def transpose(
     *,
     out: object = None,
     dtype: t.DTypeLike = None,
+    device: t.Device = None,
     **keywords: Unpack[_Keywords],
 ) -> t.NDArray[Any]: ...
 @memoized
@@ -106,6 +130,7 @@ def transpose(
     lengths: t.Lengths = None,
     order: t.Order = "C",
     out: Any = None,
+    device: t.Device = None,
     stream: t.Stream = None,
     copy: bool | None = True,
     alpha: t.Factor = 1,
@@ -125,7 +150,10 @@ def transpose(
     `conj` or `dtype`, the same pass computes `out = (alpha * conj(x) + bias) transposed + beta * out`, where
     `alpha` and `bias` may vary along one axis of `x`. With `copy=None` or `False`, a permutation that moves
     no data gives a view. With `bits=4`, each item holds 4-bit values along the last axis, and `axes` moves
-    those. `memory` is for datasets, and `chunks` for Dask arrays.
+    those. `chunks` is for Dask arrays.
+
+    `device`, or an `out` on another device, sends the result between the host and a GPU, or between two GPUs.
+    `memory` caps the buffers of such a transfer, and those of a dataset.
 
     >>> import numpy as np
     >>> transpose(np.arange(6).reshape(2, 3))
@@ -139,7 +167,7 @@ def transpose(
     operation = Transpose(axes, check_flag(conj, "conj"), dtype, check_copy(copy, out), lengths, order)
     scaling = make_scaling(alpha, beta, out is not None, bias)
     chosen = operation if bits is None else repack(bits, operation)
-    return Call(chosen, x, out, stream, check_threads(threads), scaling, memory, chunks)
+    return Call(on_device(chosen, device), x, out, stream, check_threads(threads), scaling, memory, chunks)
 
 
 @overload
@@ -228,29 +256,52 @@ def diagonal_grad(
 @t.converts
 @memoized
 def ascontiguousarray(
-    x: Any, /, dtype: t.DTypeLike = None, *, stream: t.Stream = None, threads: t.Threads = None
+    x: Any,
+    /,
+    dtype: t.DTypeLike = None,
+    *,
+    out: Any = None,
+    device: t.Device = None,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+    memory: t.Memory = None,
 ) -> Any:
     """`x` itself if it is C-contiguous and has that `dtype`, and otherwise a copy that is and has.
+
+    `out`, `device` and `memory` are as in `transpose`.
 
     >>> import numpy as np
     >>> ascontiguousarray(np.zeros((2, 3)).T).strides
     (16, 8)
     """
-    return Call(Contiguous(dtype=dtype), x, None, stream, check_threads(threads))
+    return Call(
+        on_device(Contiguous(dtype=dtype), device), x, out, stream, check_threads(threads), None, memory
+    )
 
 
 @t.converts
 @memoized
 def asfortranarray(
-    x: Any, /, dtype: t.DTypeLike = None, *, stream: t.Stream = None, threads: t.Threads = None
+    x: Any,
+    /,
+    dtype: t.DTypeLike = None,
+    *,
+    out: Any = None,
+    device: t.Device = None,
+    stream: t.Stream = None,
+    threads: t.Threads = None,
+    memory: t.Memory = None,
 ) -> Any:
     """`x` itself if it is Fortran-contiguous and has that `dtype`, and otherwise a copy that is and has.
+
+    `out`, `device` and `memory` are as in `transpose`.
 
     >>> import numpy as np
     >>> asfortranarray(np.zeros((2, 3)), "float32").strides
     (4, 8)
     """
-    return Call(Contiguous(dtype=dtype, order="F"), x, None, stream, check_threads(threads))
+    operation = on_device(Contiguous(dtype=dtype, order="F"), device)
+    return Call(operation, x, out, stream, check_threads(threads), None, memory)
 
 
 @overload

@@ -81,6 +81,7 @@ Factor: TypeAlias = (
 DType: TypeAlias = str | type | np.dtype[Any] | _TorchDType | _PaddleDType
 DTypeLike: TypeAlias = DType | None
 Stream: TypeAlias = int | _LibraryStream | _ProtocolStream | None
+Device: TypeAlias = object  # a name, a number, or the device object of a library
 Threads: TypeAlias = SupportsIndex | None
 Memory: TypeAlias = float | str | None
 
@@ -102,9 +103,25 @@ def keeps_type(function: Callable[Concatenate[Any, _Others], Any]) -> KeepsType[
 class _Where(TypedDict, total=False):
     stream: Stream
     threads: Threads
+    memory: Memory
 
 
 class Converts(Protocol):
+    @overload
+    def __call__(
+        self,
+        x: object,
+        /,
+        dtype: DTypeLike = None,
+        *,
+        out: Out,
+        device: Device = None,
+        **where: Unpack[_Where],
+    ) -> Out: ...
+    @overload
+    def __call__(
+        self, x: object, /, dtype: DTypeLike = None, *, device: Device, **where: Unpack[_Where]
+    ) -> Any: ...
     @overload
     def __call__(self, x: Lazy, /, dtype: DTypeLike = None, **where: Unpack[_Where]) -> Lazy: ...
     @overload

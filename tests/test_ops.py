@@ -341,7 +341,7 @@ class TestOut:
 
     def test_wrong_device(self, emulated):
         with pytest.raises(ValueError, match="out is on cpu, but the input is on sm_90"):
-            cuttpy.transpose(emulated.put(np.ones((2, 2))), out=np.zeros((2, 2)))
+            cuttpy.diagonal(emulated.put(np.ones((2, 2))), out=np.zeros(2))
 
     def test_read_only(self):
         out = np.zeros((2, 2))

@@ -4,13 +4,17 @@ kernel will write."""
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._backends import gpu_for
 from .._engine.library import FOREIGN, PLAIN, Library
 from .._engine.overlap import check_disjoint, check_no_self_overlap
 from .._request.call import Call
+from .._request.devices import ANY_GPU, gpu_named, kind, read_device
+from .._request.operations import Operation
 from .._request.operations.batch import REFUSALS, Batch, blame, entry, permutation_at, refuse_mixture
+from .._request.operations.transfer import Transfer
 from .._request.requests import check_matches, refuse_shape
 from .numpy import NUMPY
-from .registry import is_compiling, layout_of, library_of
+from .registry import is_compiling, layout_of, library_of, library_on
 
 
 def adopt_all(
@@ -33,6 +37,31 @@ def adopt_all(
     is_same = all([new is old for new, old in zip(adopted, arrays)])  # noqa: B905, C419 - for torch.compile
     leader = [each for each in libraries if each.name != NUMPY.name] + libraries
     return adopted, libraries, leader[0], not is_same
+
+
+def locate(call: Call, origin: str | None, library: Library, of_out: str | None) -> tuple[Operation, Any]:
+    """For a call with `device`, or with an `out` on another device than its input's `origin`: its operation,
+    which is a Transfer only if the two differ. If that holds only while the current GPU stays the same, also
+    the arguments of `Bound.hold_while_current`."""
+    given, condition = call.operation, None
+    if not isinstance(given, Transfer):
+        return Transfer(given, of_out, origin, call.memory), None
+    if origin is None or is_compiling():
+        return given, None  # The library moves it.
+    device = read_device(given.device)
+    if of_out is not None:
+        if device not in (of_out, kind(of_out)):
+            raise ValueError(f"out is on {of_out}, but device={given.device!r}; leave device= out")
+        device = of_out
+    elif device == ANY_GPU:
+        gpu_for(gpu_named(0))  # This says what is missing, where there is no GPU.
+        current = library_on(library, origin, device).current_gpu
+        condition = current, current()
+        device = gpu_named(condition[1])
+    memory = given.memory if call.memory is None else call.memory
+    return given.operation if device == origin else Transfer(
+        given.operation, device, origin, memory
+    ), condition
 
 
 def state_of(
@@ -107,6 +136,6 @@ def refuse_in_place(call: Call, library: Library, state: int) -> Exception:
             "a tracer or a dispatch mode would not see what transpose_inplace writes; use transpose"
         )
     if library.has_kernels:
-        kind = f"{type(call.x).__name__} on {getattr(call.x, 'device', 'its device')}"
-        return TypeError(f"x, a {kind}, has no plain CPU or CUDA memory; use transpose")
+        what = f"{type(call.x).__name__} on {getattr(call.x, 'device', 'its device')}"
+        return TypeError(f"x, a {what}, has no plain CPU or CUDA memory; use transpose")
     return TypeError(f"{library.name} arrays cannot be transposed in place; use transpose")

@@ -65,7 +65,11 @@ def for_cupy(dtype: DType) -> Any:
             f"CuPy has no arrays of {dtype} to hold the result; pass out=, as a torch tensor or through "
             "DLPack, or another dtype="
         )
-    return dtypes.for_numpy(dtype)
+    found = dtypes.for_numpy(dtype)
+    if not found.isnative or found.hasobject or found.kind in "SUMm" or found.char in "gG":
+        fix = "view it as integers" if found.isnative else f"pass dtype={found.name!r} to swap its bytes"
+        raise TypeError(f"CuPy has no arrays of {found} to hold the result; {fix}")
+    return found
 
 
 class _Namespace(Namespace):
@@ -74,7 +78,8 @@ class _Namespace(Namespace):
 
 
 class CuPy(Library):
-    name, has_kernels = "CuPy", True
+    name, has_kernels, counterpart = "CuPy", True, ".numpy"
+    current_gpu = staticmethod(_current_device)
     xp: Namespace = _Namespace(cupy)
     types: tuple[type, ...] = (_ndarray,)
 

@@ -2,6 +2,7 @@
 
     memoized function -> memo ----------------------------------------------> Bound -> launch
                            `-> Call -> route -> plain memory: request -> bind ---^
+                                            |-> plain memory on two devices: link/
                                             |-> recorded: a node of the library's graph
                                             |-> traced: an operator that the tracer sees
                                             `-> foreign: the library's rule, or the operation's reference
@@ -11,6 +12,7 @@ torch.compile follows the traced and foreign routes as it does the user's own co
 
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,10 +26,12 @@ from .._request.call import Call
 from .._request.factors import Scaling, is_number, is_sequence, make_scaling, on_host
 from .._request.keywords import check_threads
 from .._request.memory import memory_bytes
+from .._request.native import native
 from .._request.operations import Operation
 from .._request.operations.batch import Batch, blame
+from .._request.operations.transfer import Transfer
 from .._request.requests import check_out
-from .checks import adopt_all, check_foreign_out, check_shapes_and_dtypes, refuse_in_place, state_of
+from .checks import adopt_all, check_foreign_out, check_shapes_and_dtypes, locate, refuse_in_place, state_of
 from .numpy import NUMPY
 from .registry import adopt, adopt_out, is_compiling
 
@@ -62,17 +66,41 @@ def route(call: Call, may_cache: bool = False) -> Any:
         raise TypeError(f"chunks= applies to Dask arrays, not to {library.name} arrays; leave it out")
     if call.memory is not None:
         memory_bytes(call.memory)
+    if type(operation) is Transfer or (writer is not None and operation.may_cross and call.held is None):
+        origin, of_out = library.device(x), None if writer is None else writer.device(out)
+        if type(operation) is Transfer or (origin != of_out and origin is not None and of_out is not None):
+            located, condition = locate(call, origin, library, of_out)
+            result = _route(_with_operation(call, located), arrays, libraries, library, writer, may_cache)
+            if condition is not None and type(result) is native.Bound:
+                result.hold_while_current(*condition)
+            return result
+    return _route(call, arrays, libraries, library, writer, may_cache)
+
+
+def _route(
+    call: Call,
+    arrays: Sequence[Any],
+    libraries: list[Library],
+    library: Library,
+    writer: Library | None,
+    may_cache: bool,
+) -> Any:
+    """`route`, for arrays whose libraries and devices are known."""
+    operation = call.operation
     if writer is not None and writer.rule is not None and not library.has_labels and writer.claims_out(call):
         return writer.rule(call)
 
     state = PLAIN if call.plain else state_of(call, arrays, libraries, library, writer)
+    if state == PLAIN and type(operation) is Transfer:
+        return import_module(".link", __package__).run(call, library, writer, may_cache)
     if state == PLAIN and type(operation) in schedules.MODULES:
         return schedules.schedule_for(type(operation))(call, libraries, writer, may_cache)
     if state == PLAIN:
         return _copy(call, library, writer, may_cache, False)
     if operation.in_place:
         raise refuse_in_place(call, library, state)
-    if state == RECORDED and library.record_bound and not operation.takes_list and call.stream is None:
+    is_one_copy = not operation.takes_list and type(operation) is not Transfer
+    if state == RECORDED and library.record_bound and is_one_copy and call.stream is None:
         return _copy(call, library, None, may_cache, True)
     if operation.separable and state != RECORDED:
         return _one_by_one(call, library, writer)
@@ -133,6 +161,11 @@ def changed(call: Call, operation: Operation, x: Any, stream: Any, scaling: Scal
     return Call(operation, x, call.out, stream, call.threads, scaling, call.memory, call.chunks, call.held)
 
 
+def _with_operation(call: Call, operation: Operation) -> Call:
+    _, x, out, stream, threads, scaling, memory, chunks, held, plain = call
+    return Call(operation, x, out, stream, threads, scaling, memory, chunks, held, plain)
+
+
 def _copy(call: Call, library: Library, writer: Library | None, may_cache: bool, is_recorded: bool) -> Any:
     """An operation that is one strided copy, or a view."""
     operation, x, out, stream, threads, scaling = call[:6]
@@ -182,7 +215,8 @@ def _by_library(
     """The routes on which the library must see the operation, or do it."""
     operation, x, out, xp = call.operation, call.x, call.out, library.xp
     if call.stream is not None:
-        with library.on_stream(arrays[0], call.stream):
+        device = operation.device_of_stream(call.stream) if isinstance(operation, Transfer) else None
+        with library.on_stream(arrays[0], call.stream, device):
             return route(changed(call, operation, x, None, call.scaling))
     if writer is not None:
         check_foreign_out(arrays, out, library, writer)

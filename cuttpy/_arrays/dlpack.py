@@ -97,6 +97,7 @@ class _WithoutDType(Library):
     """bfloat16 and float8 without ml_dtypes. They can be moved into an `out`, or converted."""
 
     name, xp, has_kernels, types = "DLPack", _Namespace(np), True, (Exported,)
+    counterpart = NUMPY.counterpart
     fingerprint = fingerprint_out = staticmethod(lambda x: None)
     stream = staticmethod(lambda given, device: 0)
 

@@ -9,6 +9,7 @@ from jax import core, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .._engine.library import Library
+from .._request.devices import gpu_number, kind, read_device
 from .._request.factors import on_host
 from .._request.layout import Ints
 from .._request.namespace import Namespace
@@ -50,6 +51,12 @@ class _Namespace(Namespace):
 
     def complex(self, real: Any, imag: Any) -> Any:
         return lax.complex(real, imag)
+
+    def to_device(self, x: Any, device: Any) -> Any:
+        if isinstance(device, str):
+            name = read_device(device)
+            device = jax.devices(kind(name))[gpu_number(name) or 0]
+        return jax.device_put(x, device)
 
     def detach(self, x: Any) -> Any:
         return lax.stop_gradient(x)

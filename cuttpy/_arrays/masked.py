@@ -7,20 +7,27 @@ import numpy as np
 
 from .._engine.library import Library
 from .._request.call import Call
+from .._request.devices import HOST
 from .._request.layout import Layout
 from .._request.namespace import Namespace
+from .._request.operations.transfer import Transfer
 from .dispatch import apply, apply_to
 from .numpy import NUMPY
 
 
 class Masked(Library):
     name, xp = "masked", Namespace(np.ma)
-    accepts_numpy = True
+    accepts_numpy, counterpart = True, NUMPY.counterpart
 
     def layout(self, x: Any) -> Layout:
         return NUMPY.layout(x)
 
+    def device(self, x: Any) -> str:
+        return HOST
+
     def rule(self, call: Call) -> Any:
+        if isinstance(call.operation, Transfer):
+            raise TypeError("a GPU would lose the mask of a masked array; pass x.filled()")
         if call.out is not None:
             raise TypeError("out= would lose the mask of a masked array; leave it out, or pass x.filled()")
         operation = call.operation

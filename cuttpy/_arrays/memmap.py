@@ -1,12 +1,13 @@
 """`np.memmap`. It is plain memory, unless the call gives `memory` or the other side is a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._engine.library import FOREIGN
 from .._request.call import Call
+from .._request.operations.transfer import Transfer
 from .._request.operations.transpose import Transpose
 from .dispatch import apply_to
 from .numpy import NumPy
@@ -17,9 +18,15 @@ class Memmap(NumPy):
         is_capped = call.memory is not None and isinstance(call.operation, Transpose)
         return FOREIGN if is_capped else super().state(arrays, call)
 
+    def page_dropper(self, x: Any) -> Callable[[int, int], None] | None:
+        from .datasets.mapped import mapped
+
+        return store.drop_pages if (store := mapped(x)) else None
+
     def claims_out(self, call: Call) -> bool:
         """Two mappings may share a file, which their addresses do not show."""
-        return isinstance(call.x, np.memmap) or call.memory is not None
+        is_claimed = isinstance(call.x, np.memmap) or call.memory is not None
+        return is_claimed and not isinstance(call.operation, Transfer)
 
     def rule(self, call: Call) -> Any:
         from .datasets import LIBRARY as DATASETS

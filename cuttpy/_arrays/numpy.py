@@ -18,7 +18,7 @@ from .._request.native import native
 
 class NumPy(Library):
     name, xp = "NumPy", Namespace(np)
-    has_kernels, stacks = True, False
+    has_kernels, stacks, counterpart = True, False, ".cupy"
 
     def state(self, arrays: Sequence[Any], call: Call) -> int:
         """The bytes of objects and of StringDType are pointers, so only NumPy can copy them."""
@@ -39,8 +39,11 @@ class NumPy(Library):
     def is_writable(self, out: Any) -> bool:
         return bool(out.flags.writeable)
 
-    def on_stream(self, x: Any, stream: Any) -> Any:
+    def device(self, x: Any) -> str:
+        return HOST
+
+    def on_stream(self, x: Any, stream: Any, device: str | None = None) -> Any:
         raise refuse_stream(stream)
 
 
-NUMPY = NumPy()
+LIBRARY = NUMPY = NumPy()

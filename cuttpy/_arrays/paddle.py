@@ -11,7 +11,7 @@ import paddle
 from .._engine.library import FOREIGN, PLAIN, RECORDED, Allocator, Fingerprint, Library
 from .._request import dtypes
 from .._request.call import Call
-from .._request.devices import HOST, gpu_named
+from .._request.devices import HOST, gpu_named, gpu_number, read_device
 from .._request.dtypes import DType
 from .._request.factors import on_host
 from .._request.keywords import LEGACY_STREAM, refuse_stream, stream_handle
@@ -59,6 +59,9 @@ class _Namespace(Namespace):
         if (dtype := getattr(paddle, name, None)) is None:
             raise TypeError(f"Paddle has no dtype {name}; to get one, pass a NumPy array as x or as out")
         return dtype
+
+    def to_device(self, x: Any, device: Any) -> Any:
+        return x.to(device=read_device(device).replace("cuda", "gpu"))
 
     def detach(self, x: Any) -> Any:
         return x.detach()
@@ -118,6 +121,10 @@ class Paddle(Library):
         return paddle.device.current_stream(f"gpu:{device}").stream_base.cuda_stream or LEGACY_STREAM
 
     @staticmethod
+    def current_gpu() -> int:
+        return int(paddle.device.get_device().partition("gpu:")[2] or 0)
+
+    @staticmethod
     def written(outs: tuple[Any, ...]) -> None:
         for out in outs:
             out._bump_inplace_version()
@@ -133,13 +140,15 @@ class Paddle(Library):
 
     def allocator(self, shape: Ints, dtype: DType | None, device: str, fortran: bool = False) -> Allocator:
         wanted = None if dtype is None else self.xp.dtype(str(dtype))
+        gpu = gpu_number(device)
+        place = paddle.CPUPlace() if gpu is None else paddle.CUDAPlace(gpu)
 
         def allocate(x: Any, stream: Any) -> tuple[Any, int]:
-            if stream is not None:
-                with self.on_stream(x, stream):
+            if stream is not None and gpu is not None:
+                with self.on_stream(x, stream, device):
                     return allocate(x, None)
             kind = x.dtype if wanted is None else wanted
-            tensor = paddle._C_ops.empty(shape[::-1] if fortran else shape, kind, x.place)
+            tensor = paddle._C_ops.empty(shape[::-1] if fortran else shape, kind, place)
             return self.xp.reverse(tensor) if fortran else tensor, tensor.data_ptr()
 
         return allocate
@@ -150,8 +159,8 @@ class Paddle(Library):
     def is_writable(self, out: Any) -> bool:
         return True
 
-    def on_stream(self, x: Any, stream: Any) -> Any:
-        if (gpu := _gpu_of(x)) is None:
+    def on_stream(self, x: Any, stream: Any, device: str | None = None) -> Any:
+        if (gpu := gpu_number(device) if device else _gpu_of(x)) is None:
             raise self.refuse("stream")
         if gpu < 0:
             raise refuse_stream(stream)

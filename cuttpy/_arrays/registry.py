@@ -12,6 +12,7 @@ import numpy as np
 
 from .._engine.library import Library
 from .._request.axes import check_shape
+from .._request.devices import HOST
 from .._request.layout import Layout
 from .numpy import NUMPY
 
@@ -24,6 +25,7 @@ ROWS = [
     ("numpy", "memmap", ".memmap"),
     ("cuttpy._arrays.cuda_protocols", "Borrowed", ".cuda_protocols"),
     ("cuttpy._arrays.dlpack", "Exported", ".dlpack"),
+    ("cuttpy._arrays.link.blocks", "Block", ".link.blocks"),
     ("paddle", "Tensor", ".paddle"),
     ("paddle.pir", "Value", ".paddle"),
     ("jax", "Array", ".jax"),
@@ -57,6 +59,12 @@ def library_of(x: Any) -> Library | None:
     if isinstance(x, np.ndarray):
         return None if hasattr(type(x), "__cuda_array_interface__") else NUMPY
     return load(".datasets") if _is_dataset(x) else None
+
+
+def library_on(library: Library, origin: str, device: str) -> Library:
+    """The library of a result on `device`, for an array of `library` on `origin`."""
+    crosses = (origin == HOST) != (device == HOST)
+    return load(library.counterpart) if library.counterpart and crosses else library.of_results
 
 
 def _is_dataset(x: Any) -> bool:

@@ -96,8 +96,8 @@ def _transpose(operation: Transpose, x: Any, call: Call) -> Any:
 
 
 def _contiguous(operation: Contiguous, x: Any, call: Call) -> Any:
-    if (data := _on_data(operation, x, call, x.dims)) is _data(x):
-        return x
+    if (data := _on_data(operation, x, call, x.dims)) is _data(x) or call.out is not None:
+        return x if call.out is None else call.out
     result = _with_data(x, data)
     stale = _OF_VALUES * (data.dtype != x.dtype)
     result.encoding = {key: value for key, value in x.encoding.items() if key not in stale}

@@ -73,7 +73,7 @@ def bind(
         if target and not target.layout.is_packed:
             _spread_zeros(bound, target.layout)
     if gpu and (target or library.producer):
-        _join_streams(bound, gpu, library, target.library if target else library, stream)
+        join_streams(bound, gpu, library, target.library if target else library, stream)
     return bound
 
 
@@ -85,7 +85,7 @@ def bind_view(library: Library, view: View, device: str, stream: Any) -> native.
     else:
         bound.allocate_with(lambda x, stream: (view.of(xp, x), 0), (), 0)
     if gpu:
-        _join_streams(bound, gpu, library, library, stream)
+        join_streams(bound, gpu, library, library, stream)
     return bound
 
 
@@ -108,7 +108,7 @@ def _spread_zeros(bound: native.Bound, out: Layout) -> None:
         bound.spread(plan_cache._get(key), stride)
 
 
-def _join_streams(
+def join_streams(
     bound: native.Bound, gpu: native.Gpu, library: Library, writer: Library, stream: Any
 ) -> None:
     """The Bound outlives the stream, so only whether there was one is kept."""

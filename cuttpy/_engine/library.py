@@ -47,6 +47,7 @@ class Library:
     # as they can.
 
     types: tuple[type, ...] = ()  # `fingerprint` takes instances of exactly these.
+    device_types: tuple[type, ...] = ()  # those of its device objects that can be hashed, and never change
     fingerprint: Callable[[Any], Fingerprint | None]  # None sends the call to Python.
     fingerprint_out: Callable[[Any], Fingerprint | None]
     stream: Callable[[Any, int], int]  # from the `stream` keyword and a GPU's number to a handle
@@ -80,7 +81,8 @@ class Library:
         return 1
 
     def allocator(self, shape: Ints, dtype: DType | None, device: str, fortran: bool = False) -> Any:
-        """An Allocator of contiguous arrays. With no `dtype`, they have the input's."""
+        """An Allocator of contiguous arrays. With no `dtype`, they have the input's. It asks nothing else of
+        the input, which may be on another device."""
         raise NotImplementedError
 
     def graph_owns_memory(self, stream: Any, device: int) -> bool:
@@ -91,9 +93,25 @@ class Library:
         """It raises an error where the library has a reason of its own."""
         raise TypeError(f"out cannot be a {self.name} array")
 
-    def on_stream(self, x: Any, stream: Any) -> AbstractContextManager[Any]:
-        """A context in which the library's own operations on `x` run on that stream."""
+    def on_stream(self, x: Any, stream: Any, device: str | None = None) -> AbstractContextManager[Any]:
+        """A context in which the library's own operations run on that stream, on `device` or that of `x`."""
         raise self.refuse("stream")
+
+    # Devices.
+
+    # The row that holds a result which crosses between the host and a GPU, by its module's name. None means
+    # that this library has arrays on both.
+    counterpart: str | None = None
+    current_gpu: Callable[[], int]  # its number
+
+    def device(self, x: Any) -> str | None:
+        """Where its items are, if that is the host or one CUDA GPU, and a transfer can take them from
+        there."""
+        return self.describe(x)[1].device if self.has_kernels and self.has_memory(x) else None
+
+    def page_dropper(self, x: Any) -> Callable[[int, int], None] | None:
+        """For an array that maps a file, a function that lets a range of its addresses leave memory."""
+        return None
 
     # Automatic differentiation and tracing.
 

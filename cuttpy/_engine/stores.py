@@ -193,6 +193,18 @@ def within(inner: Region, outer: Region) -> Any:
     return (*[slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True)], ...)
 
 
+def ranges(groups: Iterable[Ints], lengths: Ints, region: Region) -> Region:
+    """A region of parts with these `lengths`, as one range on each axis that a group of them makes up."""
+    index = []
+    for group in groups:
+        start, count = 0, 1
+        for part in group:
+            start = start * lengths[part] + region[part].start
+            count *= region[part].stop - region[part].start
+        index.append(slice(start, start + count))
+    return tuple(index)
+
+
 def grid(region: Region, box: Ints, order: Ints) -> Iterator[Region]:
     """The region, cut at the multiples of `box` wherever it is longer than that. The last axis of `order`
     is walked fastest."""

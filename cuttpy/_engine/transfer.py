@@ -11,10 +11,11 @@ import shutil
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar
+from itertools import cycle
 from math import prod
 from typing import Any, BinaryIO, TypeAlias
 
@@ -25,7 +26,7 @@ from .._planner.transfers import Job, Medium, SlabGrid
 from .._request.axes import invert
 from .._request.layout import Ints
 from .._request.memory import memory_text
-from .stores import RawFile, Region, Store, assign, extents, grid, meeting, whole, within
+from .stores import RawFile, Region, Store, assign, extents, grid, meeting, ranges, whole, within
 
 # Takes a region, its values in the source, and the array that they go to.
 Convert: TypeAlias = Callable[[Region, Any, Any], object]
@@ -84,14 +85,7 @@ class Endpoint:
         return grid(region, piece, self.order)
 
     def _index(self, piece: Region) -> Region:
-        index = []
-        for group in self.medium.groups:
-            start, count = 0, 1
-            for part in group:
-                start = start * self.lengths[part] + piece[part].start
-                count *= piece[part].stop - piece[part].start
-            index.append(slice(start, start + count))
-        return tuple(index)
+        return ranges(self.medium.groups, self.lengths, piece)
 
 
 class Spill:
@@ -230,22 +224,29 @@ def _relay(
 ) -> None:
     """The calling thread reads, so a source that belongs to one thread works. If it fails or is interrupted,
     it sets `stopped`, and waits for the piece that is being written."""
-    buffers = [np.empty(prod(plan.slab), source.dtype) for _ in range(plan.buffers)]
-    writes: deque[Future[object]] = deque()
+    buffers = cycle([np.empty(prod(plan.slab), source.dtype) for _ in range(plan.buffers)])
     with ThreadPoolExecutor(1, "cuttpy-writer") as pool:
-        overlaps = len(buffers) > 1 and plan.slab != source.lengths and _has_a_thread(pool)
+        overlaps = plan.buffers > 1 and plan.slab != source.lengths and _has_a_thread(pool)
+
+        def start(region: Region) -> Callable[[], object]:
+            values = _as_parts(next(buffers), region, source.order)
+            source.read(region, values, memory)
+            return pool.submit(write, region, values).result if overlaps else lambda: write(region, values)
+
         try:
-            for number, region in enumerate(grid(whole(source.lengths), plan.slab, order)):
-                if len(writes) == len(buffers):
-                    writes.popleft().result()
-                values = _as_parts(buffers[number % len(buffers)], region, source.order)
-                source.read(region, values, memory)
-                if overlaps:
-                    writes.append(pool.submit(write, region, values))
-                else:
-                    write(region, values)
-            for each in writes:
-                each.result()
+            in_turns(grid(whole(source.lengths), plan.slab, order), start, plan.buffers)
         except BaseException:
             stopped.set()
             raise
+
+
+def in_turns(slabs: Iterable[Region], start: Callable[[Region], Callable[[], object]], buffers: int) -> None:
+    """Pass slabs through a ring of buffers. `start` gives the function that finishes its slab, and that is
+    called before the slab's buffer is needed again."""
+    unfinished: deque[Callable[[], object]] = deque()
+    for slab in slabs:
+        if len(unfinished) == buffers:
+            unfinished.popleft()()
+        unfinished.append(start(slab))
+    for finish in unfinished:
+        finish()

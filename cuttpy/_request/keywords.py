@@ -35,6 +35,12 @@ def check_copy(copy: Any, out: Any) -> bool | None:
     return wanted
 
 
+def stream_owner(stream: Any) -> int | None:
+    """The number of its GPU, if the stream tells."""
+    owner = getattr(stream, "device_id", getattr(stream, "device_index", -1))  # CuPy's, or torch's
+    return owner if isinstance(owner, int) and owner != -1 else None
+
+
 def stream_handle(stream: Any, device: int) -> int:
     """The handle of a stream that was given for an array on that GPU. It is never 0."""
     if (torch := sys.modules.get("torch")) and type(stream) is torch.Stream:
@@ -43,8 +49,7 @@ def stream_handle(stream: Any, device: int) -> int:
         stream = torch.cuda.Stream(
             stream_id=stream.stream_id, device_index=stream.device_index, device_type=stream.device_type
         )
-    owner = getattr(stream, "device_id", getattr(stream, "device_index", -1))  # CuPy's, or torch's
-    if isinstance(owner, int) and owner not in (-1, device):
+    if (owner := stream_owner(stream)) not in (None, device):
         raise ValueError(f"stream belongs to cuda:{owner}, but the array is on cuda:{device}")
     if hasattr(stream, "__cuda_stream__"):
         protocol = stream.__cuda_stream__

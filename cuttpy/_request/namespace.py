@@ -105,6 +105,12 @@ class Namespace:
         """The same values, through which no gradient flows."""
         return x
 
+    def to_device(self, x: Any, device: Any) -> Any:
+        raise TypeError(
+            f"this {type(x).__name__} of {x.dtype} cannot go to {device}; device= takes arrays whose items "
+            "are plain bytes in memory or in a file"
+        )
+
     def readable(self, scaling: Scaling | None) -> Scaling | None:
         """The factors in a form whose dtypes the library's tracer can tell."""
         return scaling

@@ -3,6 +3,7 @@
 #include <nanobind/stl/complex.h>
 
 #include "../float_mode.h"
+#include "link.h"
 
 namespace cuttpy {
 
@@ -13,7 +14,7 @@ nb::object Bound::allocate(const Arguments& call, Offset& address) const {
     if (gpu.is_none()) ask_for_huge_pages(address, result_bytes);
     return made[0];
   }
-  if (!PyArray_Check(call.x.ptr())) throw nb::type_error("expected a NumPy array");
+  if (allocator.is_none() && !PyArray_Check(call.x.ptr())) throw nb::type_error("expected a NumPy array");
   auto* dtype = allocator.is_none() ? PyArray_DESCR(reinterpret_cast<PyArrayObject*>(call.x.ptr()))
                                     : reinterpret_cast<PyArray_Descr*>(allocator.ptr());
   const auto* lengths = reinterpret_cast<const npy_intp*>(shape.begin());
@@ -30,6 +31,7 @@ void Bound::zero(const Site& site, Offset address) const {
 }
 
 nb::object Bound::run(const Arguments& call) const {
+  if (transfer) return nb::inst_ptr<SmallTransfer>(transfer)->run(*this, call);
   Site site = {gpu, library, threads};
   if (!gpu.is_none()) site.stream = library->stream(call.stream, nb::inst_ptr<Gpu>(gpu)->number);
   const bool fresh = call.out.is_none();
@@ -127,6 +129,11 @@ void bind_bound(nb::module_& m) {
            [](Bound& self, const FactorArrays& factors) {
              self.factors = std::make_unique<FactorArrays>(factors);
            })
+      .def("hold_while_current",
+           [](Bound& self, nb::callable current_gpu, Offset number) {
+             self.current_gpu = current_gpu;
+             self.bound_for_gpu = number;
+           })
       .def_rw("zeroed_bytes", &Bound::zeroed_bytes)
       .def("add_term",
            [](Bound& self, nb::handle_t<Executable> executable, int input, Offset low, Offset high) {
@@ -140,6 +147,7 @@ void bind_bound(nb::module_& m) {
            nb::arg(), nb::arg(), nb::arg().none() = 0)
       .def("call", from_python<true>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
            nb::arg(), nb::arg(), nb::arg().none() = 0);
+  bind_link(m);
 }
 
 }  // namespace cuttpy

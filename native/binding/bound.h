@@ -58,6 +58,12 @@ struct Bound {
   std::vector<Copy> spreads;
   std::vector<Term> terms;
 
+  nb::object transfer;  // a SmallTransfer (link.h), which then runs in place of the copy
+
+  // A call that names no GPU's number is bound for the one that was current. This asks which is current now.
+  nb::object current_gpu;
+  Offset bound_for_gpu = 0;
+
   nb::object other_streams;   // (x, out, the work's stream) -> the streams to order this call with
   nb::object autograd_apply;  // (x, (bound, address, alpha, bias)) -> the result. It calls run().
   nb::object node;            // what `autograd_apply` needs for the backward pass
@@ -95,6 +101,7 @@ struct Bound {
   void trace(Trail&) const;
 
  private:
+  friend struct SmallTransfer;
   nb::object allocate(const Arguments&, Offset& address) const;
   void zero(const Site&, Offset address) const;
 };

@@ -159,7 +159,7 @@ bool CallReader::read_value(PyObject* value, int depth) {
     return true;
   }
   if (PyUnicode_CheckExact(value) || PyType_Check(value) || PyArray_DescrCheck(value) ||
-      dtype_type_.is(nb::handle(value).type())) {
+      dtype_type_.is(nb::handle(value).type()) || is_device_object(value)) {
     add(kObject);
     return add_object(value);
   }

@@ -10,9 +10,10 @@ namespace {
 
 std::atomic<int> default_threads{1};
 
-// Neither is ever destroyed: Python may be gone by then.
+// None of these is ever destroyed: Python may be gone by then.
 const Library* const numpy = new Library;
 auto& claimed = *new std::vector<std::pair<PyObject*, const Library*>>;
+auto& device_types = *new std::vector<PyObject*>;
 
 const Library* claim(nb::handle row) {
   auto hook = [&](const char* name) {
@@ -23,6 +24,7 @@ const Library* claim(nb::handle row) {
                               hook("threads")};
   library->describe = describer_in(row.attr("exchange_api"));
   for (nb::handle type : row.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
+  for (nb::handle type : row.attr("device_types")) device_types.push_back(type.inc_ref().ptr());
   return library;
 }
 
@@ -47,6 +49,10 @@ const Library* library_of(nb::handle array) {
   for (const auto& [type, library] : claimed)
     if (array.type().ptr() == type) return library;
   return PyArray_Check(array.ptr()) ? numpy : nullptr;
+}
+
+bool is_device_object(nb::handle object) {
+  return std::count(device_types.begin(), device_types.end(), object.type().ptr());
 }
 
 bool Library::fingerprint(nb::handle object, bool for_writing, Fingerprint& seen) const {

@@ -31,6 +31,9 @@ struct Library {
 // Null unless a row has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
 
+// Whether a row has named the type of this object as that of its devices, which never change.
+bool is_device_object(nb::handle);
+
 PyArrayObject* as_array(nb::handle);
 nb::object new_array(PyArray_Descr*, int rank, const npy_intp* lengths, bool zeroed);
 

@@ -27,7 +27,7 @@ nb::handle bound_type;
 const Bound& bound_of(nb::handle self) { return *nb::inst_ptr<Bound>(self); }
 
 bool is_current(const Bound& bound) {
-  bool current = true;
+  bool current = !bound.current_gpu || to_offset(invoke(bound.current_gpu)) == bound.bound_for_gpu;
   bound.for_each_executable(
       [&](nb::handle each) { current &= !bound.counted || executable_of(each).cached; });
   return current;

@@ -1,36 +1,9 @@
 #include "device.h"
 
-#include <dlfcn.h>
-#include <unistd.h>
-
-#include <atomic>
+#include "driver.h"
 
 namespace cuttpy {
 namespace {
-
-using Handle = void*;
-
-// A function of the driver's, looked up by the name that cuda.h gives its current version.
-template <class... Parameters>
-struct Symbol {
-  Symbol(void* library, const char* name) : call(reinterpret_cast<decltype(call)>(dlsym(library, name))) {
-    if (!call) throw DriverError(std::string("the driver has no ") + name);
-  }
-  int operator()(Parameters... arguments) const { return call(arguments...); }
-
-  int (*call)(Parameters...);
-};
-
-// The same for a function that only autotuning needs, which is null if the driver lacks it.
-template <class... Parameters>
-struct OptionalSymbol {
-  OptionalSymbol(void* library, std::initializer_list<const char*> names) {
-    for (const char* name : names)
-      if (!call) call = reinterpret_cast<decltype(call)>(dlsym(library, name));
-  }
-
-  int (*call)(Parameters...) = nullptr;
-};
 
 constexpr Stream kPerThreadStream = 2;
 
@@ -43,31 +16,6 @@ void* open(const char* name) {
 }
 
 }  // namespace
-
-struct Device::Driver {
-  void* library;
-  Symbol<unsigned> init{library, "cuInit"};
-  Symbol<int, const char**> error_text{library, "cuGetErrorString"};
-  Symbol<int*, int> get_device{library, "cuDeviceGet"};
-  Symbol<int*> current_device{library, "cuCtxGetDevice"};
-  Symbol<Handle*, int> retain_primary{library, "cuDevicePrimaryCtxRetain"};
-  Symbol<Handle> push{library, "cuCtxPushCurrent_v2"};
-  Symbol<Handle> set_current{library, "cuCtxSetCurrent"};
-  Symbol<Handle*> pop{library, "cuCtxPopCurrent_v2"};
-  Symbol<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, void**>
-      launch{library, "cuLaunchKernel"};
-  Symbol<u64, u64, std::size_t, Stream> copy{library, "cuMemcpyDtoDAsync_v2"};
-  Symbol<u64, unsigned char, std::size_t, Stream> fill{library, "cuMemsetD8Async"};
-  Symbol<Stream, int*> is_capturing{library, "cuStreamIsCapturing"};
-  Symbol<Handle*, unsigned> create_event{library, "cuEventCreate"};
-  Symbol<Handle, Stream> record{library, "cuEventRecord"};
-  Symbol<Stream, Handle, unsigned> wait{library, "cuStreamWaitEvent"};
-  Symbol<Handle> destroy_event{library, "cuEventDestroy_v2"};
-  OptionalSymbol<float*, Handle, Handle> elapsed{library, {"cuEventElapsedTime_v2", "cuEventElapsedTime"}};
-  OptionalSymbol<int*> exchange_capture_mode{library, {"cuThreadExchangeStreamCaptureMode"}};
-  std::atomic<Handle> primary{nullptr};
-  const pid_t process = getpid();
-};
 
 Device::Device(const char* library, int number) : driver_(new Driver{open(library)}), is_default_(!number) {
   check(driver_->init(0));
@@ -85,13 +33,17 @@ void Device::check(int status) const {
 
 bool Device::enter() {
   if (int current; !driver_->current_device(&current) && current == handle_) return false;
+  check(driver_->push(context()));
+  return true;
+}
+
+void* Device::context() {
   Handle context = driver_->primary;
   if (!context) {
     check(driver_->retain_primary(&context, handle_));
     driver_->primary = context;
   }
-  check(driver_->push(context));
-  return true;
+  return context;
 }
 
 void Device::leave() {
@@ -132,9 +84,8 @@ void Device::zero(Offset address, Offset bytes, Stream stream) const {
 
 void Device::order(Stream first, Stream then) const {
   if (std::max<Stream>(first, 1) == std::max<Stream>(then, 1)) return;
-  constexpr unsigned kNoTiming = 2;
   Handle event;
-  check(driver_->create_event(&event, kNoTiming));
+  check(driver_->create_event(&event, kEventWithoutTiming));
   int status = driver_->record(event, first);
   if (!status) status = driver_->wait(then, event, 0);
   driver_->destroy_event(event);  // the driver keeps it until it has happened
@@ -169,16 +120,12 @@ void Stopwatch::stop(Stream stream) {
 }
 
 bool Stopwatch::read(double& seconds) {
-  constexpr int kNotReady = 600, kRelaxedMode = 2;
+  constexpr int kNotReady = 600;
   seconds = 0;
   if (!driver_) return true;
-  // In the default mode, asking about an event would spoil a capture on any other stream or thread.
-  int mode = kRelaxedMode;
-  const auto exchange = driver_->exchange_capture_mode.call;
-  const bool relaxed = exchange && !exchange(&mode);
+  const Device::RelaxedCapture relaxed(*driver_);
   float milliseconds = 0;
   const int status = driver_->elapsed.call(&milliseconds, events_[0], events_[1]);
-  if (relaxed) exchange(&mode);
   if (status == kNotReady) return false;
   if (!status) seconds = milliseconds / 1e3;
   reset();

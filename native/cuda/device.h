@@ -55,8 +55,11 @@ class Device {
   bool captures(Stream);
 
  private:
+  friend class Ring;
   friend class Stopwatch;
   struct Driver;
+  class RelaxedCapture;
+  void* context();
   void check(int status) const;
 
   std::unique_ptr<Driver> driver_;

@@ -83,7 +83,7 @@ def test_each_array_runs_on_its_own_device(cupy, call, expected):
     for result in results:
         assert_same(result.get(), expected)
     with pytest.raises(ValueError, match="out is on cuda:0, but the input is on cuda:1"):
-        call(far, out=results[0])
+        cuttpy.diagonal(far, out=cuttpy.diagonal(cupy.asarray(X)))
     with pytest.raises(ValueError, match="stream belongs to cuda:1"):
         call(cupy.asarray(X), stream=far_stream)
 

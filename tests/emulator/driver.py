@@ -21,6 +21,7 @@ _LAUNCH_FAILED = 719
 _kernels = []
 launches = []  # the kernel types of the launches so far
 loads = []  # the kernel types that have been asked for so far
+card = None  # a test may put a Card (card.py) here, which queues all work on streams
 clock = None  # a test may put a ScriptedClock (clock.py) here, which then takes the place of the kernels
 
 
@@ -32,11 +33,15 @@ class _Call(threading.local):
 _call = _Call()
 
 
+def on_device(address):
+    return _DEVICE + address % _RANGE
+
+
 def expose(array, writable=False):
     """The device address of a NumPy array that the next launches may use."""
     if _call.launched:
         _call.arrays, _call.launched = [], False
-    address = _DEVICE + array.ctypes.data % _RANGE
+    address = on_device(array.ctypes.data)
     if array.nbytes:
         shift = address - array.ctypes.data
         low, high = byte_bounds(array)
@@ -55,8 +60,8 @@ def loaded(function):
     return _kernels[function - 1]
 
 
-def _on_host(address, size, writable):
-    for span, low, _ in _call.arrays:
+def on_host(arrays, address, size, writable):
+    for span, low, _ in arrays:
         if span.begin <= address and address + size <= span.end and span.writable >= writable:
             return low + address - span.begin
     raise AssertionError(f"{size} bytes at {address:#x} are in no array of the call")
@@ -69,27 +74,40 @@ def _launch(function, blocks, threads, shared_bytes, arguments, stream):
         return clock.launch(blocks, shared_bytes, arguments[2], stream)
     sizes = 8, 8, emulator.plan_bytes(kernel)
     args = [ctypes.string_at(arguments[i], size) for i, size in enumerate(sizes)]
-    memory = emulator.Memory([span for span, _, _ in _call.arrays])
-    for span, low, _ in _call.arrays:
+    run = functools.partial(_run, kernel, blocks, threads, shared_bytes, args)
+    return card.launch(run, stream) if card else run(_call.arrays)
+
+
+def _run(kernel, blocks, threads, shared_bytes, args, arrays):
+    memory = emulator.Memory([span for span, _, _ in arrays])
+    for span, low, _ in arrays:
         ctypes.memmove(memory.bytes(span).ctypes.data, low, span.end - span.begin)
     emulator.launch(kernel, range(blocks), threads, shared_bytes, args, memory)
-    for span, low, _ in sorted(_call.arrays, key=lambda each: not each[0].writable):
+    for span, low, _ in sorted(arrays, key=lambda each: not each[0].writable):
         if span.writable:
             ctypes.memmove(low, memory.bytes(span).ctypes.data, span.end - span.begin)
         else:
             assert memory.bytes(span).tobytes() == ctypes.string_at(low, span.end - span.begin), "x changed"
 
 
-def _copy(to, origin, size):
-    ctypes.memmove(_on_host(to, size, True), _on_host(origin, size, False), size)
+def _copy(to, origin, size, stream):
+    if card:
+        return card.within(to, origin, size, stream)
+    ctypes.memmove(on_host(_call.arrays, to, size, True), on_host(_call.arrays, origin, size, False), size)
 
 
-def _fill(to, value, size):
-    ctypes.memset(_on_host(to, size, True), value, size)
+def _fill(to, value, size, stream):
+    ctypes.memset(on_host(_call.arrays, to, size, True), value, size)
 
 
 def _record(event, stream):
-    return clock and clock.record(event, stream)
+    return card.record(event, stream) if card else clock and clock.record(event, stream)
+
+
+def _other_call(name, *arguments):
+    if card:
+        return getattr(card, name.decode())(*arguments)
+    assert name == b"order", "work runs at once here, so only an order between streams needs no answer"
 
 
 def _elapsed(milliseconds, start, stop, capture_mode):
@@ -101,11 +119,11 @@ def _elapsed(milliseconds, start, stop, capture_mode):
 @functools.cache
 def _library():
     path = emulator.build("driver.so", "driver.cpp", "-shared", "-fPIC", "-fno-sanitize=all")
-    library, address, number = ctypes.CDLL(path), ctypes.c_uint64, ctypes.c_uint
+    library, address, number = ctypes.CDLL(str(path)), ctypes.c_uint64, ctypes.c_uint
 
     def connect(name, work, *types):
         def callback(*arguments):
-            _call.launched |= work not in (_record, _elapsed)
+            _call.launched |= work not in (_record, _elapsed, _other_call)
             try:
                 return work(*arguments) or 0
             except Exception:
@@ -119,9 +137,18 @@ def _library():
     connect("on_launch", _launch, address, number, number, number, ctypes.POINTER(ctypes.c_void_p), address)
     connect("on_record", _record, address, address)
     connect("on_elapsed", _elapsed, ctypes.POINTER(ctypes.c_float), address, address, ctypes.c_int)
-    connect("on_copy", _copy, address, address, ctypes.c_size_t)
-    connect("on_fill", _fill, address, ctypes.c_ubyte, ctypes.c_size_t)
-    return library, [native.Gpu(str(path), number) for number in range(2)]
+    connect("on_copy", _copy, address, address, ctypes.c_size_t, address)
+    connect("on_fill", _fill, address, ctypes.c_ubyte, ctypes.c_size_t, address)
+    connect("on_call", _other_call, ctypes.c_char_p, *[address] * 4)
+    return library, _gpus(library)
+
+
+def _gpus(library):
+    return [native.Gpu(library._name, number) for number in range(2)]
+
+
+def new_gpus():
+    return _gpus(_library()[0])
 
 
 def gpu(device):

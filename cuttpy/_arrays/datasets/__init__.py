@@ -22,10 +22,12 @@ from ..._request.layout import Ints, Layout, c_strides
 from ..._request.memory import memory_bytes
 from ..._request.namespace import Namespace
 from ..._request.operations.diagonal import Diagonal
+from ..._request.operations.transfer import Transfer
 from ..._request.operations.transpose import Contiguous, Transpose
 from ..._request.requests import Request, check_out
 from .. import dlpack
 from ..dispatch import apply, apply_to
+from ..numpy import NUMPY
 from ..registry import adopt
 from . import masks, schedule
 from .mapped import mapped
@@ -34,12 +36,16 @@ from .schedule import check_apart, open_store
 
 class Datasets(Library):
     name, xp, stacks = "dataset", Namespace(np), False
+    counterpart = NUMPY.counterpart
+
+    def device(self, x: Any) -> str:
+        return HOST
 
     def layout(self, x: Any) -> Layout:
         return _layout(open_store(x))
 
     def claims_out(self, call: Call) -> bool:
-        if not isinstance(call.operation, Transpose):
+        if not isinstance(call.operation, Transpose | Transfer):
             raise TypeError("only transpose writes to a dataset; leave out= out, and store the result")
         return True
 
@@ -48,6 +54,8 @@ class Datasets(Library):
         operation = call.operation
         if isinstance(operation, Transpose):
             return _transpose(operation, call)
+        if isinstance(operation, Transfer):
+            return _transfer(operation, call)
         if isinstance(operation, Diagonal):
             return _diagonal(operation, call)
         if operation.takes_list:
@@ -83,6 +91,18 @@ def _transpose(operation: Transpose, call: Call) -> Any:
         overlap=call.threads != 1,
     )
     return result if mask is None else np.ma.MaskedArray(result, mask)
+
+
+def _transfer(operation: Transfer, call: Call) -> Any:
+    from ..link import checked_request
+    from . import gpu
+
+    if operation.origin == HOST:
+        source = _open_source(call.x)
+        return gpu.upload(call, source, _layout(source))
+    layout = adopt(call.x)[1].layout(call.x)
+    request = checked_request(call, layout)
+    return gpu.download(call, request, layout, _open_target(call, request, None))
 
 
 def _diagonal(operation: Diagonal, call: Call) -> Any:

@@ -44,10 +44,13 @@ class Mapped(Store):
         box = tuple(max(1, _MAPPED_SPAN_BYTES // max(1, abs(stride))) for stride in view.strides)
         for cell in grid(whole(view.shape), box, tuple(range(view.ndim))):
             yield (*cell, ...), (part := view[(*cell, ...)])
-            low, high = (edge - self._address for edge in np.lib.array_utils.byte_bounds(part))
-            # A fault maps the pages around it too, within one page table.
-            low = max(0, low - (2 << 20)) // mmap.PAGESIZE * mmap.PAGESIZE
-            self.mapping.madvise(mmap.MADV_DONTNEED, low, high + (2 << 20) - low)
+            self.drop_pages(*np.lib.array_utils.byte_bounds(part))
+
+    def drop_pages(self, low: int, high: int) -> None:
+        """Let the pages between two addresses leave this process's memory. The file keeps what they hold."""
+        # A fault maps the pages around it too, within one page table.
+        start = max(0, low - self._address - (2 << 20)) // mmap.PAGESIZE * mmap.PAGESIZE
+        self.mapping.madvise(mmap.MADV_DONTNEED, start, high - self._address + (2 << 20) - start)
 
     @property
     def is_writable(self) -> bool:

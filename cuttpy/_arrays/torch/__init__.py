@@ -9,6 +9,7 @@ foreign    other devices, subclasses, and tensors with no memory     namespace.p
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -154,7 +155,8 @@ class Torch(Library):
     fingerprint = staticmethod(_fingerprint)
     written = staticmethod(compat.increment_version)
     threads = staticmethod(torch.get_num_threads)
-    exchange_api = _EXCHANGE_API
+    exchange_api, device_types = _EXCHANGE_API, (torch.device,)
+    current_gpu = staticmethod(compat.current_device)
     record_bound = staticmethod(functions.record_bound)
 
     def state(self, arrays: Sequence[Any], call: Call) -> int:
@@ -177,6 +179,9 @@ class Torch(Library):
 
     def has_memory(self, x: Any) -> bool:
         return not _is_tracing() and not transforms_active() and _is_reachable(x)
+
+    def device(self, x: Any) -> str | None:
+        return str(x.device) if x.is_cpu or (x.is_cuda and torch.version.hip is None) else None
 
     def describe(self, x: Any) -> tuple[int, Layout]:
         layout = self.layout(x)
@@ -207,11 +212,9 @@ class Torch(Library):
         def allocate(x: Any, stream: Any) -> tuple[Any, int]:
             if number is None or (stream is None and compat.current_device() == number):
                 tensor = empty(shape, strides, wanted or x.dtype)
-            elif stream is None:
-                tensor = x.new_empty_strided(shape, strides, dtype=wanted)
             else:
-                with self.on_stream(x, stream):
-                    tensor = x.new_empty_strided(shape, strides, dtype=wanted)
+                with nullcontext() if stream is None else self.on_stream(x, stream, device):
+                    tensor = torch.empty_strided(shape, strides, dtype=wanted or x.dtype, device=device)
             return tensor, tensor.data_ptr()
 
         return allocate
@@ -228,15 +231,14 @@ class Torch(Library):
             )
         return True
 
-    def on_stream(self, x: Any, stream: Any) -> Any:
-        if not x.is_cuda or torch.compiler.is_compiling():
+    def on_stream(self, x: Any, stream: Any, device: str | None = None) -> Any:
+        gpu = None if torch.compiler.is_compiling() else gpu_number(device or str(x.device))
+        if gpu is None:
             raise ValueError("stream= applies only to CUDA tensors, outside torch.compile; leave it out")
-        handle = stream_handle(stream, device := x.get_device())
+        handle = stream_handle(stream, gpu)
         if not isinstance(stream, torch.cuda.Stream):
             legacy = handle == LEGACY_STREAM
-            stream = (
-                torch.cuda.default_stream(device) if legacy else torch.cuda.ExternalStream(handle, device)
-            )
+            stream = torch.cuda.default_stream(gpu) if legacy else torch.cuda.ExternalStream(handle, gpu)
         return torch.cuda.stream(stream)
 
     def is_recorded(self, x: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..._request.call import Call
+from ..._request.factors import is_number
 from ..._request.native import native
 from ..autograd import Node, inputs_of, snapshot
 from . import compat
@@ -75,8 +76,25 @@ class CuttpyLinear(torch.autograd.Function):
         return Node(XP, node.operation.batched(info.batch_size), batched).forward(batched, alpha), 0
 
 
+class CuttpyAffine(torch.autograd.Function):
+    """An operation that is no Bound, with a bias or with an array as `alpha`. It has reverse mode only."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Node, Any, Any], *inputs: Any) -> Any:
+        node, alpha, bias = call
+        ctx.node, ctx.alpha = node, snapshot(alpha)
+        return node.forward(inputs, alpha, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        return None, *ctx.node.backward(grads, ctx.needs_input_grad[1:], ctx.alpha)
+
+
 def record(call: Call) -> Any:
     inputs = inputs_of(call)
     node = Node(XP, call.operation, inputs, call.threads)
-    results = CuttpyLinear.apply(node, call.scaling.alpha if call.scaling else 1, *inputs)
+    alpha, _, bias = call.scaling or (1, 0, 0)
+    if not (is_number(alpha) and is_number(bias) and bias == 0):
+        return CuttpyAffine.apply((node, alpha, bias), *inputs)
+    results = CuttpyLinear.apply(node, alpha, *inputs)
     return list(results) if call.operation.separable else results

@@ -54,6 +54,9 @@ class _Namespace(Namespace):
     def from_integers(self, x: Any, dtype: Any) -> Any:
         return x.view(dtype)
 
+    def to_device(self, x: Any, device: Any) -> Any:
+        return x.to(device)
+
     def detach(self, x: Any) -> Any:
         return x.detach()
 
@@ -78,7 +81,8 @@ def varies(factor: Any) -> bool:
     if not torch.compiler.is_compiling():
         return False
     if isinstance(factor, (list, tuple)):
-        return any([varies(each) for each in factor])  # noqa: C419 - torch.compile cannot follow a generator here
+        return any([varies(each) for each in factor])  # noqa: C419 - torch.compile cannot follow a generator
+        here
     return isinstance(factor, (int, float, torch.SymInt, torch.SymFloat)) and compat.has_varied(factor)
 
 

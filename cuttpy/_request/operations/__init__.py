@@ -56,6 +56,8 @@ class Operation:
     separable: ClassVar[bool] = False
     # The result takes the input's own memory.
     in_place: ClassVar[bool] = False
+    # The result may be on another device than the input.
+    may_cross: ClassVar[bool] = False
 
     def request(self, x: Layout, scaling: Scaling | None) -> Request:
         """The one strided copy that gives the result. An operation that takes several copies has a module

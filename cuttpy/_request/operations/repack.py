@@ -1,7 +1,7 @@
 """The transpose of 4-bit values, which `bits=4` asks for. `_request/packing.py` says how items hold them."""
 
 from dataclasses import astuple, dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from .. import dtypes
 from ..arrangement import Arrangement, find_arrangement
@@ -19,6 +19,8 @@ BITS = 4
 @dataclass(frozen=True)
 class Repack(Operation):
     """`axes` is whatever `cuttpy.transpose` takes, or an Arrangement. They count values, and shapes items."""
+
+    may_cross: ClassVar[bool] = True
 
     axes: Any = None
     lengths: Any = None

@@ -1,7 +1,7 @@
 """The transpose, which may also split and merge axes, scale and convert; and other ways to ask for one."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ..arrangement import Arrangement, find_arrangement, permuting, split_strides
 from ..axes import invert, permutation
@@ -17,6 +17,8 @@ from . import Operation, Scaled, View
 @dataclass(frozen=True)
 class Transpose(Operation):
     """`axes` is whatever `cuttpy.transpose` takes, or an Arrangement."""
+
+    may_cross: ClassVar[bool] = True
 
     axes: Any = None
     conj: bool = False

@@ -1,0 +1,117 @@
+"""The two devices of a transfer, and the factors on the one that does the arithmetic."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..._backends import gpu_for
+from ..._engine.library import Library
+from ..._engine.overlap import share_bytes
+from ..._engine.streams import own_stream, streams_to_join
+from ..._planner.link import least_memory
+from ..._request.call import Call
+from ..._request.devices import HOST
+from ..._request.factors import is_complex, is_number, is_sequence
+from ..._request.layout import Layout, c_strides
+from ..._request.native import native
+from ..._request.operations.transfer import Transfer
+from ..._request.operations.transpose import Contiguous
+from ..._request.requests import Request
+from ..dispatch import apply
+from ..numpy import NUMPY
+from .blocks import Block
+
+BYTE = np.dtype(np.uint8)
+
+
+class End:
+    """One device of a transfer. On a GPU, all work is ordered on the stream `work`."""
+
+    def __init__(self, library: Library, device: str, call: Call) -> None:
+        assert isinstance(call.operation, Transfer)
+        self.library, self.device, self.gpu = library, device, None if device == HOST else gpu_for(device)
+        self.stream = call.stream if device == call.operation.device_of_stream(call.stream) else None
+        self.work: int | None = None
+        self.others: list[int] = []  # streams that the work waits for, and that then wait for it
+        self.owners: list[Any] = []  # of the memory that the work uses
+        if self.gpu:
+            self.work = library.stream(self.stream, self.gpu.number)
+            native.refuse_capture(self.gpu, self.work)
+
+    def use(self, array: Any, owner: Library) -> Block:
+        """The memory of an array on this device."""
+        self.owners.append(array)
+        if self.gpu and self.work:
+            own = own_stream(owner, array, self.library, self.stream, self.gpu.number)
+            self.others = streams_to_join(self.gpu, self.work, [*self.others, own])
+        return Block(*owner.describe(array), array.library if isinstance(array, Block) else owner)
+
+    def allocate(self, nbytes: int) -> int:
+        """The address of memory that lasts as long as this does."""
+        if self.gpu:
+            like = self.owners[0] if self.owners else None
+            array, address = self.library.allocator((nbytes,), BYTE, self.device)(like, self.stream)
+        else:
+            address = native.address(array := np.empty(nbytes, BYTE))
+        self.owners.append(array)
+        return int(address)
+
+
+def converting_end(request: Request, adds: bool, source: End, target: End) -> End | None:
+    """The end that scales and converts, which lets the narrower dtype cross. `adds` says that it reads
+    `out`."""
+    if (epilogue := request.epilogue) is None:
+        return None
+    if epilogue.needs_host:
+        return target if source.gpu else source
+    if adds or request.itemsize > request.src.itemsize:
+        return target
+    return source if request.itemsize < request.src.itemsize or source.gpu else target
+
+
+def arithmetic_dtype(factor: Any, request: Request) -> np.dtype[Any]:
+    assert request.epilogue
+    part = np.finfo(request.epilogue.arithmetic).dtype
+    return np.result_type(part, np.complex64) if is_complex(factor) else part
+
+
+def goes_by_value(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """Whether a launch takes such a factor from the host among its parameters."""
+    return prod(shape) * dtype.itemsize <= native.FEW_FACTOR_BYTES
+
+
+def bring_factor(
+    factor: Any, owner: Library | None, request: Request, to: End, other: End, memory: int
+) -> Any:
+    """A number, or a Block that operations on the end `to` can read. `owner` is None for what NumPy reads."""
+    if is_number(factor):
+        return factor
+    wanted = arithmetic_dtype(factor, request)
+    if owner is None:
+        is_fit = not is_sequence(factor) and factor.dtype.isnative and factor.itemsize <= wanted.itemsize
+        factor, owner = np.asarray(factor, None if is_fit else wanted), NUMPY
+    address, layout = owner.describe(factor)
+    if layout.device == to.device:
+        return to.use(factor, owner)
+    if layout.device == HOST and goes_by_value(layout.shape, wanted):
+        to.owners.append(factor)
+        return Block(address, layout, owner)
+    itemsize = layout.itemsize
+    packed = Layout(layout.shape, c_strides(layout.shape, itemsize), layout.dtype, itemsize, to.device)
+    copy = Block(to.allocate(prod(layout.shape) * itemsize), packed, to.library)
+    stream = to.work if to.gpu else other.stream if layout.device == other.device else None
+    memory = max(memory, least_memory(itemsize, prod(layout.shape) * itemsize))
+    apply(Transfer(Contiguous(), to.device, None, memory), factor, copy, stream, plain=True)
+    return copy
+
+
+def check_apart(factor: Any, out: Any) -> None:
+    """A slab would overwrite what a later one reads."""
+    if (
+        not (isinstance(factor, Block) and isinstance(out, Block))
+        or factor.layout.device != out.layout.device
+    ):
+        return
+    if share_bytes(factor.address, factor.layout, out.address, out.layout, "a factor overlaps out"):
+        raise ValueError("alpha or bias lies in the memory of out; pass a copy of it")
