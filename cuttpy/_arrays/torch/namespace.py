@@ -81,8 +81,7 @@ def varies(factor: Any) -> bool:
     if not torch.compiler.is_compiling():
         return False
     if isinstance(factor, (list, tuple)):
-        return any([varies(each) for each in factor])  # noqa: C419 - torch.compile cannot follow a generator
-        here
+        return any([varies(each) for each in factor])  # noqa: C419 - torch.compile cannot follow a generator here
     return isinstance(factor, (int, float, torch.SymInt, torch.SymFloat)) and compat.has_varied(factor)
 
 
