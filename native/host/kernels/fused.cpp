@@ -121,7 +121,7 @@ using E5m2 = Float8<2, 15, 0x7b>;
 template <class From, class Real, class To, bool ByElement>
 void write_runs(const Output& output, const Piece& piece, int reversed_bytes, Prefetcher& prefetcher) {
   constexpr bool kScales = !kSameType<Real, void>;
-  constexpr int kDecoded = 4 / To::kBytes;
+  constexpr int kDecoded = 4 / To::kBytes, kGroup = kDecoded * kLineVectors > 4 ? 1 : 2;
   typedef typename VectorOf<typename Choose<kScales, Real, float>::Type, kBlocks>::Type Reals;
   const char* const alphas = static_cast<const char*>(piece.factors.alpha);
   const char* const biases = static_cast<const char*>(piece.factors.other);
@@ -150,19 +150,25 @@ void write_runs(const Output& output, const Piece& piece, int reversed_bytes, Pr
 
   const Offset bytes = output.runs.bytes;
   const bool nontemporal = output.carries;
-  for_each_run(output, prefetcher,
-               [&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
-                 if (nontemporal)
-                   return write_nontemporal([&](Offset at) CUTTPY_LAMBDA { return make(from, at); }, to,
-                                            bytes, carry, ahead);
-    // The last line overlaps the one before it.
+  auto write = [&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
+    auto make_at = [&](Offset at) CUTTPY_LAMBDA { return make(from, at); };
+    if (nontemporal) return write_nontemporal<kGroup>(make_at, to, bytes, carry, ahead);
+    Offset next = 0;
 #pragma GCC unroll 1
-                 for (Offset next = 0; next < bytes; next += kLineBytes) {
-                   const Offset at = least(next, bytes - kLineBytes);
-                   ahead.worked(kLineBytes);
-                   store_line(to + at, make(from, at));
-                 }
-               });
+    while (next + kGroup * kLineBytes <= bytes) {
+      ahead.worked(kGroup * kLineBytes);
+#pragma GCC unroll 2
+      for (int i = 0; i < kGroup; i++, next += kLineBytes) store_line(to + next, make_at(next));
+    }
+    ahead.worked(bytes - next);
+#pragma GCC unroll 1
+    for (; next < bytes; next += kLineBytes) {
+      // The last line overlaps the one before it.
+      const Offset at = least(next, bytes - kLineBytes);
+      store_line(to + at, make_at(at));
+    }
+  };
+  for_each_run(output, prefetcher, write);
 }
 
 template <class From, class To, class Real = float>

@@ -34,33 +34,32 @@ CUTTPY_INLINE void release(Carry& carry) {
   carry.bytes = 0;
 }
 
-// Writes a run's bytes up to its first line boundary, where the run does not continue its carry.
-[[maybe_unused]] __attribute__((noinline)) void write_head(char* to, const char* head, Carry& carry) {
-  release(carry);
-  phase_of(to) ? copy_short(to, head, kLineBytes - phase_of(to)) : store_nontemporal(to, load_line(head));
-}
-
-// Writes a run of a line or more. make(offset) gives the line that starts so far into the run.
-template <class Make>
+// Writes a run of a line or more. make(offset) gives the line that starts so far into the run. Lines that
+// are quick to make go in groups, to spend less on pacing the prefetches.
+template <int Group, class Make>
 CUTTPY_INLINE void write_nontemporal(Make make, char* to, Offset bytes, Carry& carry, Prefetcher& ahead) {
+  constexpr Offset kGroupBytes = Group * kLineBytes;
   const Offset held = phase_of(to);
   const Line head = make(0);
   if (__builtin_expect(carry.end == to && carry.bytes == held, true)) {
-    store_nontemporal(to - held, held ? join(load_line(carry.last_bytes), head, held) : head);
+    store_nontemporal(to - held, join(load_line(carry.last_bytes), head, held));
   } else {
-    char spilled[kLineBytes];
-    store_line(spilled, head);
-    write_head(to, spilled, carry);
+    release(carry);
+    store_line(carry.last_bytes, head);
+    held ? copy_short(to, carry.last_bytes, kLineBytes - held) : store_nontemporal(to, head);
   }
-  // The loop's count does not depend on the run's alignment, so the processor learns it.
+  // This loop's count does not depend on the run's alignment, so the processor learns it.
+  const Offset groups = (bytes - kLineBytes) / kGroupBytes;
   Offset at = kLineBytes - held;
 #pragma GCC unroll 1
-  for (Offset lines = bytes / kLineBytes - 1; lines; lines--, at += kLineBytes) {
-    ahead.worked(kLineBytes);
-    store_nontemporal(to + at, make(at));
+  for (Offset left = groups; left; left--) {
+    ahead.worked(kGroupBytes);
+#pragma GCC unroll 2
+    for (int i = 0; i < Group; i++, at += kLineBytes) store_nontemporal(to + at, make(at));
   }
-  ahead.worked(kLineBytes + bytes % kLineBytes);
-  if (at + kLineBytes <= bytes) store_nontemporal(to + at, make(at)), at += kLineBytes;
+  ahead.worked(bytes - groups * kGroupBytes);
+#pragma GCC unroll 1
+  for (; at + kLineBytes <= bytes; at += kLineBytes) store_nontemporal(to + at, make(at));
   if (at < bytes) store_line(carry.last_bytes, make(bytes - kLineBytes));
   carry.end = to + bytes;
   carry.bytes = bytes - at;

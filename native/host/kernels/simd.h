@@ -212,8 +212,18 @@ CUTTPY_INLINE Line join(const Line& before, const Line& after, Offset held) {
   return {(Register)(_mm512_srl_epi32(words(skipped / 4), _mm_cvtsi32_si128(bits)) |
                      _mm512_sll_epi32(words(skipped / 4 + 1), _mm_cvtsi32_si128(32 - bits)))};
 #elif defined(__AVX2__)
-  // The wanted bytes are merged into one line, which is then rotated: within blocks, within vectors, and
-  // between the two vectors.
+  // Most arrays start on a whole block, and then so do most runs.
+  if (held % 16 == 0) {
+    auto between = [](Register low, Register high) CUTTPY_LAMBDA {
+      return (Register)_mm256_permute2x128_si256((__m256i)low, (__m256i)high, 0x21);
+    };
+    const Register middle = between(before.parts[1], after.parts[0]);
+    if (held == 16) return {middle, between(after.parts[0], after.parts[1])};
+    if (held == 48) return {between(before.parts[0], before.parts[1]), middle};
+    return held ? Line{before.parts[1], after.parts[0]} : after;
+  }
+  // Otherwise the wanted bytes are merged into one line, which is then rotated: within blocks, within
+  // vectors, and between the two vectors.
   auto choose = [](Register a, Register b, Register bits, int bit) CUTTPY_LAMBDA {
     return (Register)_mm256_blendv_epi8((__m256i)a, (__m256i)b, _mm256_slli_epi16((__m256i)bits, 7 - bit));
   };

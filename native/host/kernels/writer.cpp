@@ -12,7 +12,19 @@ constexpr Offset kChunkBytes = 1024;
 CUTTPY_INLINE void copy_nontemporal(const char* from, char* to, Offset bytes, Carry& carry,
                                     Prefetcher& ahead) {
   if (bytes < kLineBytes) return release(carry), copy_short(to, from, bytes);
-  write_nontemporal([&](Offset at) CUTTPY_LAMBDA { return load_line(from + at); }, to, bytes, carry, ahead);
+  write_nontemporal<2>([&](Offset at) CUTTPY_LAMBDA { return load_line(from + at); }, to, bytes, carry,
+                       ahead);
+}
+
+// This loop has a function to itself so that it spills less: a spill waits behind the non-temporal stores.
+__attribute__((noinline)) void copy_runs_nontemporal(const Output& output, Prefetcher& prefetcher) {
+  const Offset bytes = output.runs.bytes;
+  if (!output.carries) __builtin_unreachable();
+  for_each_run(output, prefetcher,
+               [=](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
+                 write_nontemporal<2>([=](Offset at) CUTTPY_LAMBDA { return load_line(from + at); }, to,
+                                      bytes, carry, ahead);
+               });
 }
 
 // memcpy takes `rep movsb` for a long run, which on Zen 3 is 15 times slower if the target is just past the
@@ -118,10 +130,8 @@ void Writer::write(Output output, Prefetcher& src_ahead, Prefetcher& dst_ahead) 
     for_each_run(output, src_ahead,
                  [&](const char* from, char* to, Carry& carry, Prefetcher& ahead)
                      CUTTPY_LAMBDA { convert(from, to, count, carry, ahead, dst_ahead); });
-  } else if (output.carries) {
-    for_each_run(output, src_ahead,
-                 [&](const char* from, char* to, Carry& carry, Prefetcher& ahead)
-                     CUTTPY_LAMBDA { copy_nontemporal(from, to, bytes, carry, ahead); });
+  } else if (output.carries && bytes >= kLineBytes) {
+    copy_runs_nontemporal(output, src_ahead);
   } else {
     for_each_run(output, src_ahead, [&](const char* from, char* to, Carry&, Prefetcher& ahead) CUTTPY_LAMBDA {
       ahead.worked(bytes);

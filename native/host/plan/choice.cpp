@@ -158,10 +158,12 @@ class Chooser {
     choice.band_rows = ceil_div(rows, tile) * tile;
     const Offset period = machine_.lines_alias_bytes;
     const bool aliases = period && (apart + kLineBytes / 2) % period < kLineBytes;
+    // Bands of short rows are over before the prefetches have got ahead.
+    const bool is_long =
+        column_bytes >= machine_.least_column_bytes && count(row) * unit >= 2 * machine_.long_run_bytes;
     // A stage is faster for a beta and for factor arrays, and a key does not say whether its calls have
     // those.
-    return LinesChoice{choice, tile > 1 && !problem_.epilogue.present && !aliases &&
-                                   column_bytes >= machine_.least_column_bytes};
+    return LinesChoice{choice, tile > 1 && !problem_.epilogue.present && !aliases && is_long};
   }
 
   // Factors are no part of a key. An epilogue that keeps the format is as likely to have a beta as not.
