@@ -54,7 +54,7 @@ def shrink_the_machine(monkeypatch):
 
 
 def plan_at_first_sight(monkeypatch):
-    use_host(monkeypatch, earning_bytes=0)
+    use_host(monkeypatch, hot_bytes=0)
 
 
 def always_tile(monkeypatch):

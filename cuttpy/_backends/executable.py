@@ -126,7 +126,7 @@ class Nothing(Executable):
 
 
 def calls_until_hot(nbytes: int, tuning: CpuTuning | CudaTuning) -> int:
-    return tuning.earning_bytes // max(nbytes, tuning.least_call_bytes)
+    return tuning.hot_bytes // max(nbytes, tuning.least_call_bytes)
 
 
 class Similar:

@@ -45,7 +45,7 @@ class CpuExecutable(Executable):
             program = None
             if nbytes > machine.HOST.l2_bytes:
                 _, program = _by_family(problem, similar_to(*_signature(problem)).families) or (None, None)
-            if not program and nbytes < machine.HOST.tuning.earning_bytes:
+            if not program and nbytes < machine.HOST.tuning.hot_bytes:
                 program = native.Program()
                 program.lay_out_by_rule(problem, machine.MACHINE)
             if program:

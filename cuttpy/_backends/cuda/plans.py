@@ -163,7 +163,7 @@ class CudaExecutable(Executable):
                 launch.function = family.functions[bits]
                 return launch, calls, True
         similar.gathered_bytes += nbytes
-        if large or similar.gathered_bytes >= table.earning_bytes:
+        if large or similar.gathered_bytes >= table.hot_bytes:
             similar.gathered_bytes = 0
             return None
         # A second call may be the warm-up for a capture, which needs the full plan's kernel to be loaded.

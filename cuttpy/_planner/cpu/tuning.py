@@ -45,7 +45,7 @@ class CpuTuning(NamedTuple):
     rule_box_bytes: int = 64 * KIB
     rule_cached_box_bytes: int = 32 * KIB
     # A shape is hot, and gets its full plan, once it has moved this much.
-    earning_bytes: int = 32 * KIB * KIB
+    hot_bytes: int = 32 * KIB * KIB
     # Every call counts for this much at least, so that any shape that keeps coming back gets its plan.
     least_call_bytes: int = 64 * KIB
     # A shape takes a similar shape's box unless that leaves more than this share of its boxes empty.

@@ -109,7 +109,7 @@ class CudaTuning(NamedTuple):
     issue_budget: float = 0.5
     # A shape runs on the gather until it has moved this much. By then a gather at a tenth of an H100's copy
     # speed has lost the 1 to 2 ms that a full plan takes.
-    earning_bytes: int = 256 * KIB * KIB
+    hot_bytes: int = 256 * KIB * KIB
     least_call_bytes: int = KIB * KIB
     # From this size on, a first call gets a tiled kernel whatever that takes.
     least_planned_bytes: int = 15 * KIB * KIB

@@ -49,11 +49,11 @@ def made(name):
     return take(np.random.default_rng(0).integers(0, 251, shape).astype(dtype))
 
 
-@pytest.fixture(params=["by rule", "planned", "streamed", "in bands"])
+@pytest.fixture(params=["by rule", "planned", "non-temporal", "in bands"])
 def tuning(request, monkeypatch):
     if request.param != "by rule":
         tunings.plan_at_first_sight(monkeypatch)
-    if request.param in ("streamed", "in bands"):
+    if request.param in ("non-temporal", "in bands"):
         tunings.shrink_the_machine(monkeypatch)
     tunings.use_host(monkeypatch, core="intel-large-l2" if request.param == "in bands" else "generic")
 
@@ -80,7 +80,7 @@ def test_common_views_between_guard_pages(instruction_set, tuning, monkeypatch):
 
 @pytest.mark.parametrize("skipped_bytes", [0, 16, 1])
 @pytest.mark.parametrize("name", ["bgr-to-rgb", "bgr-to-planes", "drop-alpha", "one-channel"])
-def test_a_shuffle_streams_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
+def test_a_nontemporal_shuffle_into_a_result_of_any_alignment(name, skipped_bytes, monkeypatch):
     if machine.INSTRUCTION_SET == "portable":
         pytest.skip("needs a byte lookup")
     tunings.use_host(monkeypatch, l2_bytes=64 << 10, l3_bytes=64 << 10, core="generic")
@@ -104,7 +104,7 @@ def test_a_copy_to_just_past_the_sources_place_in_a_page(size, past):
 
 
 @pytest.mark.parametrize(("rows", "dtype"), [(512, "u1"), (256, "u2"), (256, "f4")])
-def test_rows_that_would_crowd_the_stage(rows, dtype, monkeypatch):
+def test_rows_that_would_conflict_in_the_stage(rows, dtype, monkeypatch):
     tunings.plan_at_first_sight(monkeypatch)
     tunings.use_host(monkeypatch, l2_bytes=256 << 10, l3_bytes=256 << 10, core="generic")
     view = np.random.default_rng(0).integers(0, 251, (43, rows, 23)).astype(dtype).transpose(0, 2, 1)

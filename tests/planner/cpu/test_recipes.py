@@ -20,7 +20,7 @@ def recipe(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "route", "stream"),
+    ("shape", "route", "nontemporal"),
     [
         ((1300, 1400), "direct", False),
         ((1700, 1800), "lines", True),
@@ -38,9 +38,9 @@ def recipe(monkeypatch):
         ((1000, 1024), "direct", False),
     ],
 )
-def test_the_route_follows_the_cache_and_the_results_rows(recipe, shape, route, stream):
+def test_the_route_follows_the_cache_and_the_results_rows(recipe, shape, route, nontemporal):
     chosen = recipe(shape)
-    assert (chosen.route, chosen.nontemporal, chosen.prefetch) == (route, stream, stream)
+    assert (chosen.route, chosen.nontemporal, chosen.prefetch) == (route, nontemporal, nontemporal)
 
 
 def test_autotuning_is_offered_each_route_and_several_band_heights(recipe):
@@ -70,7 +70,7 @@ class TestIntelsCoresWithALargeL2:
         assert chosen[:3] == ("staged", True, True)
         assert 32 <= chosen.box[0] <= 64
 
-    def test_a_shuffle_streams_through_the_stage(self, recipe):
+    def test_a_shuffle_goes_through_the_stage(self, recipe):
         assert recipe((2_000_000, 3))[:3] == ("staged", True, True)
 
     def test_a_cached_matrix_is_written_in_columns_from_its_first_call(self):
