@@ -169,6 +169,13 @@ class Chooser {
   // Factors are no part of a key. An epilogue that keeps the format is as likely to have a beta as not.
   bool may_add() const { return problem_.epilogue.present && problem_.epilogue.from == problem_.epilogue.to; }
 
+  // Whether a beta would add long strips of wide items straight into the result.
+  bool may_add_strips() const {
+    Offset row_bytes = problem_.dst_size;
+    for (int i = 0, across = source_order(loops_)[0]; i < across; i++) row_bytes *= loops_[i].length;
+    return may_add() && problem_.src_size >= 8 && row_bytes >= 4 * machine_.long_run_bytes;
+  }
+
   // A band reads from so few pages that the L2 cache runs ahead in each of them. It pays for that with short
   // runs in the result.
   void add_bands(std::vector<Extents>& boxes) const {
@@ -258,8 +265,7 @@ std::vector<Choice> choices(const Problem& problem, const Machine& machine) {
     if (!each.nontemporal || !chooser.fits_l2()) routes.push(each);
   if (large && routes[0].nontemporal && machine.reads_in_bands) {
     chooser.add_bands(boxes);
-  } else if (large && routes[0].nontemporal && chooser.may_add() && !sequential && problem.kept_run() == 1 &&
-             problem.src_size >= 4) {
+  } else if (large && routes[0].nontemporal && !sequential && chooser.may_add_strips()) {
     boxes.insert(boxes.begin(), chooser.grow(kSrc, machine.least_run_bytes, machine.added_box_bytes));
   }
   if (large && routes[0].route == Route::direct && !sequential && chooser.suits_columns())

@@ -215,6 +215,9 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
   if (epilogue.present && epilogue.from == epilogue.to && problem.src_size >= 4 && !epilogue.conjugate) {
     MovePlan strips;
     plan_strips(strips, loops, problem.src_size, machine);
+    // Out of cache, strips beat the stage only if they have a few long rows, which takes wide items.
+    const Offset row_bytes = count(strips.along_dst) * problem.src_size;
+    if (recipe_.prefetch && (problem.src_size < 8 || row_bytes <= 3 * machine.long_run_bytes)) return;
     box.summed = {table(strips.along_src), table(strips.along_dst), table(strips.repeats)};
   }
 }
