@@ -5,7 +5,7 @@
 (8, 3, 32, 32)
 """
 
-from . import wisdom
+from . import virtual, wisdom
 from ._engine.cache import plan_cache
 from ._many import BatchPlan, plan_many, transpose_many
 from ._ops import (
@@ -42,5 +42,6 @@ __all__ = [
     "transpose_inplace",
     "transpose_many",
     "transpose_sum",
+    "virtual",
     "wisdom",
 ]

@@ -3,12 +3,15 @@
 # The last overload takes whatever the others do not.
 # mypy: disable-error-code="overload-overlap"
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields, replace
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _typing as t
 from ._arrays import registry
 from ._arrays.dispatch import memoized, plain_factors
+from ._arrays.virtual import as_virtual
+from ._arrays.virtual.outline import Outline, outlined
 from ._backends import measure
 from ._backends.executable import Executable
 from ._engine.cache import plan_cache
@@ -27,6 +30,7 @@ from ._request.operations.repack import Repack, repack
 from ._request.operations.transpose import Transpose
 from ._request.requests import check_matches
 from ._request.spec import ArraySpec, layout_of
+from ._request.virtual import Virtual
 
 if TYPE_CHECKING:
     from ._backends.cuda.launches import Launch
@@ -181,11 +185,64 @@ class Plan:
         return executable  # type: ignore[no-any-return]
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
+class VirtualPlan(Plan):
+    """The plan of a transpose from or into a virtual array. The fields that it inherits are those of the
+    contiguous arrays that they stand for."""
+
+    _outline: Outline
+
+    @property
+    def kernel(self) -> str:
+        return "pieces" if prod(self._out.shape) else "empty"
+
+    def explain(self) -> str:
+        lines = {"key": str(self.key)} | self._outline.describe(self._operation)
+        return "\n".join([repr(self), *(f"  {label:9}{text}" for label, text in lines.items())])
+
+    def lower(
+        self, src: Any, dst: Any, *, alpha: t.Factor = 1, bias: t.Factor = 0, beta: t.Number = 0
+    ) -> "tuple[Launch, ...]":
+        """For a virtual array, give the address of each member and each array of indices, in order."""
+        if self._x.device == devices.HOST:
+            return super().lower(0, 0)
+        return self._outline.lower(self._operation, src, dst, make_scaling(alpha, beta, True, bias))
+
+    def __repr__(self) -> str:
+        sides = {"from": self._outline.x, "into": self._outline.out}
+        virtual = "".join([f", {word} {side!r}" for word, side in sides.items() if type(side) is Virtual])
+        return f"{super().__repr__()[:-1]}{virtual}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_virtual, (super().__reduce__()[1], self._outline.x, self._outline.out)
+
+    @property
+    def _operation(self) -> Any:
+        operation: Any = super()._operation
+        return replace(operation, dtype=self._out.dtype) if self._outline.is_mixed else operation
+
+
+def _with_outline(dense: Plan, outline: Outline) -> VirtualPlan:
+    return VirtualPlan(**{each.name: getattr(dense, each.name) for each in fields(Plan)}, _outline=outline)
+
+
+def _unpickle_virtual(dense: tuple[Any, ...], x: Any, out: Any) -> Plan:
+    """Pickles name this function."""
+    return _with_outline(_unpickle(*dense), Outline(x, out))
+
+
 @memoized
 def _execute(
     self: Plan, x: Any, out: Any, stream: Any, alpha: Any, bias: Any, beta: Any, threads: Any
 ) -> Any:
     """This is no method, because torch.compile would not bind a memoized one."""
+    if isinstance(self, VirtualPlan):
+        x = as_virtual(x, self._out.dtype, stream)
+        self._outline.check_matches(x, out)
+        scaling = make_scaling(alpha, beta, out is not None, bias)
+        return Call(self._operation, x, out, stream, check_threads(threads), scaling, held=self._executable)
+    if type(x) is Virtual or type(out) is Virtual:
+        raise TypeError("this plan is for ordinary arrays; pass the virtual array to cuttpy.plan too")
     array, target = (
         registry.adopt(x, stream)[0],
         None if out is None else registry.adopt_out(out, stream)[0],
@@ -294,6 +351,21 @@ def plan(
     """
     if mode not in ("estimate", "measure"):
         raise ValueError(f"mode={mode!r} must be 'estimate' or 'measure'")
+    if type(x := as_virtual(x, dtype, None)) is Virtual or type(out) is Virtual:
+        outline = Outline(*[None if each is None else outlined(each, spec_of) for each in (x, out)])
+        dense = plan(
+            outline.dense_x(dtype),
+            axes,
+            lengths=lengths,
+            order=order,
+            out=outline.dense_out(),
+            conj=conj,
+            dtype=dtype,
+            bits=bits,
+        )
+        virtual = _with_outline(dense, outline)
+        outline.describe(virtual._operation)  # It makes every check.
+        return virtual
     source, target = spec_of(x), None if out is None else spec_of(out)
     operation = Transpose(registry.positions(x, axes), check_flag(conj, "conj"), dtype, True, lengths, order)
     if bits is None:

@@ -2,15 +2,17 @@
 gradient is made of other operations, and a node saves no input."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._request.call import Call
-from .._request.factors import is_complex, is_number, is_sequence
+from .._request.factors import is_complex, is_number, is_sequence, make_scaling
 from .._request.namespace import Namespace
 from .._request.operations import Operation, Scaled, View
-from .._request.operations.transpose import Transpose
+from .._request.operations.transpose import Contiguous, Transpose
+from .._request.operations.virtual import VirtualTranspose, scattered, shares
+from .._request.virtual import MEMBER, ROLL, TAKE, Virtual, distinct_dtypes, members, replaced
 from .dispatch import apply
 
 
@@ -55,6 +57,59 @@ class Node:
                     else step.of(self.xp, grad)
                 )
         return grad
+
+
+class StandIn(NamedTuple):
+    """What a node keeps of an array."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+class _VirtualNode(Node):
+    """One transpose gives the gradient of the whole virtual array, and each member then gets its share."""
+
+    operation: VirtualTranspose
+
+    def forward(self, inputs: Sequence[Any], alpha: Any = 1, bias: Any = 0) -> Any:
+        remaining = list(inputs)[::-1]
+        x = replaced(self.operation.outline, lambda role, array: remaining.pop() if role == MEMBER else array)
+        return self.run(self.operation.transpose, x, alpha, bias)
+
+    def backward(self, grads: Sequence[Any], needed: Sequence[bool], alpha: Any = 1) -> list[Any]:
+        outline, found = self.operation.outline, [None] * len(needed)
+        wanted = {k: each for k, each in enumerate(members(outline)) if needed[k]}
+        for dtype in distinct_dtypes(list(wanted.values())):
+            whole = StandIn(outline.shape, dtype)
+            transpose = self.operation.transpose.checked(self.xp, whole, make_scaling(alpha, 0, False))
+            grad = Node(self.xp, transpose, [whole], self.threads or 0).gradient((0,), grads[0], alpha)
+            for k, share in enumerate(self._shares(outline, grad)):
+                found[k] = share if k in wanted and wanted[k].dtype == dtype else found[k]
+        return found
+
+    def _shares(self, node: Any, grad: Any) -> list[Any]:
+        xp = self.xp
+        if type(node) is not Virtual:
+            return [grad]
+        if node.kind == ROLL:
+            back = tuple(
+                [-shift % length for shift, length in zip(node.numbers, node.shape, strict=True)]
+                if all(node.shape)
+                else node.numbers
+            )
+            parts = [self.run(Contiguous(), Virtual(ROLL, back, (grad,), None, node.shape), 1)]
+        elif node.kind == TAKE:
+            parts = [scattered(xp, node, grad)]
+        else:
+            parts = shares(xp, node, grad)
+        return [
+            each for part, share in zip(node.parts, parts, strict=True) for each in self._shares(part, share)
+        ]
+
+
+def node_for(xp: Namespace, call: Call) -> Node:
+    kind = _VirtualNode if isinstance(call.operation, VirtualTranspose) else Node
+    return kind(xp, call.operation, inputs_of(call), call.threads)
 
 
 def inputs_of(call: Call) -> Sequence[Any]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from .._backends.cuda import devices
 from .._engine.library import Allocator, Fingerprint, Library
-from .._engine.streams import check_temporary
 from .._request import dtypes
 from .._request.devices import gpu_named, gpu_number
 from .._request.dtypes import DType
@@ -120,11 +119,8 @@ class CuPy(Library):
     def is_writable(self, out: Any) -> bool:
         return True
 
-    def stack(self, arrays: list[Any], stream: Any) -> Any:
-        device = arrays[0].data.device_id
-        check_temporary(self, gpu_named(device), stream, "stacking a list takes", "pass one array")
-        with _using(stream, device):
-            return cupy.stack(arrays)
+    def on_stream(self, x: Any, stream: Any, device: str | None = None) -> Any:
+        return _using(stream, gpu_number(device or self.layout(x).device) or 0)
 
 
 LIBRARY = CuPy()

@@ -31,11 +31,14 @@ from .._request.operations import Operation
 from .._request.operations.batch import Batch, blame
 from .._request.operations.transfer import Transfer
 from .._request.requests import check_out
+from .._request.virtual import Virtual
 from .checks import adopt_all, check_foreign_out, check_shapes_and_dtypes, locate, refuse_in_place, state_of
 from .numpy import NUMPY
-from .registry import adopt, adopt_out, is_compiling
+from .registry import adopt, adopt_out, is_compiling, load
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# A list of arrays stands for their stack.
+_VIRTUAL_TYPES = Virtual, list, tuple
 
 
 def route(call: Call, may_cache: bool = False) -> Any:
@@ -44,6 +47,9 @@ def route(call: Call, may_cache: bool = False) -> Any:
     if not isinstance(call, Call):
         return call
     operation, x, out = call.operation, call.x, call.out
+    is_virtual = type(out) is Virtual or (not operation.takes_list and isinstance(x, _VIRTUAL_TYPES))
+    if is_virtual and (result := load(".virtual").route(call, may_cache)) is not NotImplemented:
+        return result
     if operation.takes_list:
         x, libraries, library, is_adopted = adopt_all(
             x, "xs" if operation.separable else "terms", call, adopt
@@ -118,8 +124,8 @@ def run(call: Call) -> Any:
 
 def _can_trace(call: Call) -> bool:
     first = call.x
-    while isinstance(first, (list, tuple)) and first:
-        first = first[0]
+    while type(first) is Virtual or (isinstance(first, (list, tuple)) and first):
+        first = first.parts[0] if type(first) is Virtual else first[0]
     return isinstance(first, sys.modules["torch"].Tensor) and call.held is None
 
 

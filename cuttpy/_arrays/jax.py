@@ -41,6 +41,11 @@ class _Namespace(Namespace):
     def zeros(self, shape: Ints, like: Any) -> Any:
         return np.zeros(shape, like.dtype)
 
+    def host_indices(self, indices: Any) -> Any:
+        is_concrete = isinstance(indices, jax.Array) and not isinstance(indices, core.Tracer)
+        is_on_host = is_concrete and all(device.platform == "cpu" for device in indices.devices())
+        return np.asarray(indices) if is_on_host else indices
+
     def least(self, first: int, second: int) -> int:
         return core.min_dim(first, second)  # type: ignore[no-any-return]
 

@@ -8,15 +8,20 @@ import numpy as np
 from .._engine.library import Library
 from .._request.call import Call
 from .._request.devices import HOST
-from .._request.layout import Layout
+from .._request.layout import Ints, Layout
 from .._request.namespace import Namespace
 from .._request.operations.transfer import Transfer
 from .dispatch import apply, apply_to
 from .numpy import NUMPY
 
 
+class _Namespace(Namespace):
+    def broadcast(self, x: Any, shape: Ints) -> Any:
+        return np.broadcast_to(x, shape)
+
+
 class Masked(Library):
-    name, xp = "masked", Namespace(np.ma)
+    name, xp = "masked", _Namespace(np.ma)
     accepts_numpy, counterpart = True, NUMPY.counterpart
 
     def layout(self, x: Any) -> Layout:

@@ -18,7 +18,7 @@ from .._request.native import native
 
 class NumPy(Library):
     name, xp = "NumPy", Namespace(np)
-    has_kernels, stacks, counterpart = True, False, ".cupy"
+    has_kernels, counterpart = True, ".cupy"
 
     def state(self, arrays: Sequence[Any], call: Call) -> int:
         """The bytes of objects and of StringDType are pointers, so only NumPy can copy them."""

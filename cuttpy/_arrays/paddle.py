@@ -17,7 +17,7 @@ from .._request.factors import on_host
 from .._request.keywords import LEGACY_STREAM, refuse_stream, stream_handle
 from .._request.layout import Ints, Layout, c_strides
 from .._request.namespace import Namespace
-from .autograd import Node, inputs_of, snapshot
+from .autograd import inputs_of, node_for, snapshot
 
 _dtype_of = cache(dtypes.canonical)
 
@@ -55,6 +55,21 @@ class _Namespace(Namespace):
         first, last = self.zeros((*x.shape[:-1], before), x), self.zeros((*x.shape[:-1], after), x)
         return paddle.concat([first, x, last], -1)
 
+    def asarray(self, x: Any) -> Any:
+        return x if isinstance(x, paddle.Tensor | paddle.pir.Value) else paddle.to_tensor(x)
+
+    def concatenate(self, arrays: list[Any], axis: int) -> Any:
+        return paddle.concat(arrays, axis)
+
+    def filling(self, fill: Any, like: Any) -> Any:
+        return self.asarray(fill).astype(like.dtype)
+
+    def indices(self, indices: Any, like: Any) -> Any:
+        return self.asarray(indices).astype(paddle.int64)
+
+    def add_at(self, x: Any, indices: Any, values: Any, axis: int) -> Any:
+        return paddle.index_add(x, indices, axis, values)
+
     def dtype(self, name: str) -> Any:
         if (dtype := getattr(paddle, name, None)) is None:
             raise TypeError(f"Paddle has no dtype {name}; to get one, pass a NumPy array as x or as out")
@@ -79,7 +94,7 @@ class _Layer(paddle.autograd.PyLayer):
         """Paddle would take the arrays in a tuple, such as the call, for inputs."""
         call = holder.call
         alpha, _, bias = call.scaling or (1, 0, 0)
-        ctx.node, ctx.alpha = Node(LIBRARY.xp, call.operation, inputs, call.threads), snapshot(alpha)
+        ctx.node, ctx.alpha = node_for(LIBRARY.xp, call), snapshot(alpha)
         ctx.needed = [not x.stop_gradient for x in inputs]
         results = ctx.node.forward(inputs, alpha, bias)
         if call.operation.separable:

@@ -14,6 +14,7 @@ from .._engine.library import Library
 from .._request.axes import check_shape
 from .._request.devices import HOST
 from .._request.layout import Layout
+from .._request.virtual import Virtual
 from .numpy import NUMPY
 
 # The module and the name of an array type, and the module here whose LIBRARY is its row. The first match
@@ -109,8 +110,8 @@ def adopt_out(out: Any, stream: Any = None, name: str = "out") -> tuple[Any, Lib
 
 
 def _converted(x: Any, stream: Any, writable: bool) -> Any:
-    if isinstance(x, (list, tuple)) and (library := _library_of_items(x)) is not None:
-        return library.stack(_stacked_items(x, stream), stream)
+    if isinstance(x, (list, tuple, Virtual)) and (joined := load(".virtual").contiguous(x, stream)) is not x:
+        return joined
     if isinstance(x, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
         raise TypeError("torch.fx.symbolic_trace gives no shapes; use torch.compile, torch.export or make_fx")
     if isinstance(x, np.ndarray):
@@ -133,24 +134,6 @@ def _converted(x: Any, stream: Any, writable: bool) -> Any:
     if array.dtype == object and not array.ndim:
         raise TypeError(f"expected an array, a buffer or a list, not {type(x).__name__}")
     return array
-
-
-def _library_of_items(items: Any, depth: int = 0) -> Library | None:
-    """The library that stacks a list, which may be nested. None leaves it to NumPy."""
-    if not items or depth > 64:
-        return None
-    if isinstance(items[0], (list, tuple)):
-        return _library_of_items(items[0], depth + 1)
-    library = library_of(items[0])
-    if library is NUMPY:
-        # A later item may have a mask, which NumPy would drop, or may be lazy.
-        others = [library_of(item) for item in items if type(item) is not np.ndarray]
-        library = next((each for each in others if each and each.accepts_numpy), None)
-    return library if library is not None and library.stacks else None
-
-
-def _stacked_items(items: Any, stream: Any) -> list[Any]:
-    return [adopt(item, stream)[0] if isinstance(item, (list, tuple)) else item for item in items]
 
 
 def _after_its_stream(x: Any) -> Any:

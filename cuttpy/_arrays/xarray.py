@@ -18,7 +18,6 @@ from .._request.operations.diagonal import Diagonal, DiagonalGrad
 from .._request.operations.transpose import Contiguous, Rearrange, Transpose
 from .._request.patterns import parse
 from .dispatch import apply_to
-from .registry import adopt
 
 # The entries of `encoding` that have a length for each dimension, and those that say how values are stored.
 _PER_DIMENSION = "chunks", "chunksizes", "shards", "original_shape"
@@ -55,14 +54,6 @@ class Xarray(Library):
         if isinstance(x, xr.Dataset):
             return x
         return _data(x) if x.chunks is None else _Unread(getattr(x, "variable", x))
-
-    def stack(self, arrays: list[Any], stream: Any) -> Any:
-        """The new axis has no name, so the result is the stack of their data."""
-        if any(isinstance(x, xr.Dataset) or getattr(x, "dims", None) != arrays[0].dims for x in arrays):
-            raise TypeError(
-                "these xarray objects have no dimensions in common to stack; use xarray.concat first"
-            )
-        return adopt([x.data for x in arrays], stream)[0]
 
     def is_writable(self, out: Any) -> bool:
         raise TypeError("out can be an xarray object only if the input is one; pass out.data")

@@ -138,27 +138,31 @@ class _Factor:
         return where_it_lies if is_own and fits else converted
 
     def _uploading(self, library: Library, to_host: Reader, device: str) -> Reader:
-        from .._backends.cuda import devices
+        upload = uploader(library, device, self.dtype, self.count, f"{self.count} values of {self.name}")
+        return lambda factor, x, stream: (*upload(to_host(factor, x, stream), x, stream), self.dtype.itemsize)
 
-        runtime, gpu = devices.import_cupy().cuda.runtime, gpu_for(device)
-        allocate = library.allocator((self.count,), self.dtype, device)
 
-        def upload(factor: Any, x: Any, stream: Any) -> tuple[Any, int, int]:
-            values, handle = to_host(factor, x, stream), library.stream(stream, gpu.number)
-            if is_captured(gpu, handle):
-                raise ValueError(
-                    f"a CUDA graph cannot capture {self.count} values of {self.name} from the host; "
-                    f"pass an array on {device}"
-                )
-            uploaded, address = allocate(x, stream)
-            with devices.current(device):
-                # The driver has read pageable memory by the time that this returns.
-                runtime.memcpyAsync(
-                    address, native.address(values), values.nbytes, runtime.memcpyHostToDevice, handle
-                )
-            return uploaded, address, self.dtype.itemsize
+def uploader(
+    library: Library, device: str, dtype: np.dtype[Any], count: int, what: str
+) -> Callable[[Any, Any, Any], tuple[Any, int]]:
+    """From a NumPy array, x and the `stream` keyword to a temporary copy on the GPU, and its address."""
+    from .._backends.cuda import devices
 
-        return upload
+    gpu, allocate = gpu_for(device), library.allocator((count,), dtype, device)
+
+    def upload(values: Any, x: Any, stream: Any) -> tuple[Any, int]:
+        handle, runtime = library.stream(stream, gpu.number), devices.import_cupy().cuda.runtime
+        if is_captured(gpu, handle):
+            raise ValueError(f"a CUDA graph cannot capture {what} from the host; pass an array on {device}")
+        uploaded, address = allocate(x, stream)
+        with devices.current(device):
+            # The driver has read pageable memory by the time that this returns.
+            runtime.memcpyAsync(
+                address, native.address(values), values.nbytes, runtime.memcpyHostToDevice, handle
+            )
+        return uploaded, address
+
+    return upload
 
 
 _HOST_MEMORY = Library()

@@ -32,16 +32,9 @@ class Library:
     accepts_numpy = False  # NumPy's arrays may stand among its own in a list of inputs.
     has_chunks = False
     has_kernels = False  # Its arrays can be plain memory, and it has the methods for that.
-    stacks = True  # A list of its arrays stands for one of its arrays, not for one of NumPy's.
 
     def state(self, arrays: Sequence[Any], call: Call) -> int:
         return PLAIN if self.has_kernels else FOREIGN
-
-    def stack(self, arrays: list[Any], stream: Any) -> Any:
-        if stream is None:
-            return self.xp.stack(arrays)
-        with self.on_stream(arrays[0], stream):
-            return self.xp.stack(arrays)
 
     # Plain memory. Native code calls the hooks of this first group on every warm call, so they do as little
     # as they can.
@@ -147,6 +140,15 @@ class Library:
     def positions(self, x: Any, axes: Any) -> Any:
         """`axes`, with positions in place of the names of dimensions."""
         return axes
+
+    # Virtual arrays. Only their own row has these.
+
+    def route(self, call: Call, may_cache: bool) -> Any:
+        """As `dispatch.route`, for a call with a Virtual or a list. NotImplemented leaves it to that."""
+        raise NotImplementedError
+
+    def contiguous(self, x: Any, stream: Any) -> Any:
+        raise NotImplementedError
 
     def refuse(self, keyword: str) -> TypeError:
         return TypeError(f"{keyword}= does not apply to {self.name} arrays; leave it out")

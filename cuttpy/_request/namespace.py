@@ -4,11 +4,14 @@ epilogue: `alpha * conj(x) + bias + beta * out`, rounded once."""
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from . import dtypes
 from .epilogue import check_factors, find_epilogue
 from .factors import Scaling, is_complex, is_number, on_host
 from .layout import Ints, c_strides
 from .requests import refuse_shape
+from .virtual import constant_fill, is_constant
 
 
 class Namespace:
@@ -57,8 +60,41 @@ class Namespace:
     def assign(self, out: Any, values: Any) -> None:
         out[...] = values
 
-    def stack(self, arrays: list[Any]) -> Any:
-        return self.module.stack(arrays)
+    def stack(self, arrays: list[Any], axis: int) -> Any:
+        return self.module.stack(arrays, axis)
+
+    def concatenate(self, arrays: list[Any], axis: int) -> Any:
+        return self.module.concatenate(arrays, axis)
+
+    def broadcast(self, x: Any, shape: Ints) -> Any:
+        return self.module.broadcast_to(x, shape)
+
+    def filling(self, fill: Any, like: Any) -> Any:
+        """A pad's fill, as an array with the dtype and the device of `like`."""
+        if is_constant(fill):
+            return self.asarray(constant_fill(fill, like.dtype))
+        return self.astype(self.asarray(fill), like.dtype)
+
+    def indices(self, indices: Any, like: Any) -> Any:
+        """As signed integers that can index `like`."""
+        return (
+            indices.astype(np.intp) if isinstance(indices, np.ndarray) else self.asarray(indices).astype(int)
+        )
+
+    def host_indices(self, indices: Any) -> Any:
+        """As a NumPy array, if that takes no wait. Or else as they are."""
+        return indices
+
+    def checks_indices(self, indices: Any) -> bool:
+        """Whether one that is out of range is refused before `take` could use it."""
+        return isinstance(indices, np.ndarray)
+
+    def take(self, x: Any, indices: Any, axis: int) -> Any:
+        return x[(slice(None),) * axis + (indices,)]
+
+    def add_at(self, x: Any, indices: Any, values: Any, axis: int) -> Any:
+        """`x`, plus each slice of `values` at its index. Only a library that records gradients needs this."""
+        raise NotImplementedError
 
     def diagonal(self, matrices: Any, row: int, column: int, length: int) -> Any:
         """The diagonal of the last two axes that starts at this row and column."""

@@ -32,6 +32,7 @@ void Bound::zero(const Site& site, Offset address) const {
 
 nb::object Bound::run(const Arguments& call) const {
   if (transfer) return nb::inst_ptr<SmallTransfer>(transfer)->run(*this, call);
+  if (virtual_copy) return run_virtual(call);
   Site site = {gpu, library, threads};
   if (!gpu.is_none()) site.stream = library->stream(call.stream, nb::inst_ptr<Gpu>(gpu)->number);
   const bool fresh = call.out.is_none();
@@ -139,6 +140,7 @@ void bind_bound(nb::module_& m) {
            [](Bound& self, nb::handle_t<Executable> executable, int input, Offset low, Offset high) {
              self.terms.push_back({nb::borrow(executable), input, {low, high}});
            })
+      .def_rw("virtual_copy", &Bound::virtual_copy)
       .def_rw("other_streams", &Bound::other_streams)
       .def_rw("autograd_apply", &Bound::autograd_apply)
       .def_rw("node", &Bound::node)

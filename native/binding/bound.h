@@ -57,6 +57,8 @@ struct Bound {
   Offset zeroed_bytes = 0;
   std::vector<Copy> spreads;
   std::vector<Term> terms;
+  // A VirtualCopy (virtual.cpp) runs in place of the copy, whose executable then only keeps the Bound cached.
+  nb::object virtual_copy;
 
   nb::object transfer;  // a SmallTransfer (link.h), which then runs in place of the copy
 
@@ -81,6 +83,7 @@ struct Bound {
 
   // Whether only Python can tell if `out` overlaps an input.
   bool may_overlap(const Offset* inputs, Offset out) const {
+    if (virtual_copy) return virtual_may_overlap(inputs, out);
     const Span written = dst_span.at(out);
     for (const Term& term : terms)
       if (term.span.at(inputs[term.input]).meets(written)) return true;
@@ -104,6 +107,10 @@ struct Bound {
   friend struct SmallTransfer;
   nb::object allocate(const Arguments&, Offset& address) const;
   void zero(const Site&, Offset address) const;
+
+  friend class VirtualCopy;
+  nb::object run_virtual(const Arguments&) const;
+  bool virtual_may_overlap(const Offset* inputs, Offset out) const;
 };
 
 }  // namespace cuttpy

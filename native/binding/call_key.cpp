@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/complex.h>
 
+#include "virtual.h"
+
 namespace cuttpy {
 namespace {
 
@@ -25,9 +27,11 @@ bool is_grid_of_numbers(PyObject* object, int depth, Offset longest, bool& is_co
 }  // namespace
 
 bool CallReader::read(PyObject* const* slots, PyObject* const* defaults, int count) {
-  if (!read_inputs(slots[kX])) return false;
+  if (!read_inputs(slots[kX], false, 0)) return false;
   has_out = slots[kOut] != Py_None;
-  if (has_out && !read_array(slots[kOut], true, out)) return false;
+  if (has_out && !(VirtualNode::is_one(slots[kOut]) ? read_virtual(slots[kOut], true)
+                                                    : read_array(slots[kOut], true, out)))
+    return false;
   if (!read_number(slots[kBeta], beta)) return false;
   add(has_out | (slots[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
   std::complex<double> bias;
@@ -70,17 +74,49 @@ bool CallReader::read_array(PyObject* array, bool for_writing, Offset& address) 
   return add_object(reinterpret_cast<PyObject*>(Py_TYPE(array))) && add_object(seen.dtype.ptr());
 }
 
-bool CallReader::read_inputs(PyObject* x) {
-  Offset address;
-  if (!is_plain_sequence(x)) return read_array(x, false, address) && (inputs.push(address), true);
+bool CallReader::read_inputs(PyObject* x, bool for_writing, int depth) {
+  if (VirtualNode::is_one(x)) return read_virtual(x, for_writing);
+  if (!is_plain_sequence(x)) {
+    Offset address;
+    if (!first_input) first_input = nb::borrow(x);
+    return read_array(x, for_writing, address) && (inputs.push(address), true);
+  }
+  if (depth > kMostDepth || !PySequence_Fast_GET_SIZE(x)) return false;
   add(kSequence);
   add(PySequence_Fast_GET_SIZE(x));
   // A library's hook could change a list, so its size is read each time.
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(x); i++) {
-    if (!read_array(nb::borrow(PySequence_Fast_GET_ITEM(x, i)).ptr(), false, address)) return false;
-    inputs.push(address);
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(x); i++)
+    if (!read_inputs(nb::borrow(PySequence_Fast_GET_ITEM(x, i)).ptr(), for_writing, depth + 1)) return false;
+  return true;
+}
+
+// The values of indices, and of a fill that is another library's array, are not in the key.
+bool CallReader::read_virtual(PyObject* x, bool for_writing) {
+  const VirtualNode node(x);
+  add(Offset(node.kind) << 8 | kVirtual);
+  if (!read_value(node.numbers.ptr(), 0) || !read_inputs(node.parts.ptr(), for_writing, 0)) return false;
+  const Library* const library = node.extra.is_none() ? nullptr : library_of(node.extra);
+  if (node.kind == pieces::Node::take || (library && !library->is_numpy()))
+    return read_inputs(node.extra.ptr(), false, 0);
+  return read_fill(node.extra.ptr(), 0);
+}
+
+// A float is keyed by its bits, which keeps 0.0 and -0.0 apart, and finds a NaN again.
+bool CallReader::read_fill(PyObject* fill, int depth) {
+  if (PyFloat_CheckExact(fill) || PyComplex_CheckExact(fill)) {
+    const Py_complex value = PyComplex_AsCComplex(fill);
+    add(PyFloat_CheckExact(fill) << 8 | kNumber);
+    add(load<Offset>(&value.real));
+    add(load<Offset>(&value.imag));
+    return true;
   }
-  return inputs.size();
+  if (!PyTuple_CheckExact(fill))
+    return (fill == Py_None || PyLong_Check(fill) || PyUnicode_CheckExact(fill)) && read_value(fill, 0);
+  if (depth > kMostDepth) return false;
+  add(PyTuple_GET_SIZE(fill) << 8 | kSequence);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fill); i++)
+    if (!read_fill(PyTuple_GET_ITEM(fill, i), depth + 1)) return false;
+  return true;
 }
 
 // No value is in the key: only whether a number changes anything, and whether it is complex.

@@ -61,7 +61,8 @@ class CallReader {
   SmallVector<Offset, 64> words;
   SmallVector<PyObject*, 12> objects;
 
-  SmallVector<Offset, 8> inputs;  // the address of each
+  SmallVector<Offset, 8> inputs;  // the address of each, and then of each operand of a virtual `out`
+  nb::object first_input;
   Offset out = 0;
   bool has_out;
   std::complex<double> alpha, beta;
@@ -69,7 +70,7 @@ class CallReader {
   nb::object alphas, biases;       // as Python's numbers or as arrays
 
  private:
-  enum Tag : Offset { kSingleton, kInteger, kSequence, kFields, kObject, kArray };
+  enum Tag : Offset { kSingleton, kInteger, kSequence, kFields, kObject, kArray, kVirtual, kNumber };
 
   void mix(u64 word) { hash = ((hash << 23 | hash >> 41) ^ word) * 0x9E3779B97F4A7C15; }
   void add(Offset word) {
@@ -79,7 +80,9 @@ class CallReader {
   bool add_object(PyObject*);
   bool add_integer(PyObject*);
   bool read_array(PyObject*, bool for_writing, Offset& address);
-  bool read_inputs(PyObject*);
+  bool read_inputs(PyObject*, bool for_writing, int depth);
+  bool read_virtual(PyObject*, bool for_writing);
+  bool read_fill(PyObject*, int depth);
   bool read_factor_argument(PyObject*, double neutral, std::complex<double>& number, nb::object& kept);
   bool read_weights(PyObject*);
   bool read_dict(PyObject*, bool holds_fields, int depth);

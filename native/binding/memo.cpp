@@ -186,12 +186,9 @@ bool read_call(const Signature& signature, PyObject* const* given, Py_ssize_t co
 }
 
 nb::object run(nb::handle bound, PyObject* const* slots, const CallReader& call) {
-  PyObject* const x = slots[kX];
-  const bool is_list = PyTuple_CheckExact(x) || PyList_CheckExact(x);
-  const nb::object first = nb::borrow(is_list ? PySequence_Fast_GET_ITEM(x, 0) : x);
   auto with = [&](const Scaling& scaling) {
-    return Bound::call(bound, {first, slots[kOut], slots[kStream], call.inputs.begin(), call.out, scaling,
-                               call.alphas, call.biases, call.weights.begin()});
+    return Bound::call(bound, {call.first_input, slots[kOut], slots[kStream], call.inputs.begin(), call.out,
+                               scaling, call.alphas, call.biases, call.weights.begin()});
   };
   const std::complex<double> alpha = call.weights.size() ? call.weights[0].value() : call.alpha;
   return alpha == 1.0 && call.beta == 0.0 ? with(kUnscaled) : with(make_scaling(alpha, call.beta));

@@ -1,7 +1,7 @@
 // The Python module. It words no error about an argument: where a call is not plainly right, it declines,
 // and Python looks into it.
 #define CUTTPY_IMPORTS_NUMPY
-#include "python.h"
+#include "virtual.h"
 
 NB_MODULE(_cuttpy_native, m) {
   using namespace cuttpy;
@@ -19,6 +19,7 @@ NB_MODULE(_cuttpy_native, m) {
   bind_layouts(m);
   bind_batch(m);
   bind_sum(m);
+  bind_virtual(m);
   bind_inplace(m);
   bind_nibbles(m);
 }

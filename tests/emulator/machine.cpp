@@ -26,7 +26,8 @@ Dim threadIdx, blockIdx, blockDim;
 namespace {
 
 using Address = std::uintptr_t;
-constexpr std::size_t kStackBytes = 64 << 10;
+// Under ASan, a kernel has two copies of its parameters on the stack.
+constexpr std::size_t kStackBytes = 96 << 10;
 
 void require(bool holds, const char* what) {
   if (holds) return;

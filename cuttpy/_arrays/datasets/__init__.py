@@ -35,7 +35,7 @@ from .schedule import check_apart, open_store
 
 
 class Datasets(Library):
-    name, xp, stacks = "dataset", Namespace(np), False
+    name, xp = "dataset", Namespace(np)
     counterpart = NUMPY.counterpart
 
     def device(self, x: Any) -> str:
@@ -218,3 +218,4 @@ def _box_on_diagonal(store: Store, others: Ints, pair: tuple[int, int]) -> Ints:
 
 
 LIBRARY = Datasets()
+LIBRARY.of_results = NUMPY

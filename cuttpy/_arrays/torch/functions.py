@@ -8,7 +8,7 @@ import torch
 from ..._request.call import Call
 from ..._request.factors import is_number
 from ..._request.native import native
-from ..autograd import Node, inputs_of, snapshot
+from ..autograd import Node, inputs_of, node_for, snapshot
 from . import compat
 from .namespace import XP
 
@@ -44,7 +44,8 @@ def record_bound(bound: native.Bound, call: Call) -> None:
 
 
 class CuttpyLinear(torch.autograd.Function):
-    """Its `alpha` is a number, and it has no bias. So it is linear, and its own forward derivative."""
+    """Under forward mode its `alpha` is a number, and it has no bias and no fill. So it is linear, and its
+    own forward derivative."""
 
     @staticmethod
     def forward(node: Node, alpha: complex, *inputs: Any) -> Any:
@@ -92,7 +93,7 @@ class CuttpyAffine(torch.autograd.Function):
 
 def record(call: Call) -> Any:
     inputs = inputs_of(call)
-    node = Node(XP, call.operation, inputs, call.threads)
+    node = node_for(XP, call)
     alpha, _, bias = call.scaling or (1, 0, 0)
     if not (is_number(alpha) and is_number(bias) and bias == 0):
         return CuttpyAffine.apply((node, alpha, bias), *inputs)

@@ -8,6 +8,7 @@ import torch
 from ..._request.factors import Scaling, is_number, on_host
 from ..._request.layout import Ints
 from ..._request.namespace import Namespace
+from ..._request.virtual import check_whole, is_constant
 from . import compat
 
 
@@ -38,6 +39,39 @@ class _Namespace(Namespace):
 
     def pad(self, x: Any, before: int, after: int) -> Any:
         return torch.nn.functional.pad(x, (before, after))
+
+    def concatenate(self, arrays: list[Any], axis: int) -> Any:
+        return torch.cat(arrays, axis)
+
+    def asarray(self, x: Any) -> Any:
+        return x if isinstance(x, torch.Tensor) else torch.as_tensor(x)
+
+    def filling(self, fill: Any, like: Any) -> Any:
+        if not is_constant(fill) or isinstance(fill, np.ndarray):
+            return self.asarray(fill).to(like.device, like.dtype)
+        if not (like.is_floating_point() or like.is_complex()):
+            bounds = (
+                (0, 1)
+                if like.dtype == torch.bool
+                else (torch.iinfo(like.dtype).min, torch.iinfo(like.dtype).max)
+            )
+            check_whole(fill, bounds, like.dtype)
+        return torch.tensor(fill, dtype=like.dtype, device=like.device)
+
+    def indices(self, indices: Any, like: Any) -> Any:
+        return self.asarray(indices).to(like.device, torch.int64)
+
+    def host_indices(self, indices: Any) -> Any:
+        is_plain = type(indices) is torch.Tensor and indices.is_cpu and not compat.transforms_active()
+        return (
+            indices.numpy() if is_plain and not (compat.dispatch_modes() or compat.jit_tracing()) else indices
+        )
+
+    def checks_indices(self, indices: Any) -> bool:
+        return bool(indices.is_cpu)
+
+    def add_at(self, x: Any, indices: Any, values: Any, axis: int) -> Any:
+        return x.index_add(axis, indices, values)
 
     def dtype(self, name: str) -> Any:
         if not isinstance(found := getattr(torch, name, None), torch.dtype):

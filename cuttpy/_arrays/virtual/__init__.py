@@ -1,0 +1,266 @@
+"""Virtual arrays, and lists of arrays, which stand for their stack. A call goes by the state of the members:
+
+plain      one native copy of all the pieces                _engine/schedules/virtual.py
+recorded   the same, as a node of the library's graph       autograd.py
+any other  the library's own operations                     foreign.py
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._engine.library import PLAIN, RECORDED, Library
+from ..._engine.schedules import virtual as schedule
+from ..._engine.schedules.virtual import Held
+from ..._engine.streams import check_temporary
+from ..._request import virtual as trees
+from ..._request.call import Call
+from ..._request.devices import HOST
+from ..._request.memory import memory_bytes
+from ..._request.operations.transpose import Contiguous, Transpose, refuse_view
+from ..._request.operations.virtual import VirtualTranspose
+from ..._request.virtual import INDICES, MEMBER, MOST_MEMBERS, Virtual
+from ..autograd import StandIn
+from ..dispatch import apply, apply_to, changed, plain_factors
+from ..numpy import NUMPY
+from ..registry import adopt, adopt_out, is_compiling, library_of
+from .foreign import by_library
+from .operands import as_fill, as_indices, as_member, as_members, as_tuples, holds_arrays, stacked
+
+__all__ = ["LIBRARY", "as_fill", "as_indices", "as_member", "as_members", "as_virtual", "stacked"]
+
+
+class VirtualArrays(Library):
+    name = "virtual"
+
+    def route(self, call: Call, may_cache: bool) -> Any:
+        operation, x, out = call.operation, call.x, call.out
+        if operation.in_place:
+            if type(x) is Virtual:
+                raise TypeError("a virtual array cannot be transposed in place; use transpose")
+            return NotImplemented
+        if not operation.takes_list:
+            x = as_virtual(x, getattr(operation, "dtype", None), call.stream)
+        if type(x) is not Virtual and type(out) is not Virtual:
+            return NotImplemented if x is call.x else apply_to(call, operation, x, out)
+        if isinstance(operation, Transpose) and not (_is_dataset(x) or _is_dataset(out)):
+            return _transpose(call, x, may_cache)
+        if type(x) is Virtual:
+            return apply_to(call, operation, self.contiguous(x, call.stream), out)
+        return _write_result(call, x)
+
+    def contiguous(self, x: Any, stream: Any) -> Any:
+        """The array that a Virtual or a list stands for, as a temporary."""
+        if type(x := as_virtual(x, None, stream)) is not Virtual:
+            return x
+        _check_temporary(trees.members(x)[0], stream)
+        return apply(Contiguous(), x, None, stream)
+
+
+def as_virtual(x: Any, dtype: Any, stream: Any) -> Any:
+    """A list of arrays as their stack. Where no virtual array can hold them, their library stacks them."""
+    if not isinstance(x, (list, tuple)) or not holds_arrays(x):
+        return x
+    arrays = _flattened(x)
+    if len(arrays) <= MOST_MEMBERS and all([holds_arrays(each) for each in arrays]):  # noqa: C419
+        virtual = stacked(as_members(x), 0)
+        found = trees.members(virtual)
+        owners = [library_of(each) or NUMPY for each in (found if _differ(found) else found[:1])]
+        strangers = [each for each in owners if each.name != NUMPY.name and not each.accepts_numpy]
+        is_mixed = owners[0] is NUMPY and strangers
+        if not is_mixed and (dtype is not None or len(trees.distinct_dtypes(found)) == 1):
+            return _without_labels(virtual, owners)
+    arrays = [LIBRARY.contiguous(each, stream) for each in x]
+    library = library_of(arrays[0]) or NUMPY
+    library = (
+        _leader([library_of(each) or NUMPY for each in arrays], library) if library is NUMPY else library
+    )
+    if library.name == NUMPY.name or library.has_labels:
+        return np.asarray(arrays)
+    _check_temporary(arrays[0], stream)
+    if stream is None:
+        return library.xp.stack(arrays, 0)
+    with library.on_stream(arrays[0], stream):
+        return library.xp.stack(arrays, 0)
+
+
+def _differ(arrays: list[Any]) -> bool:
+    return is_compiling() or len(set(map(type, arrays))) > 1
+
+
+def _flattened(items: Any) -> list[Any]:
+    if not isinstance(items[0], (list, tuple)):
+        return list(items)
+    return [
+        each
+        for item in items
+        for each in (_flattened(item) if isinstance(item, (list, tuple)) and item else [item])
+    ]
+
+
+def _leader(owners: list[Library], otherwise: Library) -> Library:
+    """The library that takes NumPy's arrays among its own, if there is one."""
+    return ([each for each in owners if each.accepts_numpy] + [otherwise])[0]
+
+
+def _without_labels(x: Virtual, owners: list[Library]) -> Virtual:
+    """A new axis has no name, so the stack of labelled arrays is that of their data."""
+    if not any([each.has_labels for each in owners]):  # noqa: C419
+        return x
+    found = trees.members(x)
+    if any([getattr(each, "dims", None) != getattr(found[0], "dims", ()) for each in found]):  # noqa: C419
+        raise TypeError("these xarray objects have no dimensions in common to stack; use xarray.concat first")
+    return trees.replaced(x, lambda role, array: array.data if role == MEMBER else array)  # type: ignore[no-any-return]
+
+
+def _check_temporary(array: Any, stream: Any) -> None:
+    library = library_of(array)
+    if library is not None and not is_compiling() and library.has_memory(array):
+        need, fix = "joining these arrays takes", "pass one array"
+        check_temporary(library, library.layout(array).device, stream, need, fix)
+
+
+def _is_dataset(array: Any) -> bool:
+    """Whether its library reads it into memory, and writes to it from memory."""
+    library = None if array is None or type(array) is Virtual else library_of(array)
+    return library is not None and not library.has_kernels and library.of_results is NUMPY
+
+
+def _write_result(call: Call, x: Any) -> Any:
+    """An operation that has no pieces gives a fresh result, which is then written through `out`."""
+    if call.scaling and call.scaling.beta:
+        result = apply_to(call, call.operation, x, LIBRARY.contiguous(call.out, call.stream))
+    else:
+        _check_temporary(trees.members(call.out)[0], call.stream)
+        result = apply_to(call, call.operation, x, None)
+    return apply(
+        Transpose(tuple(range(len(result.shape)))), result, call.out, call.stream, call.threads or None
+    )
+
+
+def _adopted(role: str, array: Any, is_of_out: bool, stream: Any) -> tuple[Any, Library]:
+    is_written = is_of_out and role == MEMBER
+    array, library = adopt_out(array, stream) if is_written else adopt(array, stream)
+    return (
+        _adopted(role, array.data, is_of_out, stream)
+        if library.has_labels and not is_written
+        else (array, library)
+    )
+
+
+def _hold(tree: Any, is_of_out: bool, stream: Any) -> tuple[Any, list[Held]]:
+    """The tree, which is a new one if an operand had to be adopted; and its operands."""
+    held: list[Held] = []
+    is_same, is_quick = True, not is_compiling()
+    for role, given in trees.operands(tree):
+        if is_quick and is_same and held and type(given) is type(held[-1].array):
+            array, library = given, held[-1].library
+        else:
+            array, library = _adopted(role, given, is_of_out, stream)
+            is_same = is_same and array is given
+        held.append(Held(role, array, library, is_of_out))
+    return tree if is_same else _with_operands(tree, [each.array for each in held]), held
+
+
+def _with_operands(tree: Any, arrays: list[Any]) -> Any:
+    remaining = arrays[::-1]
+    return trees.replaced(tree, lambda role, array: remaining.pop())
+
+
+def _library_of_members(held: list[Held], name: str) -> Library:
+    owners = [each.library for each in held if each.role == MEMBER]
+    library = _leader(owners, owners[0])
+    for each in owners:
+        # Arrays that only follow a protocol go with the library that holds their results.
+        is_same = each is library or each.name == library.name or each.of_results is library.of_results
+        if not is_same and not (each.name == NUMPY.name and library.accepts_numpy):
+            raise TypeError(
+                f"the members of {name} are {library.name} and {each.name} arrays; they must share a library"
+            )
+    return library
+
+
+def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
+    operation = call.operation
+    assert isinstance(operation, Transpose)
+    if operation.copy is False:
+        raise refuse_view("a virtual array has no strides to give a view of")
+    x, sources = _hold(given, False, call.stream)
+    out, targets = (None, []) if call.out is None else _hold(call.out, True, call.stream)
+    library = _library_of_members(sources, "x")
+    writer = _library_of_members(targets, "out") if targets else library
+    if call.chunks is not None and not library.has_chunks:
+        raise TypeError(f"chunks= applies to Dask arrays, not to {library.name} arrays; leave it out")
+    if call.memory is not None:
+        memory_bytes(call.memory)
+        call = call._replace(memory=None)
+
+    state = library.state(_members(sources, library), call) if not call.plain else PLAIN
+    of_out = writer.state(_members(targets, writer), call) if targets and not call.plain else PLAIN
+    for each in sources + targets if targets and (state or of_out) else ():
+        if each.library.is_recorded(each.array):
+            raise RuntimeError("out= cannot be differentiated; leave it out, or call under no_grad()")
+    if state == PLAIN and of_out != PLAIN and writer.name != library.name:
+        raise ValueError(f"out, a {writer.name} array, has no plain memory on the input's device to write to")
+    if state > RECORDED or of_out > RECORDED:
+        return by_library(changed(call, operation, x, call.stream, call.scaling), out, library, writer)
+
+    held = sources + targets
+    arrays = [each.array if each.role == MEMBER else _reachable(each, call) for each in held]
+    scaling, owners = call.scaling, list[Library | None]()
+    if scaling and not scaling.is_scalar:
+        scaling, owners = plain_factors(scaling, call)
+    is_same = all([new is old.array for new, old in zip(arrays, held, strict=True)])  # noqa: C419
+    if not is_same or x is not given or out is not call.out or scaling is not call.scaling:
+        x = _with_operands(x, arrays[: len(sources)])
+        out = None if out is None else _with_operands(out, arrays[len(sources) :])
+        result = apply_to(call._replace(scaling=scaling), operation, x, out)
+        return result if out is None else call.out
+    if state == RECORDED:
+        return _record(call, x, library)
+    return schedule.run(call._replace(x=x), held, owners, may_cache)
+
+
+def _members(held: list[Held], library: Library) -> list[Any]:
+    return [each.array for each in held if each.role == MEMBER and each.library.name == library.name]
+
+
+def _reachable(held: Held, call: Call) -> Any:
+    """Indices that our kernels can read, or a fill that is on a GPU or held by value."""
+    is_plain = held.library.state([held.array], call) == PLAIN
+    if held.role == INDICES:
+        return (
+            held.array
+            if is_plain
+            else np.array(held.array.tolist() if held.library.has_kernels else held.array, np.int64)
+        )
+    if is_plain and held.library.layout(held.array).device != HOST:
+        return held.array
+    return as_tuples((held.array if held.library.has_kernels else np.asarray(held.array)).tolist())
+
+
+def _record(call: Call, x: Virtual, library: Library) -> Any:
+    operation, xp, inputs = call.operation, library.xp, trees.members(x)
+    assert isinstance(operation, Transpose)
+    if call.stream is not None:
+        with library.on_stream(inputs[0], call.stream):
+            return apply_to(call._replace(stream=None), operation, x, None)
+    if not operation.checked(xp, StandIn(x.shape, inputs[0].dtype), call.scaling).is_differentiable():
+        return apply_to(
+            call,
+            operation,
+            trees.replaced(x, lambda role, array: xp.detach(array) if role == MEMBER else array),
+            None,
+        )
+
+    def kept(role: str, array: Any) -> Any:
+        """The caller may change the indices before the backward pass."""
+        if role == MEMBER:
+            return StandIn(tuple(array.shape), array.dtype)
+        return apply(Transpose((0,)), array) if role == INDICES else array
+
+    recorded = VirtualTranspose(operation, trees.replaced(x, kept))
+    return library.record(changed(call, recorded, inputs, None, call.scaling))
+
+
+LIBRARY = VirtualArrays()

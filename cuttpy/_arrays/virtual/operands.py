@@ -1,0 +1,123 @@
+"""What users may pass to make a virtual array. These run for each member of each call, so the commonest case
+comes first."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._request.axes import MAX_RANK, check_axis, check_rank, integer
+from ..._request.factors import factor_shape, is_sequence, make_scaling
+from ..._request.layout import Ints
+from ..._request.virtual import MOST_MEMBERS, STACK, Virtual, refuse_members
+from ..registry import adopt, is_compiling
+
+_ndarray = np.ndarray
+_INDEX_DTYPES = {np.dtype(name) for name in np.typecodes["AllInteger"]}
+
+
+def holds_arrays(items: Any) -> bool:
+    """Whether a list, which may be nested, starts with an array and not with a number."""
+    for _ in range(MAX_RANK):
+        if not isinstance(items, (list, tuple)) or not items:
+            break
+        items = items[0]
+    return type(items) is Virtual or _is_array(items)
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, _ndarray) or (
+        hasattr(x, "shape") and hasattr(x, "dtype") and not isinstance(x, np.generic)
+    )
+
+
+def as_member(x: Any) -> Any:
+    """A Virtual, or an array with a shape and a dtype."""
+    if type(x) is _ndarray or type(x) is Virtual or _is_array(x):
+        return x
+    if isinstance(x, (list, tuple)) and holds_arrays(x):
+        return stacked(as_members(x), 0)
+    return adopt(x)[0]
+
+
+def as_members(xs: Any) -> tuple[Any, ...]:
+    if type(xs) is not list and type(xs) is not tuple:
+        if isinstance(xs, (Mapping, set, str, bytes)) or not isinstance(xs, Iterable):
+            raise TypeError(f"xs must be a list of arrays, not {type(xs).__name__}")
+        xs = [x for _, x in zip(range(MOST_MEMBERS + 1), xs)]  # noqa: B905
+    if not 0 < len(xs) <= MOST_MEMBERS:
+        raise refuse_members() if xs else ValueError("xs is empty; give at least one array")
+    for x in xs:
+        if type(x) is not _ndarray:
+            return tuple([as_member(x) for x in xs])
+    return tuple(xs)
+
+
+def stacked(parts: tuple[Any, ...], axis: Any) -> Virtual:
+    first = parts[0].shape
+    for part in parts:
+        if part.shape != first and tuple(part.shape) != tuple(first):
+            number = [each is part for each in parts].index(True)
+            raise ValueError(
+                f"xs[{number}] has shape {tuple(part.shape)}, but xs[0] has {tuple(first)}; "
+                "the arrays of a stack have one shape, so pad them to it"
+            )
+    shape = list(first)
+    if type(axis) is not int or not 0 <= axis <= len(shape) < MAX_RANK:
+        check_rank(len(shape) + 1)
+        axis = check_axis(integer(axis, "axis"), len(shape) + 1, "axis")
+    shape.insert(axis, len(parts))
+    return Virtual(STACK, (axis,), parts, None, tuple(shape))
+
+
+def as_indices(indices: Any) -> Any:
+    if is_compiling():
+        return _traced_indices(indices)
+    if type(indices) is _ndarray and indices.ndim == 1 and indices.dtype in _INDEX_DTYPES:
+        return indices
+    if is_sequence(indices) or isinstance(indices, (int, np.generic)):
+        indices = np.array(indices, None if np.size(indices) else np.intp)
+    elif not _is_array(indices):
+        indices = adopt(indices)[0]
+    if isinstance(indices, _ndarray) and indices.dtype.kind in "iu":
+        if np.ma.is_masked(indices):
+            raise ValueError("indices has masked entries; pass indices.compressed()")
+        indices = np.asarray(indices, indices.dtype.newbyteorder("="))
+    return _checked_indices(indices)
+
+
+def _traced_indices(indices: Any) -> Any:
+    import torch
+
+    return _checked_indices(torch.as_tensor(indices, dtype=torch.int64 if is_sequence(indices) else None))
+
+
+def _checked_indices(indices: Any) -> Any:
+    if len(indices.shape) != 1:
+        raise ValueError(f"indices must have one dimension, but has shape {tuple(indices.shape)}")
+    if "int" not in (name := str(indices.dtype)).lower():
+        fix = "; for a mask, pass the indices of its true entries" * ("bool" in name.lower())
+        raise TypeError(f"indices must hold integers of at most 64 bits, not {name}{fix}")
+    return indices
+
+
+def as_fill(fill: Any, shape: Ints) -> Any:
+    """Numbers on the host become Python's own, in tuples, which the memo can key by value."""
+    if isinstance(fill, (_ndarray, np.generic)):
+        if not is_compiling() and fill.size and fill.dtype.kind in "biufc" and fill.dtype.char not in "gG":
+            fill = fill.tolist()
+    elif _is_array(fill):
+        try:
+            make_scaling(1, 0, False, fill)
+        except TypeError:
+            raise TypeError("fill requires a gradient, and would get none; pass fill.detach()") from None
+    own = factor_shape(fill, "fill")
+    if len(own) > len(shape) or any([n != 1 and n != shape[k - len(own)] for k, n in enumerate(own)]):  # noqa: C419
+        raise ValueError(f"fill has shape {own}, which does not broadcast to the padded shape, {shape}")
+    return as_tuples(fill)
+
+
+def as_tuples(values: Any) -> Any:
+    if isinstance(values, np.number):
+        return values.item()
+    return tuple([as_tuples(each) for each in values]) if is_sequence(values) else values

@@ -1,0 +1,13 @@
+"""The kernel that moves all the pieces of a virtual array. native/virtual/cuda.cpp fills in its table."""
+
+from collections.abc import Sequence
+
+from ..._request.epilogue import Epilogue
+from .launches import KernelType
+
+
+def kernel_type(epilogues: Sequence[Epilogue], parameter_bytes: int, index_bits: int) -> KernelType:
+    """It moves elements of every size too. An index holds any offset that a factor is found by."""
+    ops = "".join([f", {dict(KernelType('', each, 32, ()).macros)['OP']}" for each in epilogues])
+    options = ("OPS", ops), ("PARAMETER_BYTES", parameter_bytes)
+    return KernelType("pieces", 1, index_bits if epilogues else 32, options)
