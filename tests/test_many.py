@@ -360,3 +360,18 @@ def test_out_is_refused_where_its_overlap_cannot_be_judged():
     with pytest.raises(TypeError, match="call transpose for each"):
         transpose_many([x, x], out=[out, out])
     assert not out.any()
+
+
+def test_a_weight_that_will_be_refused_is_found_before_anything_is_written():
+    x, outs = np.ones((2, 3), object), [np.zeros((3, 2), object) for _ in range(2)]
+    with pytest.raises(TypeError, match="object"):
+        transpose_many([x, x], out=outs, alpha=[1, 2])
+    assert not outs[0].any()
+
+
+@pytest.mark.needs("torch")
+def test_a_plan_checks_tensors_that_require_a_gradient():
+    import torch
+
+    with pytest.raises(ValueError, match=r"xs\[0\] has shape"):
+        plan_many([torch.ones(2, 3)]).execute([torch.ones(4, 5, requires_grad=True)])

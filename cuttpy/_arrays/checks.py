@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import gpu_for
-from .._engine.library import FOREIGN, PLAIN, Library
+from .._engine.library import FOREIGN, PLAIN, RECORDED, Library
 from .._engine.overlap import check_disjoint, check_no_self_overlap
 from .._request.call import Call
 from .._request.devices import ANY_GPU, gpu_named, kind, read_device
+from .._request.namespace import find_conversion
 from .._request.operations import Operation
 from .._request.operations.batch import REFUSALS, Batch, blame, entry, permutation_at, refuse_mixture
 from .._request.operations.transfer import Transfer
@@ -35,7 +36,8 @@ def adopt_all(
         if call.operation.separable and library.name != libraries[0].name:
             raise refuse_mixture(name, index, "library", library.name, libraries[0].name)
     is_same = all([new is old for new, old in zip(adopted, arrays)])  # noqa: B905, C419 - for torch.compile
-    leader = [each for each in libraries if each.name != NUMPY.name] + libraries
+    leader = [each for each in libraries if each.name != NUMPY.name]
+    leader += [each for each in libraries if each is not NUMPY] + libraries
     return adopted, libraries, leader[0], not is_same
 
 
@@ -77,6 +79,8 @@ def state_of(
                     f"terms has both {library.name} and {each.name} arrays; convert them to one library"
                 )
     if writer is None:
+        if state == RECORDED and isinstance(call.operation, Batch) and call.held is not None:
+            check_shapes_and_dtypes(call.operation, call.x, None, call.held)
         return state
     outs = call.out if call.operation.separable else [call.out]
     of_out = writer.state(outs, call)
@@ -89,7 +93,7 @@ def state_of(
             raise ValueError(
                 f"out, a {writer.name} array, has no plain memory on the input's device to write to"
             )
-        return PLAIN  # Its dtype holds references, as the input's does not, and that is what will be refused.
+        return PLAIN  # `out` holds objects and the input does not, which the check of their dtypes reports.
     return max(state, of_out)
 
 
@@ -115,6 +119,8 @@ def check_shapes_and_dtypes(batch: Batch, xs: list[Any], outs: list[Any] | None,
             found, first = getattr(array, "dtype", None), getattr(arrays[0], "dtype", None)
             if found != first:
                 raise refuse_mixture(name, index, "dtype", found, first)
+    if outs is not None:
+        find_conversion(xs[0].dtype, batch.scaling(0), batch.conj, batch.dtype)
     for index, x in enumerate(xs):
         if held is not None:
             check_matches(f"xs[{index}]", layout_of(x), held.sources[index])

@@ -25,24 +25,48 @@ class Memmap(NumPy):
 
     def claims_out(self, call: Call) -> bool:
         """Two mappings may share a file, which their addresses do not show."""
-        is_claimed = isinstance(call.x, np.memmap) or call.memory is not None
+        inputs = call.x if call.operation.takes_list else [call.x]
+        is_claimed = any(isinstance(x, np.memmap) for x in inputs) or call.memory is not None
         return is_claimed and not isinstance(call.operation, Transfer)
 
     def rule(self, call: Call) -> Any:
         from .datasets import LIBRARY as DATASETS
         from .datasets.mapped import mapped
-        from .datasets.schedule import check_apart
 
-        if call.operation.takes_list:
-            return NotImplemented
-        source, target = mapped(call.x), mapped(call.out)
-        if source and target:
-            check_apart(source, target)
-        if call.memory is not None and (source or target):
+        operation = call.operation
+        _check_apart(
+            call.x if operation.takes_list else [call.x], call.out if operation.separable else [call.out]
+        )
+        if call.memory is not None and (mapped(call.x) or mapped(call.out)):
             return DATASETS.rule(call)
-        x, out = [np.asarray(each) if isinstance(each, np.memmap) else each for each in (call.x, call.out)]
-        result = apply_to(call, call.operation, x, out)
-        return result if out is None else call.out
+        result = apply_to(call, operation, _unmapped(call.x), _unmapped(call.out))
+        return result if call.out is None else call.out
+
+
+def _unmapped(x: Any) -> Any:
+    """The same memory as plain arrays, whose calls the memo may keep."""
+    if isinstance(x, list | tuple):
+        return list(map(_unmapped, x))
+    return np.asarray(x) if isinstance(x, np.memmap) else x
+
+
+def _check_apart(inputs: Sequence[Any], outs: Sequence[Any] | None) -> None:
+    """Views of one mapping are left to the check of their addresses, which scales to a large batch."""
+    from .._engine.stores import identity
+    from .datasets.mapped import mapped
+    from .datasets.schedule import check_apart
+
+    sources, targets = ([store for x in side if (store := mapped(x))] for side in (inputs, outs or ()))
+    by_mapping: dict[int, list[Any]] = {}
+    for store in sources + targets:
+        by_mapping.setdefault(id(store.mapping), []).append(store)
+    files = {key: stores[0].path and identity(stores[0].path) for key, stores in by_mapping.items()}
+    for target in targets:
+        own = id(target.mapping)
+        for key, stores in by_mapping.items():
+            if key != own and files[key] == files[own]:
+                for other in stores:
+                    check_apart(other, target)
 
 
 LIBRARY = Memmap()

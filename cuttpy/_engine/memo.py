@@ -28,6 +28,8 @@ def memoize(
     """
     code = describe.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if "x" not in names and "grad" not in names:
+        raise TypeError(f"a memoized function calls its input x or grad, and {describe.__name__} has neither")
     defaults = dict(zip(names[: code.co_argcount][::-1], (describe.__defaults__ or ())[::-1], strict=False))
     signature = native.Signature(
         names,

@@ -1,4 +1,4 @@
-// Many transposes in one call. cuttpy/_engine/batch.py drives them.
+// Many transposes in one call. cuttpy/_engine/schedules/batch.py drives them.
 #include <nanobind/stl/complex.h>
 
 #include "../batch/cuda.h"

@@ -1,5 +1,5 @@
-// Reads and compares the layouts of many arrays, for cuttpy/_engine/listing.py. Wherever an array is not
-// plainly right, a callback takes a closer look, and words the error.
+// Reads and compares the layouts of many arrays, for cuttpy/_engine/schedules/listing.py. Wherever an array
+// is not plainly right, a callback takes a closer look, and words the error.
 #include "../batch/overlap.h"
 #include "library.h"
 

@@ -1,4 +1,4 @@
-// A sum on the host, for cuttpy/_engine/sums.py, which has checked it and chosen its slab.
+// A sum on the host, for cuttpy/_engine/schedules/sums.py, which has checked it and chosen its slab.
 #include "../host/sum.h"
 
 #include <nanobind/stl/complex.h>

@@ -130,3 +130,22 @@ def test_an_unsupported_conversion_lists_every_result():
     ) as info:
         cuttpy.transpose(np.ones(2, pytest.importorskip("ml_dtypes").bfloat16), dtype="int64")
     assert info.type is TypeError
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, out: cuttpy.transpose(x, out=out),
+        lambda x, out: cuttpy.transpose_sum([(1, np.ones((3, 3)), None), (1, x, None)], out=out),
+        lambda x, out: cuttpy.transpose_many([np.ones((3, 3)), x], out=[np.ones((3, 3)), out]),
+    ],
+    ids=["one", "sum", "batch"],
+)
+def test_two_mappings_of_one_file_are_told_apart_cold_and_warm(call, tmp_path):
+    np.arange(18.0).tofile(tmp_path / "data")
+    x, same, other = [np.memmap(tmp_path / "data", float, "r+", start, (3, 3)) for start in (0, 0, 72)]
+    for _ in range(2):
+        with pytest.raises(ValueError, match="overlaps it in the same file"):
+            call(x, same)
+        call(x, other)
+    assert x.ravel().tolist() == list(range(9))

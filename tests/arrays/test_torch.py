@@ -599,3 +599,13 @@ def test_a_plan_and_numpys_arrays_only_break_the_graph():
     plan = cuttpy.plan(x)
     assert torch.equal(torch.compile(lambda x: 2 * plan.execute(x + 1), backend="eager")(x), 2 * (x + 1).T)
     assert_same(torch.compile(lambda a: cuttpy.transpose(a + 1), backend="eager")(x.numpy()), x.numpy().T + 1)
+
+
+def test_a_dual_tensor_is_refused_as_out_cold_and_warm():
+    from torch.autograd import forward_ad
+
+    x = np.ones((2, 3))
+    for _ in range(2):
+        with forward_ad.dual_level(), pytest.raises(RuntimeError, match="out= cannot be differentiated"):
+            cuttpy.transpose(x, out=forward_ad.make_dual(sample(3, 2), sample(3, 2)))
+        cuttpy.transpose(x, out=sample(3, 2))

@@ -56,10 +56,9 @@ for _function in (
 def _fingerprint(x: Any, for_writing: bool = False) -> Fingerprint | None:
     """The mode says whether autograd would record. Tensors that are not plain memory have no address, or
     one that is only their offset. Each question costs 1% of a small call, so the rare ones are guarded."""
-    if for_writing:
-        if x.is_inference() and _is_frozen(x):
-            return None
-    elif transforms_active() or dispatch_modes() or jit_tracing() or forward_mode_active():
+    if transforms_active() or dispatch_modes() or jit_tracing() or forward_mode_active():
+        return None
+    if for_writing and x.is_inference() and _is_frozen(x):
         return None
     try:
         address, dtype = x.data_ptr(), x.dtype

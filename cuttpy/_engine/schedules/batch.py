@@ -45,6 +45,7 @@ def check(
     else:
         bound = BoundMany(sources, batch.axes, batch.conj, batch.dtype, targets, False)
     if targets:
+        bound.epilogue_for(batch, 0)
         listing.check_all_disjoint(sources, targets)
     return bound, sources, targets
 
@@ -105,6 +106,10 @@ class BoundMany:
         if self.needs_out and not targets:
             raise ValueError("this plan writes to strided arrays, so it needs such an out=")
 
+    def epilogue_for(self, batch: Batch, beta: complex) -> Epilogue | None:
+        """That of the arrays that are scaled or converted. It refuses factors that the dtype cannot take."""
+        return find_epilogue(self.sources.first.dtype, batch.scaling(beta), self.conj, self.named_dtype)[1]
+
     def allocate(self, library: Library, call: Call) -> tuple[list[Any], native.Addresses]:
         x, dtype = call.x[0], self.dtype if self.conversion else None
         if library.native is native.NUMPY:
@@ -127,10 +132,7 @@ class BoundMany:
     ) -> None:
         batch, beta = call.operation, call.scaling.beta if call.scaling else 0
         assert isinstance(batch, Batch)
-        # This is the epilogue of the arrays that are scaled or converted.
-        epilogue = find_epilogue(self.sources.first.dtype, batch.scaling(beta), self.conj, self.named_dtype)[
-            1
-        ]
+        epilogue = self.epilogue_for(batch, beta)
         run = native.BatchRun(self.batch, src, dst, epilogue, bool(self.conversion), batch.weights, beta)
         if gpu and epilogue and (index := run.misaligned()) >= 0:
             raise ValueError(

@@ -59,6 +59,10 @@ class Operation:
     # The result may be on another device than the input.
     may_cross: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        if "__slots__" in vars(cls):
+            raise TypeError("the memo reads an operation's fields from its __dict__, so it cannot have slots")
+
     def request(self, x: Layout, scaling: Scaling | None) -> Request:
         """The one strided copy that gives the result. An operation that takes several copies has a module
         in `_engine/schedules` instead."""
@@ -81,7 +85,7 @@ class Operation:
         raise NotImplementedError
 
     def result_shape(self, shapes: list[Ints]) -> Ints:
-        """From the shapes of the inputs."""
+        """From the shapes of the inputs. Only an operation that has a torch operator needs this."""
         raise NotImplementedError
 
     def changes_values(self) -> bool:

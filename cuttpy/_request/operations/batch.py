@@ -33,7 +33,7 @@ class Batch(Operation):
         return Scaled(Transpose(entry(self.axes, index), self.conj, self.dtype), entry(self.weights, index))
 
     def scaling(self, beta: complex) -> Scaling | None:
-        """With the weight that asks most of the dtype."""
+        """With a complex weight if there is one, and otherwise with any that is not 1."""
         hardest = complex(1)
         for weight in self.weights:
             if weight != 1 and not hardest.imag:

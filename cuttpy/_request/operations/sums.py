@@ -16,7 +16,8 @@ from .transpose import Transpose
 @dataclass(frozen=True)
 class Sum(Operation):
     """Term `k` is `weights[k]` times the transpose of input `sources[k]` by `axes[k]`. Without `sources`,
-    each term has an input of its own. The memo leaves the values of `weights` out of its key."""
+    each term has an input of its own. The memo knows the field `weights` by
+    that name, and leaves its values out of the key."""
 
     weights: tuple[complex, ...]
     axes: tuple[Any, ...]
