@@ -185,7 +185,9 @@ struct Kernel {
   decltype(Fused::write) scaled, unscaled = scaled;  // One serves both where multiplying by 1 changes no bit.
 };
 
+// Only float8 takes long enough to encode that AVX-512 is worth its time in the build.
 constexpr Kernel kKernels[] = {
+#ifndef __AVX512BW__
     {Format::uint8, Format::float32, scaled<Uint8, Words>},
     {Format::uint8, Format::float16, scaled<Uint8, Float16>},
     {Format::uint8, Format::bfloat16, scaled<Uint8, Bfloat16>},
@@ -199,6 +201,7 @@ constexpr Kernel kKernels[] = {
     {Format::float16, Format::float32, nullptr, unscaled<Float16, Words>},
     {Format::bfloat16, Format::float32, nullptr, unscaled<Bfloat16, Words>},
     {Format::float64, Format::float32, nullptr, unscaled<Float64, Words>},
+#endif
     {Format::float16, Format::float8_e4m3fn, scaled<NativeFloat16, E4m3>},
     {Format::float16, Format::float8_e5m2, scaled<NativeFloat16, E5m2>},
     {Format::bfloat16, Format::float8_e4m3fn, scaled<NativeBfloat16, E4m3>},
@@ -209,14 +212,20 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
+FindFused find_fused_avx2;
+
 Fused CUTTPY_ENTRY(find_fused)(const Epilogue& epilogue, const Scaling& scaling, Offset from_bytes) {
   const Format from = unswapped(epilogue.from);
   const bool to_float8 = epilogue.to == Format::float8_e4m3fn || epilogue.to == Format::float8_e5m2;
   if (epilogue.conjugate || (to_float8 && is_swapped(epilogue.from))) return {};
   const bool complex = from == Format::complex64 || from == Format::complex128 || from == Format::complex256;
   const int part_bytes = int(from_bytes) >> complex;
+#ifdef __AVX512BW__
+  if (!to_float8 || from == epilogue.to) return find_fused_avx2(epilogue, scaling, from_bytes);
+#else
   if (from == unswapped(epilogue.to) && scaling.changes_nothing())
     return {unscaled<Words, Words>, epilogue.from == epilogue.to ? 1 : part_bytes};
+#endif
   for (const Kernel& kernel : kKernels)
     if (kernel.from == from && kernel.to == epilogue.to)
       return {scaling.changes_nothing() ? kernel.unscaled : kernel.scaled,
