@@ -84,9 +84,7 @@ def check(rng):
 @pytest.mark.parametrize("instruction_set", native.instruction_sets())
 def test_random_matrices_between_guard_pages(instruction_set, monkeypatch):
     tunings.shrink_the_machine(monkeypatch)
-    tunings.use_host(
-        monkeypatch, instruction_set, hot_bytes=0, family_waste=-1, l3_bytes=0, l2_bytes=1024
-    )
+    tunings.use_host(monkeypatch, instruction_set, hot_bytes=0, family_waste=-1, l3_bytes=0, l2_bytes=1024)
     rng, taken = random.Random(0), []
 
     def lines_first(problem, machine):
