@@ -17,6 +17,7 @@ from statistics import geometric_mean
 import catalogue
 import gpu_calls
 import gpu_jobs
+import gpu_link
 import pytest
 import report
 from gpu_cases import SWEPT, Bench, shrunk
@@ -62,13 +63,14 @@ def attempt(name, checks):
     devices.import_cupy().get_default_memory_pool().free_all_blocks()
 
 
-def write(folder, bench, jobs, calls, checks):
-    extra = {"checks": checks, "sweep": bench.sweep, "jobs": jobs}
+def write(folder, bench, jobs, transfers, calls, checks):
+    extra = {"checks": checks, "sweep": bench.sweep, "jobs": jobs, "transfers": transfers}
     text = report.write(folder, "gpu", cuda.model("cuda"), list(bench.rows.values()), **extra)
     shares = {name: [case[name] for case in bench.sweep.values()] for name in SWEPT if bench.sweep}
     ranked = sorted(shares, key=lambda name: -geometric_mean(shares[name]))
     sweep = [[name, report.mean_and_worst(shares[name])] for name in ranked]
-    tables = report.table(["Choice", "Share of a copy"], sweep), gpu_jobs.table(jobs), calls
+    tables = report.table(["Choice", "Share of a copy"], sweep), gpu_jobs.table(jobs)
+    tables += gpu_link.table(transfers), calls
     more = "\n" + "\n\n".join(tables) + "\n"
     with (folder / "gpu.md").open("a", encoding="utf-8") as file:
         file.write(more)
@@ -94,22 +96,24 @@ def main():
     checks = {"tests": run_tests(args.tiny)} | {tool: sanitize(tool) for tool in ("memcheck", "racecheck")}
     cases, rounds = catalogue.fixed_cases(quick=args.tiny) + catalogue.size_sweep(), 1 if args.tiny else 7
     bench = Bench([shrunk(case, 150_000) for case in cases[::4]] if args.tiny else cases, rounds)
-    jobs, calls = {}, ""
+    jobs, transfers, calls = {}, {}, ""
     for job in gpu_jobs.JOBS:
         with attempt(name := job.__name__.replace("_", " "), checks):
             jobs[name] = gpu_jobs.measure(job, args.tiny, rounds)
+    with attempt("transfers", checks):
+        transfers = gpu_link.measure(args.tiny)
     with attempt("the host's share", checks):
         calls = gpu_calls.table(args.tiny)
     for case in bench.cases:
         if time.monotonic() < deadline or not bench.rows:
             with attempt(case.name, checks):
                 bench.measure(case)
-    write(args.out, bench, jobs, calls, checks)
+    write(args.out, bench, jobs, transfers, calls, checks)
     for case in bench.cases:
         if time.monotonic() < deadline and case.name in bench.rows:
             with attempt(f"{case.name} beside torch.compile", checks):
                 bench.add_peer(case, "torch.compile", device.torch_compiled)
-    print(write(args.out, bench, jobs, calls, checks))
+    print(write(args.out, bench, jobs, transfers, calls, checks))
     compiled = sum("torch.compile" in row["seconds"] for row in bench.rows.values())
     print(f"{len(bench.rows)} of {len(bench.cases)} cases timed, {compiled} beside torch.compile")
     for name, passed in checks.items():

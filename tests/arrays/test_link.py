@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from arrays_for_tests import assert_same, assert_same_numbers, random_bytes, random_numbers
 from emulator.card import Card, RealCard
+from fuzzing import link as fuzzing
 
 import cuttpy
 from cuttpy._arrays.autograd import Node
@@ -178,6 +179,11 @@ FOUR_BITS = {
 def test_four_bit_values(card, direction, memory, job):
     x, axes, lengths = FOUR_BITS[job]
     check(card, direction, x, axes, memory=memory, lengths=lengths, bits=4)
+
+
+def test_fuzz(card, full):
+    for seed in range(400 if full else 30):
+        fuzzing.check(seed, None, 40_000, card)
 
 
 def test_ascontiguousarray(card):

@@ -169,6 +169,9 @@ class Card:
         self.wait(self.queue(LIBRARY.stream(stream, x.gpu), gpu=x.gpu))
         return x.array.copy()
 
+    def view(self, memory, shape, dtype, offset, strides):
+        return memory.view(np.ndarray(shape, dtype, memory.array, offset, strides))
+
     def gpu_of(self, x):
         return x.gpu
 
@@ -340,6 +343,9 @@ class RealCard:
             (x.data + low).copy_to_host_async(data.ctypes.data, data.size, stream)
             stream.synchronize()
         return np.ndarray(x.shape, x.dtype, data, -low, x.strides)
+
+    def view(self, memory, shape, dtype, offset, strides):
+        return self.cupy.ndarray(shape, dtype, memory.data + offset, strides)
 
     def gpu_of(self, x):
         return x.device.id

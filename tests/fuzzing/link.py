@@ -1,0 +1,71 @@
+"""Transfers in each direction, with any views, patterns, factors and `memory`, against the host's own result."""
+
+import random
+
+import arrays_for_tests as reference
+import numpy as np
+import pytest
+from emulator.card import Card, RealCard
+from fuzz import draw_shape, draw_view
+
+import cuttpy
+from fuzzing import nibbles
+from fuzzing.epilogue import draw_pattern
+
+# The emulator compiles each pair that it meets, for seconds.
+PAIRS = [("f4", "f4"), ("u1", "u1"), ("u1", "f4"), ("f4", "f2")]
+PLACES = [("cpu", 0), ("cpu", 0), (0, "cpu"), (0, "cpu"), (0, 1)]
+
+
+def check(seed, device, most_bytes, card=None):
+    if card is None:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            card = RealCard() if device.name == "gpu" else Card(monkeypatch)
+            check(seed, device, most_bytes, card)
+            return card.finish()
+    rng = random.Random(seed)
+    origin, target = rng.choice(PLACES)
+    src, dst = map(np.dtype, rng.choice(PAIRS))
+    shape, keywords = draw_shape(rng, 4, most_bytes // rng.choice([1, 4, 50])), {}
+    pattern, keywords["lengths"], _, _ = draw_pattern(rng, shape)
+    if dst == "u1" and rng.random() < 0.5:
+        pattern, keywords["lengths"], shape, _ = nibbles.draw_case(rng, 2, most_bytes // 4)
+        keywords["bits"] = 4
+    x, _ = draw_view(rng, shape, src, aligned=True, writable=False)
+    x[...] = reference.random_numbers(shape, src, seed)
+
+    def put(array, place):
+        return array if place == "cpu" else card.put(array, place)
+
+    def get(array):
+        return array if isinstance(array, np.ndarray) else card.get(array)
+
+    placed = {}
+    if src != dst:
+        keywords |= {"dtype": dst, "alpha": rng.choice([1, -0.3]), "bias": rng.choice([0, 2])}
+        if shape and rng.random() < 0.6:
+            axis = rng.randrange(len(shape))
+            own = (shape[axis],) + (1,) * (len(shape) - 1 - axis)
+            keywords["alpha"] = reference.random_numbers(own, "f4", seed + 2)
+            placed["alpha"] = put(keywords["alpha"], rng.choice([origin, target]))
+    order = rng.choice("CCF")
+    expected = cuttpy.transpose(x, pattern, order=order, **keywords)
+    placed["memory"] = rng.choice([None, max(x.nbytes // rng.choice([1, 3]), 4096)])
+
+    try:
+        if rng.random() < 0.4:
+            result = cuttpy.transpose(put(x, origin), pattern, order=order, device=target, **keywords | placed)
+            return reference.assert_same(get(result), expected)
+        out, memory = draw_view(rng, expected.shape, dst, aligned=True, writable=True)
+        out[...] = reference.random_numbers(out.shape, dst, seed + 1)
+        keywords["beta"] = rng.choice([0, 0, 0.5 * (src != dst)])
+        wanted, there = memory.copy(), put(memory, target)
+        offset = out.ctypes.data - memory.ctypes.data
+        cuttpy.transpose(x, pattern, out=np.ndarray(out.shape, dst, wanted, offset, out.strides), **keywords)
+        view = out if target == "cpu" else card.view(there, out.shape, dst, offset, out.strides)
+        cuttpy.transpose(put(x, origin), pattern, out=view, **keywords | placed)
+        return reference.assert_same(get(there), wanted)
+    except Exception as error:
+        where = f"from {origin} to {target}, memory {placed['memory']}"
+        error.add_note(f"seed {seed}: {src} to {dst}, {shape} {x.strides} by {pattern}, {where}, {keywords}")
+        raise
