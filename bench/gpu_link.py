@@ -1,5 +1,5 @@
-"""Transfers between the host and a GPU, beside a pinned contiguous copy, a threaded memcpy, and what a CuPy or
-PyTorch user would write. bench/gpu.py reports these too.
+"""Transfers between the host and a GPU, beside a pinned contiguous copy, a threaded memcpy, and what a CuPy
+or PyTorch user would write. bench/gpu.py reports these too.
 
 A call is timed until the device has finished. With --host-share, only cuttpy's calls and the memcpy run. That
 is for a stand-in driver whose copies and launches do nothing, which leaves the host's share of the time.
@@ -93,16 +93,22 @@ def race(calls, wait, rounds, repeats=1):
 
 def small_uploads(cupy):
     x = np.ones((32, 32), np.float32)
-    yield "4 KB from NumPy", {
-        "cuttpy": lambda: cuttpy.transpose(x, device="cuda"),
-        "CuPy": lambda: cupy.asarray(np.ascontiguousarray(x.T)),
-    }
+    yield (
+        "4 KB from NumPy",
+        {
+            "cuttpy": lambda: cuttpy.transpose(x, device="cuda"),
+            "CuPy": lambda: cupy.asarray(np.ascontiguousarray(x.T)),
+        },
+    )
     if torch := torch_with_cuda():
         tensor, device = torch.ones(32, 32), torch.device("cuda", 0)
-        yield "4 KB from torch", {
-            "cuttpy": lambda: cuttpy.transpose(tensor, device=device),
-            "PyTorch": lambda: tensor.T.contiguous().to(device),
-        }
+        yield (
+            "4 KB from torch",
+            {
+                "cuttpy": lambda: cuttpy.transpose(tensor, device=device),
+                "PyTorch": lambda: tensor.T.contiguous().to(device),
+            },
+        )
 
 
 def measure(tiny=False, only_host=False):

@@ -148,7 +148,9 @@ def failures(make_device, seeds):
     """Seeds that lie together share a tuning, under which small arrays take the routes of large ones."""
     paths = sorted(Path(__file__).with_name("fuzzing").glob("*.py"))
     checks = [check] * TURNS["single"]
-    for name in (path.stem for path in paths if path.stem != ("datasets" if make_device is _emulated else "link")):
+    for name in (
+        path.stem for path in paths if path.stem != ("datasets" if make_device is _emulated else "link")
+    ):
         checks += [import_module(f"fuzzing.{name}").check] * TURNS.get(name, 8)
     random.Random(0).shuffle(checks)
     for number, together in groupby(seeds, lambda seed: seed // 100):

@@ -76,7 +76,7 @@ def route(call: Call, may_cache: bool = False) -> Any:
         origin, of_out = library.device(x), None if writer is None else writer.device(out)
         if type(operation) is Transfer or (origin != of_out and origin is not None and of_out is not None):
             located, condition = locate(call, origin, library, of_out)
-            result = _route(_with_operation(call, located), arrays, libraries, library, writer, may_cache)
+            result = _route(with_operation(call, located, x), arrays, libraries, library, writer, may_cache)
             if condition is not None and type(result) is native.Bound:
                 result.hold_while_current(*condition)
             return result
@@ -167,8 +167,8 @@ def changed(call: Call, operation: Operation, x: Any, stream: Any, scaling: Scal
     return Call(operation, x, call.out, stream, call.threads, scaling, call.memory, call.chunks, call.held)
 
 
-def _with_operation(call: Call, operation: Operation) -> Call:
-    _, x, out, stream, threads, scaling, memory, chunks, held, plain = call
+def with_operation(call: Call, operation: Operation, x: Any) -> Call:
+    _, _, out, stream, threads, scaling, memory, chunks, held, plain = call
     return Call(operation, x, out, stream, threads, scaling, memory, chunks, held, plain)
 
 

@@ -12,8 +12,9 @@ from .._request.native import native
 from .transfers import FLOOR_BYTES, MIB
 
 DEFAULT_MEMORY_BYTES = 64 * MIB
-# A buffer is long enough to hide the cost of its few calls, and more would only delay the first copy.
-MOST_BUFFER_BYTES = 8 * MIB
+# A slab must be long enough to hide the cost of its few calls. But nothing overlaps the first slab or the
+# last, so only a large array gets the longer kind.
+SLAB_BYTES, LONG_SLAB_BYTES, LARGE_ARRAY_BYTES = 8 * MIB, 16 * MIB, 256 * MIB
 # A slab also holds runs of the GPU's array, so that the kernel reads or writes whole cache lines.
 GPU_RUN_BYTES = 128
 # That is given up before the host's runs become shorter than this.
@@ -22,8 +23,8 @@ HOST_RUN_BYTES = 4 << 10
 ALIGNMENT_ITEMS = 32
 
 
-def buffer_bytes(memory: int) -> int:
-    return min(MOST_BUFFER_BYTES, memory // native.RING_BUFFERS)
+def buffer_bytes(memory: int, nbytes: int) -> int:
+    return min(LONG_SLAB_BYTES if nbytes >= LARGE_ARRAY_BYTES else SLAB_BYTES, memory // native.RING_BUFFERS)
 
 
 def least_memory(unit_bytes: int, nbytes: int) -> int:

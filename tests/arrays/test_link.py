@@ -25,6 +25,7 @@ from cuttpy._engine.cache import memo
 from cuttpy._request.devices import read_device
 from cuttpy._request.operations.transfer import Transfer
 from cuttpy._request.operations.transpose import Transpose
+from cuttpy.virtual import concatenate, pad, roll, stack, take
 
 DIRECTIONS = {"up": ("cpu", "cuda:0"), "down": ("cuda:0", "cpu"), "across": ("cuda:0", "cuda:1")}
 each_direction = pytest.mark.parametrize("direction", DIRECTIONS)
@@ -179,6 +180,96 @@ FOUR_BITS = {
 def test_four_bit_values(card, direction, memory, job):
     x, axes, lengths = FOUR_BITS[job]
     check(card, direction, x, axes, memory=memory, lengths=lengths, bits=4)
+
+
+IMAGES = [random_bytes((h, w, 3), np.uint8, h) for h, w in ((9, 14), (12, 5), (16, 16), (1, 1))]
+PAGES = [4, 0, -1, 2]
+# From a function that puts an array in place, to a virtual array, its pattern, and the bytes that must cross.
+VIRTUAL = {
+    "ragged images": lambda put: (
+        stack([pad(put(x), ((0, 16 - len(x)), (16 - x.shape[1], 0), (0, 0)), [7, 8, 9]) for x in IMAGES]),
+        "n (h p) w c -> (c n) p w h",
+        sum(x.nbytes for x in IMAGES),
+    ),
+    "shifted windows": lambda put: (
+        roll(pad(put(PIXELS), ((0, 0), (1, 3), (0, 0), (0, 0)), -1), (-3, 5), (1, 2)),
+        "n (h p) w c -> (n h) (p w) c",
+        PIXELS.nbytes,
+    ),
+    "pages": lambda put: (take(put(PIXELS), PAGES, 1), "n (h p) w c -> p c w (n h)", PIXELS.nbytes // 5),
+    "mixed dtypes": lambda put: (
+        concatenate([put(PIXELS[:1]), put(random_numbers((1, 20, 24, 3), np.float16))]),
+        "n (h p) w c -> n c (h p) w",
+        PIXELS[0].size * 3,
+    ),
+    "taken from a pad": lambda put: (
+        take(pad(put(PIXELS), ((0, 0), (2, 0), (0, 0), (0, 0)), 5), PAGES, 1),
+        "n (h p) w c -> n c (h p) w",
+        PIXELS.nbytes // 5 * 4,
+    ),
+}
+
+
+class TestVirtual:
+    @each_direction
+    @each_memory
+    @pytest.mark.parametrize("job", VIRTUAL)
+    def test_factors_leave_the_fill_alone(self, card, direction, memory, job):
+        origin, device = DIRECTIONS[direction]
+        x, pattern, nbytes = VIRTUAL[job](lambda array: put(card, array, origin))
+        keywords = {"lengths": {"p": 4}, "alpha": [0.5, 2, 3], "bias": -1, "dtype": "float32"}
+        result = cuttpy.transpose(x, pattern, device=device, memory=memory, **keywords)
+        assert_same(get(card, result), cuttpy.transpose(VIRTUAL[job](np.copy)[0], pattern, **keywords))
+        assert crossed(card, direction) in (None, nbytes)
+
+    @each_direction
+    @each_memory
+    def test_both_sides_may_be_virtual(self, card, direction, memory):
+        origin, device = DIRECTIONS[direction]
+        expected = np.zeros((40, 7, 5), np.float32)
+        there = put(card, expected.copy(), device)
+        for x, out in (X, expected), (put(card, X, origin), there):
+            out = pad(take(out, [5, 1, 0], 1), ((0, 0), (0, 0), (2, 3)))
+            x = roll(take(x, [1, 0, 3, 5, 4, 2]), 3, 1)
+            assert (
+                cuttpy.transpose(x, "(a b) h c -> (h b) a c", lengths={"b": 2}, out=out, memory=memory) is out
+            )
+        assert_same(get(card, there), expected)
+
+    @each_direction
+    def test_four_bit_values(self, card, direction):
+        origin, device = DIRECTIONS[direction]
+        x, widths = random_bytes((33, 23), np.uint8), ((0, 1), (2, 0))
+        result = cuttpy.transpose(pad(put(card, x, origin), widths, 17), device=device, bits=4, memory=512)
+        assert_same(get(card, result), cuttpy.transpose(pad(x, widths, 17), bits=4))
+
+    def test_a_list_is_its_stack(self, card):
+        assert_same(card.get(cuttpy.ascontiguousarray(list(X), device="cuda")), X)
+        assert_same(cuttpy.ascontiguousarray(list(X), device="cpu"), X)
+
+    @pytest.mark.needs("h5py")
+    def test_the_other_side_may_be_a_dataset(self, card, tmp_path):
+        import h5py
+
+        there = card.put(np.zeros_like(X))
+        with h5py.File(tmp_path / "x.h5", "w") as file:
+            cuttpy.ascontiguousarray(file.create_dataset("x", data=X), out=roll(there, 1, 1), memory=2048)
+            out = file.create_dataset("y", (10, 20, 7), np.float32)
+            cuttpy.transpose(pad(there, ((0, 1), (0, 0), (0, 0)), 3), out=out, alpha=2, memory=2048)
+            expected = np.pad(2 * np.roll(X, -1, 1), ((0, 1), (0, 0), (0, 0)), constant_values=3)
+            assert_same(out[...], expected.T)
+
+    def test_a_refusal_comes_before_the_first_slab(self, stand_in):
+        there, late = stand_in.put(X), np.int64([0, 1, 2, 3, 4, 0])
+        with pytest.raises(ValueError, match="repeat 0"):
+            cuttpy.ascontiguousarray(X, out=take(there, late), memory=2048)
+        with pytest.raises(ValueError, match="two members of out overlap"):
+            cuttpy.ascontiguousarray(X, out=concatenate([there[:3], there[2:5]]), memory=2048)
+        with pytest.raises(ValueError, match="fill=300 is not a value of uint8"):
+            cuttpy.transpose(pad(PIXELS, ((0, 1), (0, 0), (0, 0), (0, 0)), 300), device="cuda", memory=2048)
+        with pytest.raises(ValueError, match="beta cannot add this virtual array"):
+            cuttpy.transpose(take(pad(X, ((1, 0), (0, 0), (0, 0))), late), (0, 1, 2), out=there, beta=1)
+        assert not stand_in.copies
 
 
 def test_fuzz(card, full):
@@ -571,6 +662,12 @@ class TestTorch:
         assert torch.equal(
             torch.compile(upload, backend="eager", fullgraph=True)(x).cpu(), x.permute(2, 1, 0)
         )
+
+    @pytest.mark.gpu
+    def test_gradients_reach_a_virtual_arrays_members(self, torch, cuda):
+        xs = [torch.from_numpy(x).requires_grad_() for x in X]
+        cuttpy.transpose(pad(stack(xs), 1), device=cuda, alpha=2).sum().backward()
+        assert all(torch.equal(x.grad, torch.full_like(x, 2)) for x in xs)
 
     @pytest.mark.gpu
     def test_a_torch_graph_refuses_it(self, torch, cuda):

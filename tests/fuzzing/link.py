@@ -1,16 +1,19 @@
-"""Transfers in each direction, with any views, patterns, factors and `memory`, against the host's own result."""
+"""Transfers in each direction, with any views, patterns, factors and `memory`, against the host's own
+result."""
 
 import random
 
 import arrays_for_tests as reference
+import devices
 import numpy as np
 import pytest
 from emulator.card import Card, RealCard
 from fuzz import draw_shape, draw_view
+from fuzzing import nibbles, virtual
+from fuzzing.epilogue import draw_pattern
 
 import cuttpy
-from fuzzing import nibbles
-from fuzzing.epilogue import draw_pattern
+from cuttpy._request.virtual import MEMBER, members, replaced
 
 # The emulator compiles each pair that it meets, for seconds.
 PAIRS = [("f4", "f4"), ("u1", "u1"), ("u1", "f4"), ("f4", "f2")]
@@ -25,6 +28,8 @@ def check(seed, device, most_bytes, card=None):
             return card.finish()
     rng = random.Random(seed)
     origin, target = rng.choice(PLACES)
+    if rng.random() < 0.3:
+        return check_virtual(seed, rng, card, origin, target, most_bytes // 8)
     src, dst = map(np.dtype, rng.choice(PAIRS))
     shape, keywords = draw_shape(rng, 4, most_bytes // rng.choice([1, 4, 50])), {}
     pattern, keywords["lengths"], _, _ = draw_pattern(rng, shape)
@@ -54,7 +59,9 @@ def check(seed, device, most_bytes, card=None):
 
     try:
         if rng.random() < 0.4:
-            result = cuttpy.transpose(put(x, origin), pattern, order=order, device=target, **keywords | placed)
+            result = cuttpy.transpose(
+                put(x, origin), pattern, order=order, device=target, **keywords | placed
+            )
             return reference.assert_same(get(result), expected)
         out, memory = draw_view(rng, expected.shape, dst, aligned=True, writable=True)
         out[...] = reference.random_numbers(out.shape, dst, seed + 1)
@@ -68,4 +75,32 @@ def check(seed, device, most_bytes, card=None):
     except Exception as error:
         where = f"from {origin} to {target}, memory {placed['memory']}"
         error.add_note(f"seed {seed}: {src} to {dst}, {shape} {x.strides} by {pattern}, {where}, {keywords}")
+        raise
+
+
+def check_virtual(seed, rng, card, origin, target, most_bytes):
+    sources, result = rng.choice([(["f4"], "f4"), (["u1"], "f4"), (["u1", "f2"], "f4"), (["f4"], "f2")])
+    sources, result, host = [np.dtype(each) for each in sources], np.dtype(result), devices.Host()
+    pattern, lengths, shape, moved = virtual.draw_pattern(rng, draw_shape(rng, 4, most_bytes))
+    x, labels = virtual.Tree(rng, host, sources, result, False).draw(shape, rng.choice([0, 1, 2, 3]))
+    out, _ = virtual.Tree(rng, host, [result], result, True).draw(moved(labels).shape, rng.choice([0, 1, 2]))
+    keywords = {"lengths": lengths, "dtype": result}
+    if sources != [result]:
+        keywords |= {"alpha": rng.choice([1, -0.3]), "bias": np.arange(shape[-1], dtype="f4") if shape else 2}
+
+    def put(tree, place):
+        copy = (lambda array: array.copy()) if place == "cpu" else lambda array: card.put(array, place)
+        return replaced(tree, lambda role, array: copy(array) if role == MEMBER else np.asarray(array))
+
+    memory, there = rng.choice([None, 4096]), put(out, target)
+    try:
+        cuttpy.transpose(
+            x if origin == "cpu" else put(x, origin), pattern, out=there, memory=memory, **keywords
+        )
+        cuttpy.transpose(x, pattern, out=out, **keywords)
+        for got, expected in zip(members(there), members(out), strict=True):
+            reference.assert_same(got if target == "cpu" else card.get(got), expected)
+    except Exception as error:
+        where = f"from {origin} to {target}, memory {memory}"
+        error.add_note(f"seed {seed}: {pattern!r}, {where}\nx: {x!r:.600}\nout: {out!r:.600}")
         raise

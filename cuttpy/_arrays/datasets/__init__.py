@@ -94,14 +94,13 @@ def _transpose(operation: Transpose, call: Call) -> Any:
 
 
 def _transfer(operation: Transfer, call: Call) -> Any:
-    from ..link import checked_request
+    from ..link import checked_request, input_layouts
     from . import gpu
 
     if operation.origin == HOST:
         source = _open_source(call.x)
         return gpu.upload(call, source, _layout(source))
-    layout = adopt(call.x)[1].layout(call.x)
-    request = checked_request(call, layout)
+    request, layout = checked_request(call, *input_layouts(call))
     return gpu.download(call, request, layout, _open_target(call, request, None))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.library import PLAIN
+from ..._engine.library import PLAIN, Library
 from ..._engine.stores import Region, Store, Wrapper, extents, grid, whole
 from ..._planner.link import grown
 from ..._request import dtypes
@@ -16,10 +16,12 @@ from ..._request.layout import Layout
 from ..._request.memory import memory_bytes
 from ..._request.operations.transfer import Transfer
 from ..._request.requests import Request
+from ..._request.virtual import members
 from .. import link
 from ..link.blocks import Block, Side
 from ..link.ends import End
-from ..link.slabs import Crossing
+from ..link.slabs import Slabs
+from ..link.staging import Crossing
 from ..numpy import NUMPY
 from ..registry import adopt
 from . import masks, schedule
@@ -44,46 +46,42 @@ class _WithNans(Wrapper):
 
 
 def upload(call: Call, source: Store, layout: Layout) -> Any:
-    request = link.checked_request(call, layout)
+    request = link.checked_request(call, layout)[0]
     if masks.is_masked(source) and dtypes.kind(request.dtype) in "fc":
         source = _WithNans(source)
         layout = layout._replace(dtype=dtypes.canonical(source.dtype), itemsize=source.dtype.itemsize)
-        request = link.checked_request(call, layout)
-    writer = None if call.out is None else adopt(call.out)[1]
-    if writer is not None:
-        _check_plain(call.out, "out", call)
-    target = link.target_end(call, NUMPY, writer)
-    link.result_layout(call, request, writer)
+        request = link.checked_request(call, layout)[0]
+    target = link.target_end(call, NUMPY, None if call.out is None else _plain_library(call.out, "out", call))
+    link.result_layout(call, request)
     crossing = Crossing(call, request, layout.shape, End(NUMPY, HOST, call), target)
-    result = link.allocate(request, target, call.x) if writer is None else call.out
+    result, blocks = link.open_result(crossing)
     if crossing.nbytes:
-        block = target.use(result, target.library)
-        if writer and writer.written:
-            writer.written((result,))
-        _cross(crossing, source, _stand_in(request.shape, request.dtype), crossing.result(block), block)
+        link.note_written(crossing)
+        _cross(crossing, source, _stand_in(request.shape, request.dtype), crossing.result(blocks), blocks)
     return result
 
 
 def download(call: Call, request: Request, layout: Layout, target: Store) -> Any:
     assert isinstance(call.operation, Transfer)
-    _check_plain(call.x, "x", call)
-    source = End(adopt(call.x)[1], call.operation.origin, call)
+    source = End(_plain_library(call.x, "x", call), call.operation.origin, call)
     crossing = Crossing(call, request, layout.shape, source, End(NUMPY, HOST, call))
+    blocks = link.open_input(crossing)
     if crossing.nbytes:
-        side = crossing.input(source.use(call.x, source.library))
-        _cross(crossing, _stand_in(layout.shape, layout.dtype), target, side, None)
+        _cross(crossing, _stand_in(layout.shape, layout.dtype), target, crossing.input(blocks), None)
     return call.out
 
 
-def _check_plain(array: Any, name: str, call: Call) -> None:
-    library = adopt(array)[1]
-    if library.is_recorded(array):
+def _plain_library(array: Any, name: str, call: Call) -> Library:
+    arrays = members(array)
+    library = adopt(arrays[0])[1]
+    if any(map(library.is_recorded, arrays)):
         raise RuntimeError(
             f"{name} requires a gradient, which a dataset cannot carry; pass {name}.detach(), or call under "
             "no_grad()"
         )
-    if library.state([array], call) != PLAIN:
+    if library.state(arrays, call) != PLAIN:
         raise ValueError(f"{name}, a {library.name} array, has no plain memory on its GPU")
+    return library
 
 
 def _stand_in(shape: tuple[int, ...], dtype: dtypes.DType) -> Any:
@@ -93,17 +91,18 @@ def _stand_in(shape: tuple[int, ...], dtype: dtypes.DType) -> Any:
     )
 
 
-def _cross(crossing: Crossing, source: Any, target: Any, on_gpu: Side, out: Block | None) -> None:
+def _cross(crossing: Crossing, source: Any, target: Any, on_gpu: Side, out: Any) -> None:
     if crossing.per_item > 1:
         return _cross_in_bands(crossing, source if out else target, on_gpu, out)
     crossing.choose_unit(on_gpu)
+    slabs = Slabs(crossing, out)
     by_parts = Side(None, tuple([(part,) for part in range(len(crossing.lengths))]), crossing.lengths)
 
     def step(region: Region, values: Any, into: Any) -> None:
         on_host = by_parts.holding(region, Block(*NUMPY.describe(values if out else into), NUMPY))
-        crossing.move(*((on_host, on_gpu) if out else (on_gpu, on_host)), region)
+        slabs.move(*((on_host, on_gpu) if out else (on_gpu, on_host)), region)
 
-    with crossing.open(out):
+    with slabs.link:
         schedule.transpose(
             source,
             target,
@@ -117,13 +116,14 @@ def _cross(crossing: Crossing, source: Any, target: Any, on_gpu: Side, out: Bloc
         )
 
 
-def _cross_in_bands(crossing: Crossing, store: Store, on_gpu: Side, out: Block | None) -> None:
+def _cross_in_bands(crossing: Crossing, store: Store, on_gpu: Side, out: Any) -> None:
     """The schedule would cut through items that hold several values. Bands of whole items take its place."""
     lengths, groups = crossing.lengths, crossing.input_groups if out else crossing.result_groups
     stored = Side(None, groups, lengths, crossing.per_item)
     crossing.choose_unit(stored, on_gpu)
+    slabs = Slabs(crossing, out)
     band = grown(lengths, crossing.unit, stored.order, crossing.cap // crossing.itemsize * crossing.per_item)
-    with crossing.open(out):
+    with slabs.link:
         for region in grid(whole(lengths), band, stored.order):
             index = tuple([stored.ranges(region)[axis] for axis in store.order])
             values = np.empty(extents(index), store.dtype)
@@ -132,7 +132,7 @@ def _cross_in_bands(crossing: Crossing, store: Store, on_gpu: Side, out: Block |
             ).array
             if out:
                 store.read(index, values)
-                crossing.move(crossing.input(block), on_gpu, region)
+                slabs.move(crossing.input(block), on_gpu, region)
             else:
-                crossing.move(on_gpu, crossing.result(block), region)
+                slabs.move(on_gpu, crossing.result(block), region)
                 store.write(index, values)

@@ -4,7 +4,9 @@ The link between two devices is far slower than the memory of either. So only th
 in the narrower of the two dtypes, and each device does its share with ordinary operations.
 
     blocks.py   plain memory that can be cut into slabs
-    ends.py     the two devices, their streams, and where the arithmetic is done
+    virtual.py  the same for virtual arrays
+    ends.py     the two devices, with their streams, and the factors on one of them
+    staging.py  where the arithmetic is done, and how a slab is laid out on its way
     slabs.py    the slabs on their way through the ring of pinned buffers
 
 A transfer that is a single slab becomes a Bound, which the memo holds. With a dataset on the host's side,
@@ -14,23 +16,29 @@ the dataset schedule cuts the array, and each of its pieces crosses here (datase
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from ..._engine.binding import describe_out, join_streams
 from ..._engine.library import Library
 from ..._engine.overlap import check_no_self_overlap
+from ..._engine.schedules import virtual as virtual_schedule
 from ..._engine.stores import whole
+from ..._request import virtual as trees
 from ..._request.call import Call
 from ..._request.devices import HOST
 from ..._request.factors import factor_shape, is_number
-from ..._request.layout import MOST_BYTES, Layout, c_strides, packed_strides
+from ..._request.layout import MOST_BYTES, Ints, Layout, c_strides, packed_strides
 from ..._request.native import native
 from ..._request.operations.transfer import Transfer
-from ..._request.operations.transpose import refuse_view
+from ..._request.operations.transpose import Transpose, refuse_view
 from ..._request.requests import Request, check_out
+from ..._request.virtual import Virtual
 from ..dispatch import plain_factors, route
-from ..registry import library_on
-from .blocks import Block, Side
-from .ends import BYTE, End, arithmetic_dtype, goes_by_value
-from .slabs import Crossing
+from ..registry import adopt, library_on
+from .blocks import BYTE, Block, Side
+from .ends import End, arithmetic_dtype, goes_by_value
+from .slabs import Slabs
+from .staging import Crossing
 
 # The host permutes an upload of fewer bytes itself, in less time than a launch would take.
 _LEAST_LAUNCHED_BYTES = 16 << 10
@@ -39,43 +47,61 @@ _NOWHERE, _ELSEWHERE = 1 << 60, 1 << 62
 
 
 def run(call: Call, library: Library, writer: Library | None, may_cache: bool) -> Any:
-    """A transfer between arrays that are plain memory. With `may_cache`, it may give a Bound in its place."""
-    transfer, x, out = call.operation, call.x, call.out
+    """A transfer between arrays that are plain memory, or virtual arrays of such, whose members have these
+    libraries. With `may_cache`, it may give a Bound in its place."""
+    transfer, out = call.operation, call.out
     assert isinstance(transfer, Transfer)
-    layout = library.describe(x)[1]
-    request = checked_request(call, layout)
+    request, layout = checked_request(call, *input_layouts(call))
     source, target = End(library, transfer.origin, call), target_end(call, library, writer)
     crossing = Crossing(call, request, layout.shape, source, target)
-    of_result = result_layout(call, request, writer)
-    bound = _allocating(request, target) if out is None else None
-    host, array = (target, out) if source.gpu else (source, x)
-    crossing.drop_pages = None if host.gpu or array is None else host.library.page_dropper(array)
-
-    if crossing.nbytes:
+    of_result = result_layout(call, request)
+    if may_cache and crossing.nbytes and _is_small(crossing, layout, of_result):
         sides = (
             crossing.input(Block(_NOWHERE, layout, library)),
             crossing.result(Block(_NOWHERE, of_result, library)),
         )
         crossing.choose_unit(*sides)
-        if may_cache and _is_small(crossing, layout, of_result):
-            return _bind(crossing, bound, layout, *sides)
-    result = out if bound is None else bound.run(x, 0, None, 0, target.stream, 1, 0)
+        return _bind(crossing, _allocating(request, target) if out is None else None, *sides)
+
+    origin = open_input(crossing)
+    result, into = open_result(crossing)
     if crossing.nbytes:
-        origin, into = source.use(x, library), target.use(result, target.library)
-        with crossing.open(into):
-            if writer and writer.written:
-                writer.written((out,))
-            crossing.move(crossing.input(origin), crossing.result(into))
+        sides = crossing.input(origin), crossing.result(into)
+        crossing.choose_unit(*sides)
+        slabs = Slabs(crossing, into)
+        with slabs.link:
+            note_written(crossing)
+            slabs.move(*sides)
     return result
 
 
-def checked_request(call: Call, layout: Layout) -> Request:
+def _dense(shape: Ints, like: Layout) -> Layout:
+    return Layout(shape, c_strides(shape, like.itemsize), *like[2:])
+
+
+def input_layouts(call: Call) -> list[Layout]:
+    """That of `x`. A virtual array counts as a contiguous one, and has a layout for each dtype of member."""
+    assert isinstance(call.operation, Transfer)
+    if type(x := call.x) is not Virtual:
+        return [adopt(x)[1].describe(x)[1]]
+    one_of_each = {str(member.dtype): member for member in trees.members(x)}.values()
+    layouts = [_dense(tuple(x.shape), adopt(member)[1].describe(member)[1]) for member in one_of_each]
+    trees.check_one_dtype([each.dtype for each in layouts], getattr(call.operation.operation, "dtype", None))
+    return layouts
+
+
+def checked_request(call: Call, *layouts: Layout) -> tuple[Request, Layout]:
+    """For that one of the input's layouts which needs the most precise arithmetic."""
     assert isinstance(call.operation, Transfer)
     operation = call.operation.operation
-    request = operation.request(layout, call.scaling)
+    found = [(operation.request(layout, call.scaling), layout) for layout in layouts]
     if operation.must_be_view():
         raise refuse_view(f"the result is on {call.operation.device}")
-    return request
+    if len(found) == 1:
+        return found[0]
+    return max(
+        found, key=lambda each: np.dtype(each[0].epilogue.arithmetic).itemsize if each[0].epilogue else 0
+    )
 
 
 def target_end(call: Call, library: Library, writer: Library | None) -> End:
@@ -84,20 +110,56 @@ def target_end(call: Call, library: Library, writer: Library | None) -> End:
     return End(writer or library_on(library, call.operation.origin, device), device, call)
 
 
-def result_layout(call: Call, request: Request, writer: Library | None) -> Layout:
+def result_layout(call: Call, request: Request) -> Layout:
     """That of `out`, which this checks, or of a fresh result."""
     assert isinstance(call.operation, Transfer)
-    if writer is None:
-        strides = (packed_strides if request.fortran else c_strides)(request.shape, request.itemsize)
-        return Layout(request.shape, strides, request.dtype, request.itemsize, call.operation.device)
-    layout = describe_out(writer, call.out)[1]
-    check_out(layout, request.shape, request.dtype, layout.device)
-    check_no_self_overlap(layout)
+    strides = (packed_strides if request.fortran else c_strides)(request.shape, request.itemsize)
+    layout = Layout(request.shape, strides, request.dtype, request.itemsize, call.operation.device)
+    for member in trees.members(call.out) if call.out is not None else ():
+        layout = describe_out(adopt(member)[1], member)[1]
+        check_out(layout._replace(shape=tuple(call.out.shape)), request.shape, request.dtype, layout.device)
+        check_no_self_overlap(layout)
     return layout
 
 
-def allocate(request: Request, target: End, x: Any) -> Any:
-    return _allocating(request, target).run(x, 0, None, 0, target.stream, 1, 0)
+def open_input(crossing: Crossing) -> Any:
+    """The memory of `x`."""
+    blocks = crossing.source.use(crossing.call.x)
+    _check_virtual(blocks, False, crossing.request, crossing.source)
+    return blocks
+
+
+def open_result(crossing: Crossing) -> tuple[Any, Any]:
+    """`out` or a fresh result, and its memory."""
+    call, target = crossing.call, crossing.target
+    if (result := call.out) is None:
+        result = _allocating(crossing.request, target).run(call.x, 0, None, 0, target.stream, 1, 0)
+    blocks = target.use(result)
+    _check_virtual(blocks, True, crossing.request, target)
+    return result, blocks
+
+
+def note_written(crossing: Crossing) -> None:
+    if crossing.call.out is not None and (written := crossing.target.library.written):
+        written(tuple(trees.members(crossing.call.out)))
+
+
+def _check_virtual(blocks: Any, is_out: bool, request: Request, end: End) -> None:
+    """Refuse now what a later slab would. This binds a copy of the whole array, and never runs it."""
+    if type(blocks) is not Virtual:
+        return
+    trees.check_indices(blocks, is_out)
+    shape = tuple(blocks.shape)
+    layout = Layout(shape, c_strides(shape, request.itemsize), request.dtype, request.itemsize, end.device)
+    other = Block(_NOWHERE, layout, end.library)
+    x, out = (other, blocks) if is_out else (blocks, other)
+    held = [
+        virtual_schedule.Held(role, array, adopt(array)[1], tree is out)
+        for tree in (x, out)
+        for role, array in trees.operands(tree)
+    ]
+    copy = Transpose(tuple(range(len(shape))), False, request.dtype)
+    virtual_schedule.run(Call(copy, x, out, end.work), held, [], True)
 
 
 def _allocating(request: Request, target: End) -> native.Bound:
@@ -117,7 +179,8 @@ def _is_small(crossing: Crossing, *layouts: Layout) -> bool:
     if (source.gpu and target.gpu) or crossing.nbytes > crossing.buffer_bytes:
         return False
     low, high = layouts[bool(source.gpu)].span
-    if crossing.drop_pages and high - low > crossing.buffer_bytes:
+    host, array = (target, crossing.call.out) if source.gpu else (source, crossing.call.x)
+    if high - low > crossing.buffer_bytes and array is not None and host.library.page_dropper(array):
         return False
     if not (scaling and (end := crossing.converter)):
         return True
@@ -137,14 +200,12 @@ def _is_small(crossing: Crossing, *layouts: Layout) -> bool:
     return readable is scaling
 
 
-def _bind(
-    crossing: Crossing, bound: native.Bound | None, layout: Layout, x: Side, result: Side
-) -> native.Bound:
+def _bind(crossing: Crossing, bound: native.Bound | None, x: Side, result: Side) -> native.Bound:
     """The two operations of the one slab are bound as any call's are, and native code runs them."""
     call, source, target = crossing.call, crossing.source, crossing.target
     host, card = (target, source) if source.gpu else (source, target)
     is_tiny = crossing.nbytes < _LEAST_LAUNCHED_BYTES and crossing.converter is not target
-    staging = crossing.staging(x, result, leads=result if is_tiny else None)
+    staging = crossing.staging(result if is_tiny else crossing.leader(x, result), x, False)
     everything = whole(crossing.lengths)
     staged = crossing.staged(staging, everything)
 
@@ -174,7 +235,7 @@ def _bind(
             stage,
             first,
             converts,
-            crossing.lies_as_staged(end, side, staging, everything, block.layout),
+            crossing.lies_as_staged(end, side, staging, block.layout),
         )
 
     low, high = staged.span

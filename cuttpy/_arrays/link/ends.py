@@ -10,6 +10,7 @@ from ..._engine.library import Library
 from ..._engine.overlap import share_bytes
 from ..._engine.streams import own_stream, streams_to_join
 from ..._planner.link import least_memory
+from ..._request import virtual as trees
 from ..._request.call import Call
 from ..._request.devices import HOST
 from ..._request.factors import is_complex, is_number, is_sequence
@@ -20,9 +21,8 @@ from ..._request.operations.transpose import Contiguous
 from ..._request.requests import Request
 from ..dispatch import apply
 from ..numpy import NUMPY
-from .blocks import Block
-
-BYTE = np.dtype(np.uint8)
+from ..registry import adopt
+from .blocks import Block, allocate_bytes
 
 
 class End:
@@ -32,6 +32,7 @@ class End:
         assert isinstance(call.operation, Transfer)
         self.library, self.device, self.gpu = library, device, None if device == HOST else gpu_for(device)
         self.stream = call.stream if device == call.operation.device_of_stream(call.stream) else None
+        self._allocating = library
         self.work: int | None = None
         self.others: list[int] = []  # streams that the work waits for, and that then wait for it
         self.owners: list[Any] = []  # of the memory that the work uses
@@ -39,35 +40,29 @@ class End:
             self.work = library.stream(self.stream, self.gpu.number)
             native.refuse_capture(self.gpu, self.work)
 
-    def use(self, array: Any, owner: Library) -> Block:
-        """The memory of an array on this device."""
+    def use(self, array: Any) -> Any:
+        """The memory of an array on this device, as a Block or as a virtual array of Blocks."""
         self.owners.append(array)
-        if self.gpu and self.work:
-            own = own_stream(owner, array, self.library, self.stream, self.gpu.number)
+        return trees.replaced(array, self._block)
+
+    def _block(self, role: str, array: Any) -> Any:
+        if isinstance(array, Block):
+            self._allocating = array.library
+            return array
+        owner = adopt(array)[1]
+        address, layout = owner.describe(array)
+        if role == trees.INDICES and layout.device == HOST:
+            return array if isinstance(array, np.ndarray) else np.array(array.tolist(), np.int64)
+        own = own_stream(owner, array, self.library, self.stream, self.gpu.number) if self.gpu else None
+        if self.gpu and self.work and own and own not in self.others:
             self.others = streams_to_join(self.gpu, self.work, [*self.others, own])
-        return Block(*owner.describe(array), array.library if isinstance(array, Block) else owner)
+        return Block(address, layout, self.library, owner.page_dropper(array))
 
     def allocate(self, nbytes: int) -> int:
         """The address of memory that lasts as long as this does."""
-        if self.gpu:
-            like = self.owners[0] if self.owners else None
-            array, address = self.library.allocator((nbytes,), BYTE, self.device)(like, self.stream)
-        else:
-            address = native.address(array := np.empty(nbytes, BYTE))
+        array, address = allocate_bytes(self._allocating, nbytes, self.device, self.stream)
         self.owners.append(array)
-        return int(address)
-
-
-def converting_end(request: Request, adds: bool, source: End, target: End) -> End | None:
-    """The end that scales and converts, which lets the narrower dtype cross. `adds` says that it reads
-    `out`."""
-    if (epilogue := request.epilogue) is None:
-        return None
-    if epilogue.needs_host:
-        return target if source.gpu else source
-    if adds or request.itemsize > request.src.itemsize:
-        return target
-    return source if request.itemsize < request.src.itemsize or source.gpu else target
+        return address
 
 
 def arithmetic_dtype(factor: Any, request: Request) -> np.dtype[Any]:
@@ -93,7 +88,7 @@ def bring_factor(
         factor, owner = np.asarray(factor, None if is_fit else wanted), NUMPY
     address, layout = owner.describe(factor)
     if layout.device == to.device:
-        return to.use(factor, owner)
+        return to.use(factor)
     if layout.device == HOST and goes_by_value(layout.shape, wanted):
         to.owners.append(factor)
         return Block(address, layout, owner)
@@ -108,10 +103,8 @@ def bring_factor(
 
 def check_apart(factor: Any, out: Any) -> None:
     """A slab would overwrite what a later one reads."""
-    if (
-        not (isinstance(factor, Block) and isinstance(out, Block))
-        or factor.layout.device != out.layout.device
-    ):
-        return
-    if share_bytes(factor.address, factor.layout, out.address, out.layout, "a factor overlaps out"):
-        raise ValueError("alpha or bias lies in the memory of out; pass a copy of it")
+    for each in trees.members(out) if isinstance(factor, Block) and out is not None else ():
+        if factor.layout.device != each.layout.device:
+            return
+        if share_bytes(factor.address, factor.layout, each.address, each.layout, "a factor overlaps out"):
+            raise ValueError("alpha or bias lies in the memory of out; pass a copy of it")

@@ -5,6 +5,7 @@ recorded   the same, as a node of the library's graph       autograd.py
 any other  the library's own operations                     foreign.py
 """
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,15 @@ from ..._request import virtual as trees
 from ..._request.call import Call
 from ..._request.devices import HOST
 from ..._request.memory import memory_bytes
+from ..._request.operations.transfer import Transfer
 from ..._request.operations.transpose import Contiguous, Transpose, refuse_view
 from ..._request.operations.virtual import VirtualTranspose
 from ..._request.virtual import INDICES, MEMBER, MOST_MEMBERS, Virtual
 from ..autograd import StandIn
-from ..dispatch import apply, apply_to, changed, plain_factors
+from ..checks import locate
+from ..dispatch import apply, apply_to, changed, plain_factors, with_operation
 from ..numpy import NUMPY
-from ..registry import adopt, adopt_out, is_compiling, library_of
+from ..registry import adopt, adopt_out, is_compiling, library_of, load
 from .foreign import by_library
 from .operands import as_fill, as_indices, as_member, as_members, as_tuples, holds_arrays, stacked
 
@@ -39,10 +42,24 @@ class VirtualArrays(Library):
             if type(x) is Virtual:
                 raise TypeError("a virtual array cannot be transposed in place; use transpose")
             return NotImplemented
+        inner = operation.operation if isinstance(operation, Transfer) else operation
         if not operation.takes_list:
-            x = as_virtual(x, getattr(operation, "dtype", None), call.stream)
+            x = as_virtual(x, getattr(inner, "dtype", None), call.stream)
         if type(x) is not Virtual and type(out) is not Virtual:
             return NotImplemented if x is call.x else apply_to(call, operation, x, out)
+        if inner is not operation or (out is not None and operation.may_cross and call.held is None):
+            (origin, library), of_out = (
+                _place(x, call.stream),
+                None if out is None else _place(out, call.stream)[0],
+            )
+            if inner is not operation or (origin != of_out and origin is not None and of_out is not None):
+                located, condition = locate(call, origin, library, of_out)
+                call = with_operation(call, located, x)
+                return (
+                    _transfer(call)
+                    if type(located) is Transfer
+                    else self.route(call, may_cache and not condition)
+                )
         if isinstance(operation, Transpose) and not (_is_dataset(x) or _is_dataset(out)):
             return _transpose(call, x, may_cache)
         if type(x) is Virtual:
@@ -219,6 +236,57 @@ def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
     if state == RECORDED:
         return _record(call, x, library)
     return schedule.run(call._replace(x=x), held, owners, may_cache)
+
+
+def _place(array: Any, stream: Any) -> tuple[str | None, Library]:
+    """The device and the library of its first member."""
+    while type(array) is Virtual:
+        array = array.parts[0]
+    array, library = adopt(array, stream)
+    return library.device(array), library
+
+
+def _transfer(call: Call) -> Any:
+    """Between two devices. Members that are plain memory cross slab by slab."""
+    x, sources = _hold(call.x, False, call.stream)
+    out, targets = (None, []) if call.out is None else _hold(call.out, True, call.stream)
+    libraries = [_library_of_members(sources, "x"), _library_of_members(targets, "out") if targets else None]
+    for array, held, library in zip((x, out), (sources, targets), libraries):  # noqa: B905
+        if not library or call.plain or _is_dataset(array):
+            continue
+        if library.state(_members(held, library), call) != PLAIN:
+            return _transfer_whole(call)
+    arrays = [each.array if each.role == MEMBER else _reachable(each, call) for each in sources + targets]
+    x = _with_operands(x, arrays[: len(sources)])
+    out = None if out is None else _with_operands(out, arrays[len(sources) :])
+    adopted = call._replace(x=x, out=out)
+    if _is_dataset(x) or _is_dataset(out):
+        result = load(".datasets").rule(adopted)  # type: ignore[misc]
+    else:
+        result = import_module("..link", __package__).run(adopted, *libraries, False)
+    return result if out is None else call.out
+
+
+def _transfer_whole(call: Call) -> Any:
+    """A library must see this call. So it is made where the input is, and its whole result then crosses."""
+    transfer, out, threads = call.operation, call.out, call.threads or None
+    assert isinstance(transfer, Transfer)
+    alpha, beta, bias = call.scaling or (1, 0, 0)
+    if beta != 0:
+        raise ValueError("beta cannot add to an out on another device here; transfer x with device= first")
+    first = (
+        call.stream
+        if call.stream is not None and transfer.device_of_stream(call.stream) == transfer.origin
+        else None
+    )
+    result = apply(transfer.operation, call.x, None, first, threads, alpha, 0, bias)
+    same = Transpose(
+        tuple(range(len(result.shape))), False, None, None, None, getattr(transfer.operation, "order", "C")
+    )
+    result = apply(Transfer(same, transfer.device, None, transfer.memory), result, None, call.stream, threads)
+    return (
+        result if out is None else apply(same, result, out, call.stream if first is None else None, threads)
+    )
 
 
 def _members(held: list[Held], library: Library) -> list[Any]:

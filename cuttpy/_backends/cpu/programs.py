@@ -114,6 +114,21 @@ class CpuExecutable(Executable):
         } | self._describe_tuning()
 
 
+def as_part_of(key: PlanKey, nbytes: int) -> CpuExecutable | None:
+    """For a key that moves one slab of so many bytes. Where those do not fit in the cache, though a slab
+    does, this gives an executable with non-temporal stores. No cache holds it, because the key alone does not
+    choose it."""
+    if nbytes <= machine.HOST.l3_bytes:
+        return None
+    problem = native.Problem(key)
+    for recipe in candidates(problem, machine.MACHINE):
+        if recipe.nontemporal and (program := recipe.lay_out(problem, machine.MACHINE)):
+            executable = CpuExecutable(key, recipe.name)
+            executable._planned = Planned(recipe, program)
+            return executable
+    return None
+
+
 def accepts(key: PlanKey, choice: str) -> bool:
     return _named(key, choice) is not None
 
