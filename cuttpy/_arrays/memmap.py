@@ -21,7 +21,7 @@ class Memmap(NumPy):
     def page_dropper(self, x: Any) -> Callable[[int, int], None] | None:
         from .datasets.mapped import mapped
 
-        return store.drop_pages if (store := mapped(x)) else None
+        return store.page_dropper() if (store := mapped(x)) else None
 
     def claims_out(self, call: Call) -> bool:
         """Two mappings may share a file, which their addresses do not show."""

@@ -1,7 +1,8 @@
 """A memory-mapped file as a Store."""
 
 import mmap
-from collections.abc import Iterator
+import resource
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +45,28 @@ class Mapped(Store):
         box = tuple(max(1, _MAPPED_SPAN_BYTES // max(1, abs(stride))) for stride in view.strides)
         for cell in grid(whole(view.shape), box, tuple(range(view.ndim))):
             yield (*cell, ...), (part := view[(*cell, ...)])
-            self.drop_pages(*np.lib.array_utils.byte_bounds(part))
+            low, high = np.lib.array_utils.byte_bounds(part)
+            # A fault maps the pages around it too, within one page table.
+            self._drop_pages(low - (2 << 20), high + (2 << 20))
 
-    def drop_pages(self, low: int, high: int) -> None:
+    def _drop_pages(self, low: int, high: int) -> None:
         """Let the pages between two addresses leave this process's memory. The file keeps what they hold."""
-        # A fault maps the pages around it too, within one page table.
-        start = max(0, low - self._address - (2 << 20)) // mmap.PAGESIZE * mmap.PAGESIZE
-        self.mapping.madvise(mmap.MADV_DONTNEED, start, high - self._address + (2 << 20) - start)
+        start = max(0, low - self._address) // mmap.PAGESIZE * mmap.PAGESIZE
+        self.mapping.madvise(mmap.MADV_DONTNEED, start, high - self._address - start)
+
+    def page_dropper(self) -> Callable[[int, int], None]:
+        """A function to call with the span of each slab that has been used. Pages that were in memory before
+        stay there, because mapping them again would take half as long as copying them."""
+        faults, previous = _page_faults(), list[int]()
+
+        def drop(low: int, high: int) -> None:
+            nonlocal faults
+            if _page_faults() != faults:
+                # A fault may have mapped some of the previous slab again.
+                self._drop_pages(min([low, *previous]), max([high, *previous]))
+            faults, previous[:] = _page_faults(), (low, high)
+
+        return drop
 
     @property
     def is_writable(self) -> bool:
@@ -63,6 +79,11 @@ class Mapped(Store):
         yield Claim(id(self.mapping), part)
         if self.path:
             yield Claim(identity(self.path), part)
+
+
+def _page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
 
 
 def mapped(array: Any) -> Mapped | None:
