@@ -11,7 +11,6 @@ import time
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import report
@@ -21,6 +20,7 @@ from cuttpy._backends.cuda.devices import import_cupy
 from cuttpy._cli.peers.host import in_parts
 
 MEMCPY, PINNED = "threaded memcpy", "pinned copy"
+PAGE_BYTES = 4096
 
 
 def views(folder, tiny):
@@ -32,7 +32,6 @@ def views(folder, tiny):
     data.tofile(folder / "matrix")
     mapped = np.memmap(folder / "matrix", np.int32, "r+", shape=shape)
     yield "memmap, transposed", mapped, mapped, (1, 0)
-    del mapped
     height, width = (32, 64) if tiny else (1080, 1920)
     frames = data[: data.size - data.size % (height * width * 3)].reshape(-1, height, width, 3)
     yield "BGR frames to RGB planes", frames, frames[..., ::-1], (0, 3, 1, 2)
@@ -45,7 +44,9 @@ def torch_with_cuda():
 def contenders(cupy, dense, view, axes, only_host):
     """The calls that go up, and those that come down."""
     back, there = tuple(np.argsort(axes).tolist()), cuttpy.transpose(view, axes, device="cuda")
-    flat, spare = np.asarray(dense).reshape(-1).view(np.uint8), np.ones(dense.nbytes, np.uint8)
+    flat, spare = np.asarray(dense).reshape(-1).view(np.uint8), np.ones(dense.nbytes + PAGE_BYTES, np.uint8)
+    # On some processors memcpy takes three times as long unless both sides start alike within a page.
+    spare = spare[(flat.ctypes.data - spare.ctypes.data) % PAGE_BYTES :][: flat.size]
     up = {
         "cuttpy": lambda: cuttpy.transpose(view, axes, out=there),
         MEMCPY: lambda: in_parts(flat.size, lambda a, b: np.copyto(spare[a:b], flat[a:b])),
@@ -78,7 +79,7 @@ def contenders(cupy, dense, view, axes, only_host):
 
 
 def race(calls, wait, rounds, repeats=1):
-    """Each call's median seconds. They take turns, after one round that is not counted."""
+    """Each call's least seconds. They take turns, after one round that is not counted."""
 
     def seconds(call):
         start = time.perf_counter()
@@ -88,7 +89,7 @@ def race(calls, wait, rounds, repeats=1):
         return (time.perf_counter() - start) / repeats
 
     times = [[seconds(call) for call in calls.values()] for _ in range(rounds + 1)][1:]
-    return dict(zip(calls, map(median, zip(*times, strict=True)), strict=True))
+    return dict(zip(calls, map(min, zip(*times, strict=True)), strict=True))
 
 
 def small_uploads(cupy):
@@ -113,7 +114,7 @@ def small_uploads(cupy):
 
 def measure(tiny=False, only_host=False):
     """The seconds of each call, by job."""
-    cupy, rounds, seconds = import_cupy(), 1 if tiny else 5, {}
+    cupy, rounds, seconds = import_cupy(), 1 if tiny else 7, {}
     wait = cupy.cuda.runtime.deviceSynchronize
     for name, calls in small_uploads(cupy):
         seconds[name] = race(calls, wait, 3 * rounds, 1 if tiny else 20)

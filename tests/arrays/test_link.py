@@ -20,6 +20,7 @@ from fuzzing import link as fuzzing
 
 import cuttpy
 from cuttpy._arrays.autograd import Node
+from cuttpy._arrays.dispatch import apply_to
 from cuttpy._arrays.numpy import NUMPY
 from cuttpy._engine.cache import memo
 from cuttpy._request.devices import read_device
@@ -586,6 +587,52 @@ def test_jax_moves_its_own_arrays():
         result = cuttpy.transpose(jax.numpy.asarray(X), device=device)
         assert result.device == jax.devices("cpu")[0]
         assert_same(np.asarray(result), X.T)
+
+
+@pytest.mark.needs("paddle")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+class TestPaddle:
+    @each_memory
+    def test_a_tensor_may_be_the_hosts_side(self, stand_in, memory):
+        import paddle
+
+        x, out = paddle.to_tensor(X, place="cpu"), paddle.to_tensor(np.zeros_like(X), place="cpu")
+        assert cuttpy.ascontiguousarray(x, device=x.place) is x
+        there = cuttpy.transpose(x, out=stand_in.put(np.zeros(X.T.shape, X.dtype)), memory=memory)
+        assert_same(cuttpy.transpose(there, out=out, memory=memory).numpy(), X)
+
+    def test_gradients(self, monkeypatch):
+        """With no CUDA build, a host tensor that claims to be on a GPU stands for the result."""
+        import paddle
+
+        from cuttpy._arrays import link
+        from cuttpy._arrays.paddle import LIBRARY
+
+        ways = []
+
+        def run(call, library, writer, may_cache):
+            ways.append(call.operation.device)
+            return apply_to(call, call.operation.operation, call.x, None)
+
+        monkeypatch.setattr(link, "run", run)
+        monkeypatch.setattr(LIBRARY, "device", lambda x: "cpu" if tuple(x.shape) == X.shape else "cuda:0")
+        x = paddle.to_tensor(X, place="cpu", stop_gradient=False)
+        cuttpy.transpose(x, device="cuda:0", alpha=3).backward(paddle.to_tensor(X.T.copy(), place="cpu"))
+        assert ways == ["cuda:0", "cpu"]
+        assert_same(x.grad.numpy(), 3 * X)
+
+    @pytest.mark.gpu
+    def test_a_tensor_stays_a_tensor(self):
+        import paddle
+
+        if not paddle.is_compiled_with_cuda():
+            pytest.skip("needs a CUDA build of Paddle")
+        x = paddle.to_tensor(X, place="cpu", stop_gradient=False)
+        y = cuttpy.transpose(x, device=paddle.CUDAPlace(0))
+        assert y.place.is_gpu_place()
+        cuttpy.transpose(y, device="cpu").backward(x.detach())
+        assert x.grad.place.is_cpu_place()
+        assert_same(x.grad.numpy(), X)
 
 
 @pytest.mark.needs("torch")

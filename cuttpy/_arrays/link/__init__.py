@@ -8,9 +8,10 @@ in the narrower of the two dtypes, and each device does its share with ordinary 
     ends.py     the two devices, with their streams, and the factors on one of them
     staging.py  where the arithmetic is done, and how a slab is laid out on its way
     slabs.py    the slabs on their way through the ring of pinned buffers
+    small.py    a single slab, as a Bound that the memo holds
 
-A transfer that is a single slab becomes a Bound, which the memo holds. With a dataset on the host's side,
-the dataset schedule cuts the array, and each of its pieces crosses here (datasets/gpu.py).
+With a dataset on the host's side, the dataset schedule cuts the array, and each of its pieces crosses here
+(datasets/gpu.py).
 """
 
 from math import prod
@@ -35,15 +36,11 @@ from ..._request.requests import Request, check_out
 from ..._request.virtual import Virtual
 from ..dispatch import plain_factors, route
 from ..registry import adopt, library_on
-from .blocks import BYTE, Block, Side
+from . import small
+from .blocks import NOWHERE, Block
 from .ends import End, arithmetic_dtype, goes_by_value
 from .slabs import Slabs
 from .staging import Crossing
-
-# The host permutes an upload of fewer bytes itself, in less time than a launch would take.
-_LEAST_LAUNCHED_BYTES = 16 << 10
-# Binding looks at addresses only to tell that two arrays are apart. These are beyond any real one.
-_NOWHERE, _ELSEWHERE = 1 << 60, 1 << 62
 
 
 def run(call: Call, library: Library, writer: Library | None, may_cache: bool) -> Any:
@@ -55,13 +52,8 @@ def run(call: Call, library: Library, writer: Library | None, may_cache: bool) -
     source, target = End(library, transfer.origin, call), target_end(call, library, writer)
     crossing = Crossing(call, request, layout.shape, source, target)
     of_result = result_layout(call, request)
-    if may_cache and crossing.nbytes and _is_small(crossing, layout, of_result):
-        sides = (
-            crossing.input(Block(_NOWHERE, layout, library)),
-            crossing.result(Block(_NOWHERE, of_result, library)),
-        )
-        crossing.choose_unit(*sides)
-        return _bind(crossing, _allocating(request, target) if out is None else None, *sides)
+    if may_cache and crossing.nbytes and small.is_small(crossing, layout, of_result):
+        return small.bind(crossing, layout, of_result, _allocating(request, target) if out is None else None)
 
     origin = open_input(crossing)
     result, into = open_result(crossing)
@@ -151,7 +143,7 @@ def _check_virtual(blocks: Any, is_out: bool, request: Request, end: End) -> Non
     trees.check_indices(blocks, is_out)
     shape = tuple(blocks.shape)
     layout = Layout(shape, c_strides(shape, request.itemsize), request.dtype, request.itemsize, end.device)
-    other = Block(_NOWHERE, layout, end.library)
+    other = Block(NOWHERE, layout, end.library)
     x, out = (other, blocks) if is_out else (blocks, other)
     held = [
         virtual_schedule.Held(role, array, adopt(array)[1], tree is out)
@@ -169,93 +161,4 @@ def _allocating(request: Request, target: End) -> native.Bound:
     bound = native.Bound(target.library.native, target.gpu, 0, None, 0, 0)
     allocator = target.library.allocator(request.shape, request.dtype, target.device, request.fortran)
     bound.allocate_with(allocator, request.shape, nbytes)
-    return bound
-
-
-def _is_small(crossing: Crossing, *layouts: Layout) -> bool:
-    """Whether it is one slab to or from the host, and one operation can take the factors as they are
-    given."""
-    source, target, scaling = crossing.source, crossing.target, crossing.call.scaling
-    if (source.gpu and target.gpu) or crossing.nbytes > crossing.buffer_bytes:
-        return False
-    low, high = layouts[bool(source.gpu)].span
-    host, array = (target, crossing.call.out) if source.gpu else (source, crossing.call.x)
-    if high - low > crossing.buffer_bytes and array is not None and host.library.page_dropper(array):
-        return False
-    if not (scaling and (end := crossing.converter)):
-        return True
-    readable, owners = plain_factors(scaling, crossing.call._replace(stream=end.stream))
-    for factor, owner in zip((readable.alpha, readable.bias), owners, strict=True):
-        if is_number(factor):
-            continue
-        place = owner.describe(factor)[1].device if owner else HOST
-        if place == HOST:
-            fits = not end.gpu or goes_by_value(
-                factor_shape(factor), arithmetic_dtype(factor, crossing.request)
-            )
-        else:
-            fits = place == end.device and owner is end.library and not end.library.producer
-        if not fits or crossing.lengths != layouts[0].shape:
-            return False
-    return readable is scaling
-
-
-def _bind(crossing: Crossing, bound: native.Bound | None, x: Side, result: Side) -> native.Bound:
-    """The two operations of the one slab are bound as any call's are, and native code runs them."""
-    call, source, target = crossing.call, crossing.source, crossing.target
-    host, card = (target, source) if source.gpu else (source, target)
-    is_tiny = crossing.nbytes < _LEAST_LAUNCHED_BYTES and crossing.converter is not target
-    staging = crossing.staging(result if is_tiny else crossing.leader(x, result), x, False)
-    everything = whole(crossing.lengths)
-    staged = crossing.staged(staging, everything)
-
-    stages = {}
-    for end, side in (source, x), (target, result):
-        block = Block(_ELSEWHERE, staged._replace(device=end.device), end.library)
-        own, lengths = Block(_NOWHERE, side.array.layout, end.library), crossing.lengths
-        if end is source and staging.repeated:
-            block = block.without_repeats()
-            own, lengths = own.view(block.shape, own.layout.strides), block.shape
-        arrays = [(own, side.groups), (block, staging.leader.groups)]
-        (first, of_first), (second, of_second) = arrays if end is source else arrays[::-1]
-        operation, converts = crossing.operation(end, of_first, of_second, lengths), crossing.converter is end
-        stage = route(
-            Call(
-                operation,
-                first,
-                second,
-                end.work,
-                call.threads,
-                call.scaling if converts else None,
-                plain=call.plain,
-            ),
-            True,
-        )
-        stages[end] = (
-            stage,
-            first,
-            converts,
-            crossing.lies_as_staged(end, side, staging, block.layout),
-        )
-
-    low, high = staged.span
-    scratch = card.library.allocator((high - low,), BYTE, card.device)
-    assert card.gpu
-    small = native.SmallTransfer(
-        card is target,
-        card.gpu,
-        card.library.native,
-        host.library.native,
-        stages[host],
-        stages[card],
-        low,
-        high,
-        crossing.buffer_bytes,
-        scratch,
-    )
-    if bound is None:
-        bound = native.Bound(source.library.native, target.gpu, 0, None, 0, 0)
-        bound.write_to(target.library.native, 0, 0, 0, 0)
-    small.attach(bound)
-    join_streams(bound, card.gpu, card.library, card.library, card.stream)
     return bound

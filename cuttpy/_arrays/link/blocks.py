@@ -19,6 +19,8 @@ from .virtual import cropped
 
 Groups = tuple[Ints, ...]
 BYTE = np.dtype(np.uint8)
+# Binding looks at addresses only to tell that two arrays are apart. These are beyond any real one.
+NOWHERE, ELSEWHERE = 1 << 60, 1 << 62
 
 
 class Block:
