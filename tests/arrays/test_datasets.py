@@ -344,6 +344,7 @@ def test_mapped_files_stay_within_memory(tmp_path, python):
             file.truncate(128 << 20)
     growth = python(f"""
         import numpy as np, cuttpy
+        import cuttpy._arrays.datasets  # Its code is no working memory.
         peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         x, out = (np.memmap({str(tmp_path)!r} + "/" + name, "f8", shape=(4096, 4096)) for name in "xy")
         x[5, 4000], before = 1, peak()

@@ -19,26 +19,22 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.binding import describe_out, join_streams
+from ..._engine.binding import describe_out
 from ..._engine.library import Library
 from ..._engine.overlap import check_no_self_overlap
 from ..._engine.schedules import virtual as virtual_schedule
-from ..._engine.stores import whole
 from ..._request import virtual as trees
 from ..._request.call import Call
-from ..._request.devices import HOST
-from ..._request.factors import factor_shape, is_number
 from ..._request.layout import MOST_BYTES, Ints, Layout, c_strides, packed_strides
 from ..._request.native import native
 from ..._request.operations.transfer import Transfer
 from ..._request.operations.transpose import Transpose, refuse_view
 from ..._request.requests import Request, check_out
 from ..._request.virtual import Virtual
-from ..dispatch import plain_factors, route
 from ..registry import adopt, library_on
 from . import small
 from .blocks import NOWHERE, Block
-from .ends import End, arithmetic_dtype, goes_by_value
+from .ends import End
 from .slabs import Slabs
 from .staging import Crossing
 
