@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import report
+import virtual_jobs
 from gpu_cases import race
 
 import cuttpy
@@ -128,7 +129,7 @@ def qubits_in_place(cupy, size):
 
 
 JOBS = normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six
-JOBS += square_in_place, primes_in_place, rotation_in_place, qubits_in_place
+JOBS += square_in_place, primes_in_place, rotation_in_place, qubits_in_place, *virtual_jobs.JOBS
 
 
 def measure(job, tiny, rounds):

@@ -113,21 +113,22 @@ def concatenate(xs: Iterable[object], /, axis: SupportsIndex = 0) -> Virtual:
     array([0, 1, 0, 1, 2])
     """
     parts = as_members(xs)
-    shape = list(parts[0].shape)
+    first = parts[0].shape
+    shape = list(first)
     if type(axis) is not int or not 0 <= axis < len(shape):
         axis = _axis(axis, len(shape), "concatenate")
     total = 0
     for part in parts:
-        own = part.shape
-        if len(own) == len(shape):
-            shape[axis] = own[axis]
-        if list(own) != shape:
-            number = [each is part for each in parts].index(True)
-            raise ValueError(
-                f"xs[{number}] has shape {tuple(own)}, but xs[0] has {tuple(parts[0].shape)}; "
-                f"they may differ only along axis {axis}"
-            )
-        total += shape[axis]
+        if (own := part.shape) != first:
+            if len(own) == len(shape):
+                shape[axis] = own[axis]
+            if list(own) != shape:
+                number = [each is part for each in parts].index(True)
+                raise ValueError(
+                    f"xs[{number}] has shape {tuple(own)}, but xs[0] has {tuple(first)}; "
+                    f"they may differ only along axis {axis}"
+                )
+        total += own[axis]
     shape[axis] = check_length(total)
     return Virtual(CONCATENATE, (axis,), parts, None, tuple(shape))
 

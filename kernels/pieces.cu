@@ -83,11 +83,16 @@ CUTTPY_INLINE void for_each_start(const Block& block, Visit visit) {
 }
 
 CUTTPY_INLINE long long read_index(const Block& block, const PieceStep& step, long long position) {
-  const u64 address = (step.is_in_table ? u64(block.data) : 0) + step.indices + position * step.stride;
-  const u64 bits = step.item_bytes == 8   ? *reinterpret_cast<const u64*>(address)
-                   : step.item_bytes == 4 ? *reinterpret_cast<const u32*>(address)
-                   : step.item_bytes == 2 ? *reinterpret_cast<const u16*>(address)
-                                          : *reinterpret_cast<const u8*>(address);
+  // The host's indices are in range, and those in the table have 2 or 4 bytes.
+  if (step.is_in_table)
+    return step.item_bytes == 2 ? block.at<u16>(u32(step.indices))[u32(position)]
+                                : block.at<u32>(u32(step.indices))[u32(position)];
+  // Being volatile keeps these loads apart from those, so that each has one address space.
+  const u64 address = step.indices + position * step.stride;
+  const u64 bits = step.item_bytes == 8   ? *reinterpret_cast<const volatile u64*>(address)
+                   : step.item_bytes == 4 ? *reinterpret_cast<const volatile u32*>(address)
+                   : step.item_bytes == 2 ? *reinterpret_cast<const volatile u16*>(address)
+                                          : *reinterpret_cast<const volatile u8*>(address);
   const u32 spare = 64 - 8 * step.item_bytes;
   const long long with_sign = (long long)(bits << spare) >> spare;
   return step.is_signed && with_sign < 0 ? with_sign + step.length : (long long)bits;
@@ -126,7 +131,7 @@ CUTTPY_INLINE Spot locate(const Block& block, u32 number, Index& at) {
     spot.counters += index * loop.counter_one;
   });
   if constexpr (!IsLane) {
-    spot.address += end.address + (end.is_in_table ? u64(block.data) : 0);
+    spot.address += end.address;
     spot.shared += shared_base() + kTileStart;
     at += Index(block.piece.at);
     for_each_start(block, [&](const PieceLoop& loop, u64 index) {
@@ -192,14 +197,27 @@ CUTTPY_INLINE Share find_share(const Block& block) {
 }
 
 template <class Op>
-CUTTPY_INLINE void move_tile(const PieceCopy& piece, const Share& from, const Share& to,
-                             const Scaling& scaling, char* dst) {
+CUTTPY_INLINE void move_tile(const Block& block, const Share& from, const Share& to, const Scaling& scaling,
+                             char* dst) {
   using Value = Pack<typename Op::In, 1>;
+  const PieceCopy& piece = block.piece;
   // A thread starts so many loads before it waits for one.
   constexpr int kEach = sizeof(Value) > 4 ? 4 : 8;
   const u32 guards = piece.guards, marks = piece.skips_start;
+  const bool is_constant = kOnlyMoves<Op> && piece.ends[kFrom].is_in_table;
+  if (is_constant) {
 #pragma unroll 1
-  for (u32 step = from.first_step; step < from.steps; step += kEach * from.groups) {
+    for (u32 step = from.first_step; step < from.steps; step += from.groups) {
+      const Spot spot = from.spot(kFrom, step);
+      if (spot.counters & guards) continue;
+      const bool has_value = !(spot.counters & (kStrayBits | kSkippedBits));
+      shared_at<Value>(spot.shared) = has_value ? *block.at<Value>(u32(spot.address)) : Value{};
+      if (marks) shared_at<u8>(spot.shared + marks) = spot.counters >> 30;
+    }
+  }
+#pragma unroll 1
+  for (u32 step = is_constant ? from.steps : from.first_step; step < from.steps;
+       step += kEach * from.groups) {
     Value values[kEach] = {};
     Spot spots[kEach];
 #pragma unroll
@@ -241,11 +259,11 @@ CUTTPY_INLINE void move_tile(const PieceCopy& piece, const Share& from, const Sh
 
 // The first of Ops only stands before the commas.
 template <class, class... Ops>
-CUTTPY_INLINE void convert_tile(const PieceCopy& piece, [[maybe_unused]] const Share& from,
+CUTTPY_INLINE void convert_tile([[maybe_unused]] const Block& block, [[maybe_unused]] const Share& from,
                                 [[maybe_unused]] const Share& to, [[maybe_unused]] const Scaling& scaling,
                                 [[maybe_unused]] char* dst) {
   [[maybe_unused]] u32 op = 0;
-  ((piece.op == op++ ? move_tile<Ops>(piece, from, to, scaling, dst) : void()), ...);
+  ((block.piece.op == op++ ? move_tile<Ops>(block, from, to, scaling, dst) : void()), ...);
 }
 
 // Every address is in the plan. `dst` is the result that the factors were laid out for.
@@ -255,10 +273,10 @@ extern "C" __global__ void __launch_bounds__(kPieceThreads)
   const Share from = find_share<kFrom>(block), to = find_share<kTo>(block);
   __syncthreads();
   const PieceCopy& piece = block.piece;
-  if (piece.moved_bytes == 16) return move_tile<Bits<16>>(piece, from, to, plan.scaling, dst);
-  if (piece.moved_bytes == 8) return move_tile<Bits<8>>(piece, from, to, plan.scaling, dst);
-  if (piece.moved_bytes == 4) return move_tile<Bits<4>>(piece, from, to, plan.scaling, dst);
-  if (piece.moved_bytes == 2) return move_tile<Bits<2>>(piece, from, to, plan.scaling, dst);
-  if (piece.moved_bytes == 1) return move_tile<Bits<1>>(piece, from, to, plan.scaling, dst);
-  convert_tile<void CUTTPY_OPS>(piece, from, to, plan.scaling, dst);
+  if (piece.moved_bytes == 16) return move_tile<Bits<16>>(block, from, to, plan.scaling, dst);
+  if (piece.moved_bytes == 8) return move_tile<Bits<8>>(block, from, to, plan.scaling, dst);
+  if (piece.moved_bytes == 4) return move_tile<Bits<4>>(block, from, to, plan.scaling, dst);
+  if (piece.moved_bytes == 2) return move_tile<Bits<2>>(block, from, to, plan.scaling, dst);
+  if (piece.moved_bytes == 1) return move_tile<Bits<1>>(block, from, to, plan.scaling, dst);
+  convert_tile<void CUTTPY_OPS>(block, from, to, plan.scaling, dst);
 }

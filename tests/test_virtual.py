@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 
 import arrays_for_tests as reference
+import devices
 import numpy as np
 import pytest
 import tunings
@@ -22,13 +23,7 @@ def device(request):
     """The tunings of the ordinary kernels change nothing here."""
     if request.param == "emulated":
         return request.getfixturevalue("emulated")
-    return fuzzing_devices()[request.param]()
-
-
-def fuzzing_devices():
-    import devices
-
-    return {"cpu": devices.Host, "gpu": devices.Gpu}
+    return devices.Gpu() if request.param == "gpu" else devices.Host()
 
 
 def launches(device):
@@ -116,7 +111,32 @@ def test_random_nests(device):
 def test_random_nests_take_the_routes_of_large_arrays(monkeypatch):
     tunings.shrink_the_machine(monkeypatch)
     for seed in range(150, 300):
-        fuzzing.check(seed, fuzzing_devices()["cpu"](), 200_000)
+        fuzzing.check(seed, devices.Host(), 200_000)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("beta", [0, 1])
+def test_a_large_copy_follows_its_table_with_no_buffer(monkeypatch, dtype, beta):
+    tunings.shrink_the_machine(monkeypatch)
+    keywords = {"beta": beta, "dtype": dtype}
+    columns = [random_numbers((2, 301), dtype, k)[:, k % 5 :][:, :290] for k in range(270)]
+    matrix = transpose(stack(columns), (1, 2, 0), out=np.zeros((2, 290, 270), dtype), **keywords)
+    assert_same(matrix, np.stack(columns, 2))
+    back = [np.zeros((2, 301), dtype)[:, k % 7 :][:, :290] for k in range(270)]
+    transpose(matrix, (2, 0, 1), out=stack(back), **keywords)
+    assert_same(np.stack(back), np.stack(columns))
+
+    cache, other = random_numbers((9, 6, 5, 80), dtype), np.zeros((9, 5, 6, 80), dtype)
+    pages, slots = [8, 0, 3, 3, 4, 1, 2], [2, 7, 1, 0, 5, 8, 4]
+    transpose(take(cache, pages), (0, 2, 1, 3), out=take(other, slots), **keywords)
+    assert_same(other[slots], cache[pages].transpose(0, 2, 1, 3))
+    assert not other[[3, 6]].any()
+    for x, axes, out in (
+        (stack(columns), (1, 2, 0), None),
+        (matrix, (2, 0, 1), stack(back)),
+        (take(cache, pages), (0, 2, 1, 3), None),
+    ):
+        assert "buffers" not in cuttpy.plan(x, axes, out=out).explain()
 
 
 def test_a_stray_index_on_a_gpu_reads_zero_and_writes_nothing(device):
@@ -160,11 +180,9 @@ def test_an_out_that_overlaps_is_refused_even_in_a_warm_call():
         transpose(other, (0, 1), out=stack([c[0], c[0]]))
     with pytest.raises(ValueError, match="out overlaps the input"):
         transpose(take(memory, [0]), (0, 1), out=take(memory, [1]))
+    other[...] = 0
     with pytest.raises(ValueError, match="out overlaps the indices"):
-        (
-            transpose(take(a, other[0, :2] * 0), (0, 1), out=other),
-            transpose(take(a, other[0, :2]), (0, 1), out=other),
-        )
+        transpose(take(a, other[0, :2]), (0, 1), out=other)
     with pytest.raises(ValueError, match="alpha or bias lies in the memory of out"):
         transpose(np.ones((2, 40)), (0, 1), alpha=(row := np.ones(40)), out=stack([np.ones(40), row]))
     # The columns of one matrix interleave, and do not overlap.

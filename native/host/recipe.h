@@ -183,10 +183,25 @@ struct Output {
   Carry* carries;  // one for each chain, or null for plain stores
 };
 
+// One loop of a problem may have a table of addresses on a side, as a virtual array's does. It is laid out
+// with this stride, so that an offset shows which entry it belongs to. The odd part keeps the planner from
+// assuming that entries start at the same place in a line.
+constexpr int kEntryShift = 44;
+constexpr Offset kEntryStride = (Offset(1) << kEntryShift) + 1072;
+
+// `corrections` has, for each entry, how far it really is from where that stride would put it.
+CUTTPY_INLINE Offset corrected(Offset offset, const Offset* corrections) {
+  return corrections ? offset + corrections[((offset >> (kEntryShift - 1)) + 1) >> 1] : offset;
+}
+
 struct Call {
   const char* src;
   char* dst;
   const Scaling* scaling;
+  // A loop with a table must lie outside a box, but it may be among the rows of the `lines` route. It may
+  // also lie whole among that route's columns, and then `columns` has their real offsets.
+  const Offset *src_corrections = nullptr, *dst_corrections = nullptr;
+  const Offsets* columns = nullptr;
 };
 
 struct Scratch {

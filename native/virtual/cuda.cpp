@@ -14,7 +14,7 @@ static_assert(sizeof(Narrow) + 16 <= kNarrowParameterBytes && sizeof(Wide) + 16 
               offsetof(Narrow, table) == offsetof(Wide, table));
 
 // A tile has about this many bytes or this many elements, whichever is less, and source runs of this length.
-constexpr Offset kTileBytes = 16 << 10, kTileElements = 8 << 10, kRunBytes = 256;
+constexpr Offset kTileBytes = 32 << 10, kTileElements = 8 << 10, kRunBytes = 256;
 // With its tables, a block then stays within the shared memory that needs no opting in.
 constexpr Offset kMostTileBytes = (48 << 10) - kTileStart;
 constexpr Offset kSectorBytes = 32, kBankRowBytes = 128, kBankBytes = 4, kWarpLanes = 32;
@@ -387,11 +387,14 @@ GpuCopies::GpuCopies(const Plan& plan, bool wide) : plan_(plan), wide_(wide), ti
     if (take.on_host) value_bytes_ += aligned(take.count * index_bytes(take), 8);
   }
   Offset largest = 0;
+  const bool has_wide_indices = std::any_of(plan.takes.begin(), plan.takes.end(), [](const Take& take) {
+    return take.on_host && index_bytes(take) > 4;
+  });
   for (const Copy& copy : plan.copies) largest = std::max(largest, most_table_bytes(plan, copy));
   if (largest > capacity(wide))
     throw std::length_error(
         "a piece of this virtual array has too many axes and takes for a kernel's parameters");
-  needs_upload = largest && largest + value_bytes_ > capacity(wide);
+  needs_upload = largest && (has_wide_indices || largest + value_bytes_ > capacity(wide));
 }
 
 GpuCopies::~GpuCopies() = default;

@@ -15,8 +15,8 @@ constexpr Offset kLeastEntryBytes = 2 << 10, kLeastEntryDistance = 1 << 10;
 // A box that goes through buffers has about this share of the L2 cache, and runs of this length in members.
 constexpr Offset kBoxesInL2 = 4, kGatheredRunBytes = 512;
 constexpr Offset kMostEntries = 4096;
-// A gather prefetches this far ahead.
-constexpr Offset kAheadBytes = 2 << 10;
+// A gather or a scatter prefetches this far ahead among entries, or so many runs ahead within its only one.
+constexpr Offset kAheadBytes = 2 << 10, kRunsAhead = 8;
 // A copy with shorter runs shares its cache lines with other copies.
 constexpr Offset kNarrowBytes = 128;
 // A smaller box of such a copy would take longer to start than to move.
@@ -105,6 +105,10 @@ struct Transfer {
           const Offset within = repeat.from + i * loop.from;
           for (Offset at = 0; !Bytes && at < std::min(bytes + kLineBytes - 1, kAheadBytes); at += kLineBytes)
             __builtin_prefetch(reinterpret_cast<const char*>(later + within + at), !Gathers);
+          if (count == 1 && !Bytes)
+            for (Offset at = 0; at < std::min(bytes + kLineBytes - 1, kAheadBytes); at += kLineBytes)
+              __builtin_prefetch(reinterpret_cast<const char*>(entry + within + kRunsAhead * loop.from + at),
+                                 !Gathers);
           move(entry + within, buffer + repeat.to + i * loop.to + e * pitch);
         }
       }
@@ -123,19 +127,7 @@ class HostCopies::Job {
       at_strides_.push(loop.at);
       for (int end : {kFrom, kTo}) strides_[end].push(copy.apparent_stride(loop, end));
     }
-    choose_box(machine);
-    for (int i = 0; i < box_.size(); i++) {
-      boxes *= ceil_div(lengths_[i], box_[i]);
-      if (lengths_[i] % box_[i]) tailed_.push(i);
-    }
-    box_bytes = count(box_) * std::max(size(kFrom), size(kTo));
-    shapes_ = std::make_unique<Shape[]>(1 << tailed_.size());
-    for (int edges = 0; edges < 1 << tailed_.size(); edges++) {
-      Extents extents = box_;
-      for (int k = 0; k < tailed_.size(); k++)
-        if (edges >> k & 1) extents[tailed_[k]] = lengths_[tailed_[k]] % box_[tailed_[k]];
-      lay_out(shapes_[edges], extents, machine);
-    }
+    if (!follow_table_in_program(machine)) choose_box(machine), lay_out_shapes(machine);
   }
 
   // Whether all threads should work on each box together.
@@ -175,10 +167,12 @@ class HostCopies::Job {
     Program program;
     Transfer transfers[2];
     Offset starts[2] = {};  // of the first element in each buffer
+    bool has_table_in_columns = false;
   };
 
   Offset size(int end) const { return end == kFrom ? kind_.items.src_size : kind_.items.dst_size; }
   bool has_buffers() const { return is_buffered_[kFrom] || is_buffered_[kTo]; }
+  bool has_table(int end) const { return inner_ != kNone && copy_.loops[inner_].lookup[end] != kNone; }
   bool factors_vary() const { return plan_.factors_vary && kind_.factors != kNone; }
   Offset entry_bytes() const { return has_buffers() ? whole_lines(sizeof(Offset) * entries(box_)) : 0; }
   Offset entries(const Extents& extents) const { return inner_ == kNone ? 1 : extents[inner_]; }
@@ -203,18 +197,65 @@ class HostCopies::Job {
     return entry_bytes >= kLeastEntryBytes && distance(nearest) + 1 >= kLeastEntryDistance ? kNone : nearest;
   }
 
+  bool is_partial(int loop, int end) const {
+    const int number = copy_.loops[loop].lookup[end];
+    const int step = number == kNone ? kNone : copy_.ends[end].lookups[number].step;
+    return step != kNone && plan_.steps[step].is_partial;
+  }
+
+  // A large copy's Program can follow one table by itself, and then prefetches across entries.
+  bool follow_table_in_program(const Machine& machine) {
+    const int loop = find_inner(0);
+    if (loop == kNone || (factors_vary() && plan_.has_virtual_out)) return false;
+    for (int end : {kFrom, kTo}) {
+      Span span = {};
+      for (int i = 0; i < lengths_.size(); i++)
+        if (copy_.loops[i].lookup[end] == kNone) span.stretch(lengths_[i], strides_[end][i]);
+      if (is_partial(loop, end) || span.bytes() > kEntryStride / 4) return false;
+      if (copy_.loops[loop].lookup[end] == kNone && strides_[end][loop] < 0) return false;
+    }
+    box_.truncate(0);
+    for (const CopyLoop& each : copy_.loops) box_.push(each.is_plain() ? each.length : 1);
+    const Offset entry_bytes = count(box_) * std::max(size(kFrom), size(kTo));
+    needs_lines_ = find_inner(entry_bytes) != kNone;
+    const Offset most =
+        needs_lines_ && copy_.loops[loop].lookup[kTo] != kNone ? machine.lines_columns : kMostEntries;
+    box_[loop] = ceil_div(lengths_[loop], ceil_div(lengths_[loop], most));
+    if (box_[loop] * entry_bytes < machine.l2_bytes) return false;
+    inner_ = loop;
+    has_table_in_program_ = true;
+    return has_table_in_program_ = lay_out_shapes(machine);
+  }
+
+  bool lay_out_shapes(const Machine& machine) {
+    boxes = 1;
+    tailed_.truncate(0);
+    for (int i = 0; i < box_.size(); i++) {
+      boxes *= ceil_div(lengths_[i], box_[i]);
+      if (lengths_[i] % box_[i]) tailed_.push(i);
+    }
+    box_bytes = count(box_) * std::max(size(kFrom), size(kTo));
+    shapes_ = std::make_unique<Shape[]>(1 << tailed_.size());
+    for (int edges = 0; edges < 1 << tailed_.size(); edges++) {
+      Extents extents = box_;
+      for (int k = 0; k < tailed_.size(); k++)
+        if (edges >> k & 1) extents[tailed_[k]] = lengths_[tailed_[k]] % box_[tailed_[k]];
+      if (!lay_out(shapes_[edges], extents, machine)) return false;
+    }
+    return true;
+  }
+
   void choose_box(const Machine& machine) {
+    box_.truncate(0);
     const Offset item_bytes = std::max(size(kFrom), size(kTo)), most_bytes = machine.l2_bytes / kBoxesInL2;
     for (const CopyLoop& loop : copy_.loops) box_.push(loop.is_plain() ? loop.length : 1);
     inner_ = find_inner(count(box_) * item_bytes);
     for (int end : {kFrom, kTo}) {
-      const int number = inner_ == kNone ? kNone : copy_.loops[inner_].lookup[end];
-      if (number == kNone) continue;
+      if (!has_table(end)) continue;
       box_[inner_] = std::min(lengths_[inner_], kMostEntries);
       is_buffered_[end] = true;
       // Only a scatter can leave some entries out.
-      const int step = copy_.ends[end].lookups[number].step;
-      is_buffered_[kTo] |= step != kNone && plan_.steps[step].is_partial;
+      is_buffered_[kTo] |= is_partial(inner_, end);
     }
 
     int narrow_end = kNone;
@@ -225,6 +266,11 @@ class HostCopies::Job {
     // An epilogue is slow on short runs, and finds its factors only in a result with the strides `at`.
     is_buffered_[kTo] |=
         factors_vary() ? plan_.has_virtual_out : narrow_end == kTo && kind_.items.epilogue.present;
+
+    // A Program would wait for each line of a strip of padding, which a scatter prefetches.
+    if (copy_.ends[kFrom].place.operand == kConstants && run_bytes(kTo, box_) < kLeastEntryDistance &&
+        run_bytes(kTo, box_) > kWidestElementBytes && plan_.bytes > machine.cached_bytes)
+      is_buffered_[kTo] = true, narrow_end = kNone;
 
     if (factors_vary() && is_buffered_[kTo]) {
       box_ = box_within(box_, at_strides_, most_bytes, 1);
@@ -278,9 +324,10 @@ class HostCopies::Job {
     return made;
   }
 
-  void lay_out(Shape& shape, const Extents& extents, Machine machine) {
+  bool lay_out(Shape& shape, const Extents& extents, Machine machine) {
     Extents strides[2] = {strides_[kFrom], strides_[kTo]};
     for (int end : {kFrom, kTo}) {
+      if (has_table_in_program_ && has_table(end)) strides[end][inner_] = kEntryStride;
       if (!is_buffered_[end]) continue;
       strides[end] = buffer_strides(end, extents, machine);
       shape.transfers[end] = transfer(end, extents, strides[end]);
@@ -299,10 +346,58 @@ class HostCopies::Job {
     for (Offset* bytes : {&machine.cached_bytes, &machine.sequential_cached_bytes})
       *bytes =
           stays ? PTRDIFF_MAX : Offset(double(*bytes) * problem.bytes() / std::max<Offset>(1, plan_.bytes));
-    if (problem.bytes() >= kRankedBytes)
+    if (has_table_in_program_) return lay_out_with_table(shape, problem, machine);
+    if (boxes * box_bytes >= kRankedBytes)
       for (const Choice& choice : choices(problem, machine))
-        if (shape.program.lay_out(problem, choice, machine)) return;
+        if (shape.program.lay_out(problem, choice, machine)) return true;
     lay_out_by_rule(shape.program, problem, machine);
+    return true;
+  }
+
+  bool lay_out_with_table(Shape& shape, const Problem& problem, const Machine& machine) const {
+    const Loops& loops = problem.loops;
+    const int loop =
+        std::find_if(loops.begin(), loops.end(),
+                     [](const Loop& each) { return each.from == kEntryStride || each.to == kEntryStride; }) -
+        loops.begin();
+    if (loop == loops.size()) return false;
+    for (Choice choice : choices(problem, machine)) {
+      if (choice.route == Route::lines) {
+        shape.has_table_in_columns = choice.box[loop] > 1;
+        if (shape.has_table_in_columns) choice.box[loop] = loops[loop].length;
+      } else {
+        if (needs_lines_) continue;
+        shape.has_table_in_columns = false;
+        choice.box[loop] = 1;
+      }
+      if (shape.program.lay_out(problem, choice, machine)) return true;
+    }
+    return false;
+  }
+
+  // Tells the Program where the entries really are, as recipe.h explains.
+  void run_with_table(const Operands& operands, const Extents& starts, const Shape& shape,
+                      const Scaling* scaling, Offset count, int threads) const {
+    Offset addresses[2];
+    std::vector<Offset> entries[2];
+    for (int end : {kFrom, kTo}) {
+      entries[end].resize(has_table(end) ? count : 0);
+      if (!locate(operands, end, starts, addresses[end], has_table(end) ? entries[end].data() : nullptr,
+                  count))
+        return;
+      if (!has_table(end)) continue;
+      addresses[end] = entries[end][0];
+      for (Offset e = 0; e < count; e++) entries[end][e] -= addresses[end] + e * kEntryStride;
+    }
+    auto corrections = [&](int end) { return has_table(end) ? entries[end].data() : nullptr; };
+    std::vector<Offsets> columns;
+    if (const Table& laid_out = shape.program.recipe().lines.columns; shape.has_table_in_columns)
+      for (Offset c = 0; c < laid_out.count; c++)
+        columns.push_back({laid_out.entries[c].from, corrected(laid_out.entries[c].to, corrections(kTo))});
+    shape.program.run(
+        {reinterpret_cast<const char*>(addresses[kFrom]), reinterpret_cast<char*>(addresses[kTo]), scaling,
+         corrections(kFrom), corrections(kTo), columns.empty() ? nullptr : columns.data()},
+        threads);
   }
 
   // Adds the offset at a lookup's position. False if that belongs to another piece.
@@ -356,6 +451,7 @@ class HostCopies::Job {
     const Shape& shape = shapes_[edges];
     const Scaling* scaling = operands.scalings[kind_.factors + 1];
     const Offset count = inner_ == kNone ? 1 : std::min(box_[inner_], lengths_[inner_] - starts[inner_]);
+    if (has_table_in_program_) return run_with_table(operands, starts, shape, scaling, count, threads);
     Offset addresses[2], *entries[2] = {};
     char* ends[2];
     for (int end : {kFrom, kTo}) {
@@ -390,7 +486,8 @@ class HostCopies::Job {
   Extents lengths_, box_, strides_[2], at_strides_;
   Numbers tailed_;  // the loops whose last box is short
   int inner_;       // the one loop with a lookup that is inside the box, or kNone
-  bool is_buffered_[2] = {};
+  bool is_buffered_[2] = {}, has_table_in_program_ = false;
+  bool needs_lines_ = false;  // The entries are too short for a Program to take one at a time.
   Offset buffer_bytes_[2] = {};
   std::unique_ptr<Shape[]> shapes_;  // by which of those loops are at their last box
 };

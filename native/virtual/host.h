@@ -1,8 +1,9 @@
 // Runs the copies of a virtual array on the host.
 //
 // A copy is cut into boxes, and an ordinary Program moves each. Lookups mostly just say where a box starts.
-// But where a loop with a lookup has to lie inside the box, as the columns of a matrix do, the box goes
-// through a thread's buffers, which stay in the cache:
+// A loop with a lookup may also have to lie inside the box, as the columns of a matrix do. A large box's
+// Program can often follow that loop's table by itself. Any other such box goes through a thread's buffers,
+// which stay in the cache:
 //
 //   members --gather--> buffer --Program--> buffer --scatter--> members
 //

@@ -101,7 +101,7 @@ class Tree:
         )
         part, labels = self.draw((*shape[:axis], length, *shape[axis + 1 :]), depth, layout)
         chosen = rng.sample(range(length), count) if self.is_out else rng.choices(range(length), k=count)
-        dtype = np.dtype(rng.choice(["i8", "i4", "u4", "i2", "u8"] + ["i1", "u1"] * (length < 100)))
+        dtype = np.dtype(rng.choice(["i8", "i4", "u4", "u8"] + ["i1", "u1", "i2"] * (length < 100)))
         indices, _ = draw_view(rng, (count,), dtype, aligned=True, writable=True)
         indices[...] = [index - length * (dtype.kind == "i" and rng.random() < 0.2) for index in chosen]
         labels = labels.take(chosen, axis) if count else labels[(slice(None),) * axis + (slice(0),)]

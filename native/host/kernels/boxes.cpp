@@ -81,14 +81,14 @@ void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scrat
     sweeps -= next.advance();
     const Box &box = recipe.boxes[place.edges], &next_box = recipe.boxes[next.place.edges];
     const bool fetch_next = recipe.prefetch && sweeps > 0;
-    const char* from = call.src + place.src;
-    char* const to = call.dst + place.dst;
+    const char* from = call.src + corrected(place.src, call.src_corrections);
+    char* const to = call.dst + corrected(place.dst, call.dst_corrections);
+    const char* const next_from =
+        call.src + corrected(next.place.src, call.src_corrections) + next_box.src_low;
     Prefetcher src_ahead, dst_ahead;
 
     if (summer && box.summed.along_src.count > 1) {
-      if (fetch_next)
-        src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Offsets::from,
-                     box.bytes};
+      if (fetch_next) src_ahead = {next_from, next_box.src_runs, &Offsets::from, box.bytes};
       summer(box.summed, from, to, *call.scaling, recipe.prefetch * kSumAheadBytes, src_ahead);
       continue;
     }
@@ -99,13 +99,13 @@ void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scrat
     const bool fetch_dst = recipe.prefetch && moves && flushed_bytes && !writer.nontemporal;
     if (fetch_next) {
       const Offset work_bytes = flushed_bytes + (packs + (moves && !fetch_dst)) * box.bytes;
-      src_ahead = {call.src + next.place.src + next_box.src_low, next_box.src_runs, &Offsets::from,
-                   work_bytes};
+      src_ahead = {next_from, next_box.src_runs, &Offsets::from, work_bytes};
     }
     if (fetch_dst) dst_ahead = {to, box.flushed, &Offsets::to, box.bytes};
     // With no move to do that, the flush fetches both sides of the next box.
     if (writer.adds && fetch_next && !moves)
-      dst_ahead = {call.dst + next.place.dst, next_box.flushed, &Offsets::to, flushed_bytes};
+      dst_ahead = {call.dst + corrected(next.place.dst, call.dst_corrections), next_box.flushed, &Offsets::to,
+                   flushed_bytes};
     if (packs) {
       run_move(box.pack, from, scratch.stage + box.pack_at, src_ahead);
       from = scratch.stage + box.pack_at;

@@ -89,9 +89,10 @@ class Bands {
     Offset count = shift + lines_.band_rows;
     band.has_tail = row_ + count + tile > end_row_;
     if (band.has_tail) count = end_row_ - row_;
-    for (Offset i = 0; i < count; i++, rows_.advance()) entries[i] = {rows_.at.from, i * row_bytes_};
+    for (Offset i = 0; i < count; i++, rows_.advance())
+      entries[i] = {corrected(rows_.at.from, call_.src_corrections), i * row_bytes_};
     band.rows = {entries, count};
-    band.to = call_.dst + matrices_.at.to + row_ * unit;
+    band.to = call_.dst + corrected(matrices_.at.to, call_.dst_corrections) + row_ * unit;
     row_ += count;
     return true;
   }
@@ -108,8 +109,8 @@ class Bands {
     const int cut = lines_.cut_loop;
     const bool is_last = cut >= 0 && matrices_.index[cut] == lines_.loops[lines_.row_loops + cut].length - 1;
     band.columns = is_last ? lines_.last_columns : lines_.columns.count;
-    band.from = call_.src + matrices_.at.from;
-    band.share_to = call_.dst + matrices_.at.to + row_ * unit;
+    band.from = call_.src + corrected(matrices_.at.from, call_.src_corrections);
+    band.share_to = call_.dst + corrected(matrices_.at.to, call_.dst_corrections) + row_ * unit;
     band.share_bytes = (end_row_ - row_) * unit;
     const Offset phase = phase_of(band.share_to);
     band.joins =
@@ -376,7 +377,8 @@ void write_band(const Walker& walker, const Band& band, const Band& next, Carry*
 
 void CUTTPY_ENTRY(run_lines)(const Recipe& recipe, const Call& call, const Scratch& scratch,
                              Offset first_task, Offset tasks) {
-  const Lines& lines = recipe.lines;
+  Lines lines = recipe.lines;
+  if (call.columns) lines.columns.entries = call.columns;
   const Offset most_rows = lines.most_band_rows(), column_lines = lines.columns.count * kLineBytes;
   char *const heads = scratch.stage + lines.step_columns * lines.pitch, *const lasts = heads + column_lines;
   char* const converted = lasts + column_lines;

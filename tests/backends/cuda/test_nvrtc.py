@@ -12,7 +12,7 @@ import fuzz
 import pytest
 
 import cuttpy
-from cuttpy._backends.cuda import batches, nibbles, nvrtc
+from cuttpy._backends.cuda import batches, nibbles, nvrtc, pieces
 from cuttpy._backends.cuda.inplace import cycles_kernel
 from cuttpy._backends.cuda.launches import KernelType
 from cuttpy._planner.cuda.mapping import MOST_SHIFTED, most_converted
@@ -38,6 +38,7 @@ def kernel_types(op, size, ragged):
 PLAIN = [kernel for size in (1, 2, 4, 8, 16) for kernel in kernel_types(size, size, size < 4)]
 PLAIN += [cycles_kernel(size) for size in (1, 2, 4, 8, 16)]
 PLAIN += [batches.kernel_type(None, parameter_bytes) for parameter_bytes in (4096, 32752)]
+PLAIN += [pieces.kernel_type([], 32752, 32)]
 PLAIN += [nibbles.GATHER, *map(nibbles.tiles_kernel, (1, 4, 16))]
 FUSED = [
     kernel
@@ -47,6 +48,7 @@ FUSED = [
     if dict(kernel.options).get("WIDTH", 1) <= most_converted(kernel.element)
 ]
 FUSED += [batches.kernel_type(Epilogue(src, dst, False), 4096) for src, dst in fuzz.CONVERSIONS]
+FUSED += [pieces.kernel_type([Epilogue(src, "float32", False) for src in ("uint8", "float64")], 4096, 32)]
 
 
 def test_the_list_has_every_type_that_the_planner_uses():
