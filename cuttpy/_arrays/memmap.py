@@ -23,6 +23,10 @@ class Memmap(NumPy):
 
         return store.page_dropper() if (store := mapped(x)) else None
 
+    @staticmethod
+    def check_files_apart(inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        _check_apart(inputs, outs)
+
     def claims_out(self, call: Call) -> bool:
         """Two mappings may share a file, which their addresses do not show."""
         inputs = call.x if call.operation.takes_list else [call.x]

@@ -129,6 +129,9 @@ class Library:
     rule: Callable[[Call], Any] | None = None
     has_labels = False  # Its rule unwraps `out` too.
 
+    # From a call's inputs and outputs, it refuses those that share bytes of a file under other addresses.
+    check_files_apart: Callable[[Sequence[Any], Sequence[Any]], None] | None = None
+
     def claims_out(self, call: Call) -> bool:
         """Whether its rule takes a call that has one of its arrays as `out`, whatever the input is."""
         return False

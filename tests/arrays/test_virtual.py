@@ -148,6 +148,25 @@ def test_masks_and_objects():
     assert out.tolist() == [["b", "d"], ["-", "-"], ["a", "c"]]
 
 
+def test_a_mask_anywhere_in_a_list_survives():
+    assert transpose([[A[0], A[0]], [A[0], np.ma.masked_all(3, np.float32)]]).mask.sum() == 3
+    assert transpose([[A[0], A[0]], [A[0], np.ma.masked_all(3, np.float64)]]).mask.sum() == 3
+
+
+def test_a_list_that_no_one_library_holds_is_numpys(torch):
+    assert_same(transpose([torch.tensor(1.0, dtype=torch.float64), 2.0]), np.array([1.0, 2.0]))
+    assert_same(transpose([torch.tensor(A), A]), np.stack([A, A]).T)
+
+
+def test_two_mappings_of_one_file_overlap(tmp_path):
+    for name in "ab":
+        A.tofile(tmp_path / name)
+    first, again, other = (np.memmap(tmp_path / name, A.dtype, shape=A.shape) for name in "aab")
+    transpose(roll(first, 1, 0), (0, 1), out=roll(other, 1, 0))
+    with pytest.raises(ValueError, match="overlaps it in the same file"):
+        transpose(roll(first, 1, 0), (0, 1), out=roll(again, 1, 0))
+
+
 @pytest.mark.needs("h5py")
 def test_datasets(tmp_path):
     import h5py

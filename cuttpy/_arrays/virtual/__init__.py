@@ -83,22 +83,30 @@ def as_virtual(x: Any, dtype: Any, stream: Any) -> Any:
         virtual = stacked(as_members(x), 0)
         found = trees.members(virtual)
         owners = [library_of(each) or NUMPY for each in (found if _differ(found) else found[:1])]
-        strangers = [each for each in owners if each.name != NUMPY.name and not each.accepts_numpy]
-        is_mixed = owners[0] is NUMPY and strangers
-        if not is_mixed and (dtype is not None or len(trees.distinct_dtypes(found)) == 1):
+        if _can_join(owners) and (dtype is not None or len(trees.distinct_dtypes(found)) == 1):
             return _without_labels(virtual, owners)
     arrays = [LIBRARY.contiguous(each, stream) for each in x]
-    library = library_of(arrays[0]) or NUMPY
-    library = (
-        _leader([library_of(each) or NUMPY for each in arrays], library) if library is NUMPY else library
-    )
-    if library.name == NUMPY.name or library.has_labels:
+    owners = [library_of(each) or NUMPY for each in arrays]
+    library = _leader(owners, owners[0])
+    if library.name == NUMPY.name or library.has_labels or not _can_join(owners):
         return np.asarray(arrays)
     _check_temporary(arrays[0], stream)
     if stream is None:
         return library.xp.stack(arrays, 0)
     with library.on_stream(arrays[0], stream):
         return library.xp.stack(arrays, 0)
+
+
+def _can_join(owners: list[Library]) -> bool:
+    """Whether one library takes all of their arrays."""
+    library = _leader(owners, owners[0])
+    return all([_is_taken_by(library, each) for each in owners])  # noqa: C419
+
+
+def _is_taken_by(library: Library, owner: Library) -> bool:
+    """Arrays that only follow a protocol go with the library that holds their results."""
+    is_same = owner.name == library.name or owner.of_results is library.of_results
+    return is_same or (owner.name == NUMPY.name and library.accepts_numpy)
 
 
 def _differ(arrays: list[Any]) -> bool:
@@ -188,9 +196,7 @@ def _library_of_members(held: list[Held], name: str) -> Library:
     owners = [each.library for each in held if each.role == MEMBER]
     library = _leader(owners, owners[0])
     for each in owners:
-        # Arrays that only follow a protocol go with the library that holds their results.
-        is_same = each is library or each.name == library.name or each.of_results is library.of_results
-        if not is_same and not (each.name == NUMPY.name and library.accepts_numpy):
+        if not _is_taken_by(library, each):
             raise TypeError(
                 f"the members of {name} are {library.name} and {each.name} arrays; they must share a library"
             )
@@ -235,6 +241,9 @@ def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
         return result if out is None else call.out
     if state == RECORDED:
         return _record(call, x, library)
+    for check in {each.library.check_files_apart for each in targets if each.library.check_files_apart}:
+        check([each.array for each in sources], [each.array for each in targets])
+        may_cache = False
     return schedule.run(call._replace(x=x), held, owners, may_cache)
 
 
