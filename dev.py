@@ -103,7 +103,9 @@ def prepare_venv(task: str, optional: list[str], oldest: bool) -> Path:
         stamp, state = stamps / name, " ".join([*arguments, version])
         if arguments and not (stamp.exists() and stamp.read_text() == state):
             print(f"Installing {' '.join(arguments)} into {folder.name} ...", flush=True)
-            if subprocess.call([python, "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT):
+            if subprocess.call(
+                [python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], cwd=ROOT
+            ):
                 return False
             stamp.write_text(state)
         return True
@@ -118,6 +120,10 @@ def prepare_venv(task: str, optional: list[str], oldest: bool) -> Path:
         if task == "gpu":
             sys.exit(1)
         print("CuPy could not be installed for this Python, so whatever needs it is left out.", flush=True)
+    # pip compiles no bytecode here, because few of the modules of torch and JAX are ever imported. Those that
+    # are must be compiled only once, whatever the caller's environment says.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
     os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     return python
 
@@ -172,7 +178,18 @@ def main() -> None:
     if args.task == "test":
         # Some tests need more than the oldest version, and skip.
         required = "" if args.oldest else ",".join(optional)
-        run(*python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses=4", f"--require={required}", *rest)
+        run(
+            *python,
+            "-m",
+            "pytest",
+            "-q",
+            "-n",
+            "auto",
+            "--maxprocesses=4",
+            "--dist=worksteal",
+            f"--require={required}",
+            *rest,
+        )
     elif args.task == "bench":
         run(*python, "-m", "pytest", "-q", "bench", "--benchmark-quiet", *rest)
     elif args.task == "stub":

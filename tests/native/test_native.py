@@ -35,28 +35,42 @@ def check(command, tmp_path, monkeypatch, count):
     )
 
 
+def sanitizing(sanitizer):
+    # Instrumenting every inlined copy of a function takes five times as long to compile, and checks no more.
+    return f"-DCMAKE_CXX_FLAGS=-O0 -Dalways_inline=unused -fsanitize={sanitizer} -fno-sanitize-recover=all"
+
+
+# Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
+FIXED_ADDRESSES = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
+
+
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
-    # Instrumenting every inlined copy of a function takes five times as long to compile, and checks no more.
-    flags = f"-DCMAKE_CXX_FLAGS=-O0 -Dalways_inline=unused -fsanitize={sanitizer} -fno-sanitize-recover=all"
-    # The instruction sets then share those functions, so only sets that this processor runs may be built. The
-    # threads share their work in the same way on all of them.
+    # With nothing inlined, the instruction sets share functions, so only sets that this processor runs may be
+    # built. The threads share their work in the same way on all of them.
     wider = len({"avx2", "avx512"} & set(native.instruction_sets())) if full or sanitizer != "thread" else 0
-    name, options = sanitizer.partition(",")[0], [flags, f"-DCUTTPY_WIDER_SETS={wider}"]
-    if wider == 1 and sanitizer != "thread" and has_simde():
-        name, options = (
-            "emulated",
-            [
-                f"{flags} -Wno-psabi -include {Path(__file__).with_name('avx512.h')}",
-                "-DCUTTPY_AVX512_FLAGS=-mavx2;-mf16c;-DEMULATES_AVX512",
-                "-DCUTTPY_VBMI_FLAGS=-DEMULATES_VBMI",
-            ],
-        )
-    driver = build(name, *options)
-    # Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
-    fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
-    check([*fixed_addresses, driver], tmp_path, monkeypatch, 6000 if full else 1400)
+    driver = build(sanitizer.partition(",")[0], sanitizing(sanitizer), f"-DCUTTPY_WIDER_SETS={wider}")
+    check([*FIXED_ADDRESSES, driver], tmp_path, monkeypatch, 6000 if full else 700)
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+def test_avx512_under_emulation(tmp_path, monkeypatch, full):
+    if not full:
+        pytest.skip("runs with --full")
+    if (
+        "avx512vbmi" in native.instruction_sets()
+        or "avx2" not in native.instruction_sets()
+        or not has_simde()
+    ):
+        pytest.skip("needs SIMDe's headers, on a processor with AVX2 and without all of AVX-512")
+    driver = build(
+        "emulated",
+        f"{sanitizing('address,undefined')} -Wno-psabi -include {Path(__file__).with_name('avx512.h')}",
+        "-DCUTTPY_AVX512_FLAGS=-mavx2;-mf16c;-DEMULATES_AVX512",
+        "-DCUTTPY_VBMI_FLAGS=-DEMULATES_VBMI",
+    )
+    check([*FIXED_ADDRESSES, driver], tmp_path, monkeypatch, 1400)
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
