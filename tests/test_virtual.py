@@ -273,6 +273,16 @@ def test_refusals(call, error, text):
         call()
 
 
+@pytest.mark.parametrize("shape", [(6,), (3, 2), (1, 2, 3)])
+def test_a_member_that_was_reshaped_in_place_is_refused(shape):
+    x = X.copy()
+    made = pad(x, 1), roll(x, 1, 0), stack([X, x]), concatenate([X, x]), take(x, [0])
+    x.resize(shape, refcheck=False)
+    for virtual in made:
+        with pytest.raises(ValueError, match="has changed its shape"):
+            transpose(virtual)
+
+
 def test_members_and_indices_share_a_device(emulated):
     with pytest.raises(TypeError, match="NumPy and emulated arrays"):
         transpose(stack([X, emulated.put(X)]))

@@ -125,7 +125,7 @@ def run(call: Call) -> Any:
 def _can_trace(call: Call) -> bool:
     first = call.x
     while type(first) is Virtual or (isinstance(first, (list, tuple)) and first):
-        first = first.parts[0] if type(first) is Virtual else first[0]
+        first = first.parts[0] if isinstance(first, Virtual) else first[0]
     return isinstance(first, sys.modules["torch"].Tensor) and call.held is None
 
 

@@ -32,6 +32,11 @@ Numbering to_vector(nb::handle numbers) {
   return found;
 }
 
+// A Virtual knows the shapes that its arrays had when it was made, and a library may resize one in place.
+void check_unchanged(bool is_unchanged) {
+  if (!is_unchanged) throw nb::value_error("an array has changed its shape since the virtual array was made");
+}
+
 nb::bytes to_bytes(const std::vector<char>& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 }  // namespace
@@ -90,15 +95,28 @@ class VirtualCopy::Reader {
       : copy_(copy), operands_(operands), fills_(fills) {}
 
   pieces::Array read(nb::handle tree, bool for_writing) {
-    pieces::Plan& plan = copy_.plan_;
     if (!VirtualNode::is_one(tree.ptr())) {
       const Operand member = next(for_writing);
-      return plan.strided({member.number, 0}, member.detail, member.shape, member.strides);
+      return copy_.plan_.strided({member.number, 0}, member.detail, member.shape, member.strides);
     }
-    const VirtualNode node(tree);
+    const Numbering shape = to_vector(tree.attr("shape"));
+    pieces::Array array = read_node(VirtualNode(tree), shape, for_writing);
+    check_unchanged(array.shape == shape);
+    return array;
+  }
+
+  pieces::Array read_node(const VirtualNode& node, const Numbering& shape, bool for_writing) {
+    pieces::Plan& plan = copy_.plan_;
     const Numbering numbers = to_vector(node.numbers);
     std::vector<pieces::Array> parts;
-    for (nb::handle part : node.parts) parts.push_back(read(part, for_writing));
+    for (nb::handle part : node.parts) {
+      Numbering own = parts.emplace_back(read(part, for_writing)).shape;
+      check_unchanged(own.size() + (node.kind == Node::stack) == shape.size());
+      if (node.kind == Node::stack) own.insert(own.begin() + numbers.at(0), 1);
+      if (node.kind != Node::stack && node.kind != Node::concatenate) continue;
+      own.at(numbers.at(0)) = shape[numbers[0]];
+      check_unchanged(own == shape);
+    }
     switch (node.kind) {
       case Node::pad:
         return pad(std::move(parts.at(0)), numbers, for_writing);
@@ -106,6 +124,7 @@ class VirtualCopy::Reader {
         return plan.roll(std::move(parts.at(0)), numbers);
       case Node::take: {
         const Operand indices = next(false);
+        check_unchanged(indices.shape.size() == 1);
         const pieces::Take take = {indices.number,
                                    indices.shape.at(0),
                                    indices.strides.at(0),
@@ -163,11 +182,14 @@ class VirtualCopy::Reader {
   pieces::Array pad(pieces::Array array, const Numbering& widths, bool for_writing) {
     const nb::object entry = fills_[read_fills_++];
     const pieces::Place place = {int(to_offset(entry[0])), to_offset(entry[1])};
-    if (place.operand >= 0) next(false);
+    const Numbering fill_shape = place.operand >= 0 ? next(false).shape : Numbering();
     if (for_writing) return copy_.plan_.pad(std::move(array), widths, nullptr);
     Numbering shape = array.shape;
     for (std::size_t axis = 0; axis < shape.size(); axis++)
       shape[axis] += widths.at(2 * axis) + widths.at(2 * axis + 1);
+    check_unchanged(fill_shape.size() <= shape.size() &&
+                    std::equal(fill_shape.rbegin(), fill_shape.rend(), shape.rbegin(),
+                               [](Offset own, Offset padded) { return own == 1 || own == padded; }));
     const pieces::Array fill = copy_.plan_.strided(place, to_offset(entry[2]), shape, to_vector(entry[3]));
     return copy_.plan_.pad(std::move(array), widths, &fill);
   }

@@ -47,9 +47,12 @@ def as_members(xs: Any) -> tuple[Any, ...]:
         xs = [x for _, x in zip(range(MOST_MEMBERS + 1), xs)]  # noqa: B905
     if not 0 < len(xs) <= MOST_MEMBERS:
         raise refuse_members() if xs else ValueError("xs is empty; give at least one array")
+    known: type = _ndarray
     for x in xs:
-        if type(x) is not _ndarray:
-            return tuple([as_member(x) for x in xs])
+        if type(x) is not known:
+            if as_member(x) is not x:
+                return tuple([as_member(x) for x in xs])
+            known = type(x)
     return tuple(xs)
 
 
@@ -75,10 +78,11 @@ def as_indices(indices: Any) -> Any:
         return _traced_indices(indices)
     if type(indices) is _ndarray and indices.ndim == 1 and indices.dtype in _INDEX_DTYPES:
         return indices
-    if is_sequence(indices) or isinstance(indices, (int, np.generic)):
-        indices = np.array(indices, None if np.size(indices) else np.intp)
-    elif not _is_array(indices):
-        indices = adopt(indices)[0]
+    if not _is_array(indices):
+        if is_sequence(indices):
+            indices = np.array(indices, None if len(indices) else np.intp)
+        else:
+            indices = adopt(indices)[0]
     if isinstance(indices, _ndarray) and indices.dtype.kind in "iu":
         if np.ma.is_masked(indices):
             raise ValueError("indices has masked entries; pass indices.compressed()")

@@ -57,10 +57,11 @@ def positions(xp: Namespace, node: Virtual, like: Any) -> tuple[Any, Any]:
     """A take's indices from 0 up, and which of them are in range. That is None where the library checks them.
     An index out of range has become the axis's length."""
     indices, length = xp.indices(node.extra, like), node.parts[0].shape[node.numbers[0]]
+    from_zero = xp.where(indices < 0, indices + length, indices)
     if xp.checks_indices(indices):
-        return indices + (indices < 0) * length, None
+        return from_zero, None
     in_range = (indices >= -length) & (indices < length)
-    return xp.where(in_range, indices % length, indices * 0 + length), in_range
+    return xp.where(in_range, from_zero, indices * 0 + length), in_range
 
 
 def _with_spare(xp: Namespace, x: Any, axis: int) -> Any:
