@@ -66,6 +66,64 @@ def big_endian(cupy, size):
     }
 
 
+def _repack(cupy, x, pattern, lengths, parts, axes):
+    """`parts` and `axes` are those of the pattern, for CuPy."""
+    shape, data = cuttpy.plan(x, pattern, lengths=lengths, bits=4).out_shape, x.view("uint8")
+
+    def in_cupy():
+        values = cupy.stack([data & 15, data >> 4], -1).reshape(parts).transpose(axes).reshape(-1, 2)
+        return (values[:, 0] | values[:, 1] << 4).view(x.dtype).reshape(shape)
+
+    return {
+        "cuttpy": lambda: cuttpy.transpose(x, pattern, lengths=lengths, bits=4),
+        "cupy": in_cupy,
+        "byte transpose": lambda: cuttpy.transpose(data),
+    }
+
+
+def four_bit_matrix(cupy, size):
+    k, n = size(8192, 256), size(22528, 256)
+    return _repack(cupy, numbers(cupy, (k, n // 2), "uint8"), None, None, (k, n), (1, 0))
+
+
+def awq_to_gptq(cupy, size):
+    k, n = size(8192, 256), size(22528, 256)
+    x, lengths = numbers(cupy, (k, n // 2), "uint8").view("int32"), {"r": 8, "a": 2, "b": 4}
+    parts = k // 8, 8, n // 8, 2, 4
+    return _repack(cupy, x, "(k r) (n a b) -> k (n b a r)", lengths, parts, (0, 2, 4, 3, 1))
+
+
+def gptq_to_marlin(cupy, size):
+    k, n = size(8192, 256), size(22528, 256)
+    x = numbers(cupy, (k // 8, 4 * n), "uint8").view("int32")
+    pattern, lengths = (
+        "(k h) (n j b c t e) -> k (n c t j e b h)",
+        {"h": 2, "j": 4, "b": 2, "c": 8, "t": 4, "e": 2},
+    )
+    parts = k // 16, 2, n // 64, 4, 2, 8, 4, 2
+    return _repack(cupy, x, pattern, lengths, parts, (0, 2, 5, 6, 3, 7, 4, 1))
+
+
+def _block_scaled(cupy, size, rows, columns):
+    """CuPy has no float8, so the result is int8."""
+    m, n = size(14336, 128), size(4096, 256)
+    x = numbers(cupy, (m // rows, rows, n // columns, columns), "float16")
+    scales, pattern = numbers(cupy, (m // rows, 1, n // columns, 1)) / 512, "R r C c -> (C c) (R r)"
+    return {
+        "cuttpy": lambda: cuttpy.transpose(x, pattern, alpha=scales, dtype="int8"),
+        "cupy": lambda: cupy.rint(x * scales).astype("int8").reshape(m, n).T.copy(),
+        "one alpha": lambda: cuttpy.transpose(x, pattern, alpha=0.37, dtype="int8"),
+    }
+
+
+def scales_of_128_by_128(cupy, size):
+    return _block_scaled(cupy, size, 128, 128)
+
+
+def scales_of_1_by_32(cupy, size):
+    return _block_scaled(cupy, size, 1, 32)
+
+
 def _sum(cupy, shape, signed_orders):
     x = numbers(cupy, shape, "float64")
     terms, out = [(sign, x, axes) for sign, axes in signed_orders], cupy.empty_like(x)
@@ -130,6 +188,7 @@ def qubits_in_place(cupy, size):
 
 JOBS = normalised_planes, patches, pixel_shuffle, big_endian, sum_of_four, sum_of_six
 JOBS += square_in_place, primes_in_place, rotation_in_place, qubits_in_place, *virtual_jobs.JOBS
+JOBS += four_bit_matrix, awq_to_gptq, gptq_to_marlin, scales_of_128_by_128, scales_of_1_by_32
 
 
 def measure(job, tiny, rounds):

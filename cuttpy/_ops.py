@@ -148,7 +148,7 @@ def transpose(
     `axes` is a sequence of integers, a pattern such as "NHWC->NCHW", or None to reverse. A pattern may split
     and merge axes as that of `rearrange` does, with `lengths` for its names. With `alpha`, `bias`, `beta`,
     `conj` or `dtype`, the same pass computes `out = (alpha * conj(x) + bias) transposed + beta * out`, where
-    `alpha` and `bias` may vary along one axis of `x`. With `copy=None` or `False`, a permutation that moves
+    `alpha` and `bias` broadcast against `x`. With `copy=None` or `False`, a permutation that moves
     no data gives a view. With `bits=4`, each item holds 4-bit values along the last axis, and `axes` moves
     those. `chunks` is for Dask arrays.
 

@@ -124,7 +124,8 @@ class Plan:
         self, src: int, dst: int, *, alpha: t.Factor = 1, bias: t.Factor = 0, beta: t.Number = 0
     ) -> "tuple[Launch, ...]":
         """The CUDA launches that `execute` would make for first items at these addresses. It needs CuPy
-        and NVRTC, but no GPU. Device copies and empty arrays have none."""
+        and NVRTC, but no GPU. Device copies and empty arrays have none. A launch holds a few factors, and
+        the addresses of larger arrays of them."""
         from ._backends.cuda import CudaExecutable, CudaNibbles
 
         if self._x.device == devices.HOST:
@@ -139,7 +140,8 @@ class Plan:
         arrays = None
         if scaling and not scaling.is_scalar:
             scaling, owners = plain_factors(scaling, Call(self._operation, None))
-            arrays = factor_arrays(None, scaling, owners, self._x.shape, key)
+            request = self._operation.request(layout_of(self._x), scaling)
+            arrays = factor_arrays(None, scaling, owners, request, self._out.strides)
         executable = self._executable if key == self.key else plan_cache._get(key)
         if not isinstance(executable, CudaExecutable | CudaNibbles):
             return ()

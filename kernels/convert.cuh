@@ -109,6 +109,16 @@ struct Convert {
       return;
     }
 #endif
+#ifdef CUTTPY_HAS_BFLOAT16
+    if constexpr (kSameType<To, format::bfloat16> && Count > 1) {
+#pragma unroll
+      for (int i = 0; i < Count; i += 2) {
+        const u32 pair = floats_to_bfloat16(narrowed(values[i].part[0]), narrowed(values[i + 1].part[0]));
+        memcpy(out + i, &pair, sizeof pair);
+      }
+      return;
+    }
+#endif
 #pragma unroll
     for (int i = 0; i < Count; i++)
       for (int p = 0; p < parts; p++)

@@ -30,8 +30,9 @@ constexpr bool kOnlyMoves<Bits<Bytes>> = true;
 template <class Op, int Count>
 using FactorsOf = AnyFactors<typename Op::Value, CUTTPY_INDEX, Count, sizeof(typename Op::Out)>;
 
-// Writes Count elements with one aligned store. Without MayAdd, the caller knows that beta is 0.
-template <class Op, bool MayAdd, class Index, int Count, class Factors>
+// Writes Count elements with one aligned store. Without MayAdd, the caller knows that beta is 0. With
+// IsPrepared, it has called `factors.prepare`.
+template <class Op, bool MayAdd, bool IsPrepared = false, class Index, int Count, class Factors>
 CUTTPY_INLINE void put(char* dst, Index offset, const Pack<typename Op::In, Count>& in,
                        const Scaling& scaling, Factors&& factors) {
   char* const to = dst + offset;
@@ -39,6 +40,7 @@ CUTTPY_INLINE void put(char* dst, Index offset, const Pack<typename Op::In, Coun
   if constexpr (kOnlyMoves<Op>) {
     target = in;
   } else {
+    if constexpr (!IsPrepared) factors.prepare(offset);
     // Moving the pack as integers keeps the load and the store one instruction each.
     using Word = typename Bits<sizeof target>::In;
     union {

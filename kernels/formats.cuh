@@ -12,7 +12,7 @@
 #define CUTTPY_FORMATS(X) \
   X(float16) X(bfloat16) X(float32) X(float64) X(complex64) X(complex128) X(int8) X(uint8) X(int16) \
   X(uint16) X(float8_e4m3fn) X(float8_e5m2) X(bool_) X(int32) X(uint32) X(int64) X(uint64) X(float128) \
-  X(complex256)
+  X(complex256) X(float8_e8m0fnu)
 // clang-format on
 
 template <bool First, class A, class B>
@@ -82,7 +82,13 @@ struct float16 : Plain<u16, float> {
 };
 
 struct bfloat16 : Plain<u16, float> {
-  static CUTTPY_INLINE float decode(u16 bits) { return float_of(u32(bits) << 16); }
+  static CUTTPY_INLINE float decode(u16 bits) {
+#ifdef CUTTPY_HAS_BFLOAT16
+    return bfloat16_to_float(bits);
+#else
+    return float_of(u32(bits) << 16);
+#endif
+  }
   static CUTTPY_INLINE u16 encode(float value) {
 #ifdef CUTTPY_HAS_BFLOAT16
     return float_to_bfloat16(value);
@@ -120,6 +126,14 @@ struct float8_e4m3fn : Float8<3, 7, 0x7e> {
 
 struct float8_e5m2 : Float8<2, 15, 0x7b> {
   static CUTTPY_INLINE float decode(u8 bits) { return half_to_float(u16(bits << 8)); }
+};
+
+// This is only an exponent, which the MX formats have as the scale of each block.
+struct float8_e8m0fnu : Readable<u8, float> {
+  static CUTTPY_INLINE float decode(u8 bits) {
+    const u32 is_least_or_nan = u8(bits + 1) < 2;
+    return float_of(u32(bits) << 23 | is_least_or_nan << 22);
+  }
 };
 
 // Each part's bytes are in the other order than the machine's.

@@ -41,10 +41,11 @@ CUTTPY_INLINE Place<u64> own_place(const Plan::Side& side, u64 origin, u32 bias)
 // Calls take(step's number, global offset, shared offset) for each of a thread's steps inside the array.
 template <class Take>
 CUTTPY_INLINE void take_steps(const Plan& plan, const Plan::Side& side, Place<u64> mine, Take take) {
+  const u32 guard = plan.guard;
 #pragma unroll
   for (int k = 0; k < kSteps; k++) {
     const Plan::Step step = side.steps[k];
-    if (!((mine.counters + step.counters) & plan.guard))
+    if (!((mine.counters + step.counters) & guard))
       take(k, (long long)(mine.global + step.global), mine.shared ^ step.shared);
   }
 }
@@ -68,29 +69,44 @@ CUTTPY_INLINE void load_tile(const Plan& plan, const char* src, Place<u64> mine,
 
 template <int Bit>
 CUTTPY_INLINE void exchange(const Plan& plan, u32 (&words)[kWords]) {
-  constexpr u32 kShift = 4 << Bit, kLow = ~0u / ((1u << kShift) + 1);
   if (!(plan.exchanges >> Bit & 1)) return;
 #pragma unroll
   for (int k = 0; k < kWords; k++) {
     if (k >> Bit & 1) continue;
     u32 &low = words[k], &high = words[k | 1 << Bit];
-    const u32 changes = (low >> kShift ^ high) & kLow;
-    low ^= changes << kShift;
-    high ^= changes;
+    if constexpr (Bit == 0) {
+      const u32 changes = (low >> 4 ^ high) & 0x0f0f0f0f;
+      low ^= changes << 4;
+      high ^= changes;
+    } else {
+      const u32 lows = pick_bytes<Bit == 1 ? 0x6240 : 0x5410>(low, high);
+      high = pick_bytes<Bit == 1 ? 0x7351 : 0x7632>(low, high);
+      low = lows;
+    }
+  }
+}
+
+// Calls take(k, shared address) for each of a thread's words, in the layout that has these offsets of bits.
+template <class Take>
+CUTTPY_INLINE void for_each_word(const Plan::Layout& layout, u32 tile, Take take) {
+  const Plan::Layout bits = layout;
+  u32 offset = 0;
+#pragma unroll
+  for (int k = 0; k < kNibbleThreadBits; k++) offset ^= (threadIdx.x >> k & 1) * bits.offsets[k];
+#pragma unroll
+  for (int k = 0; k < kWords; k++) {
+    u32 own = offset;
+#pragma unroll
+    for (int bit = kNibbleStepBits; bit--;)
+      if (k >> bit & 1) own ^= bits.offsets[kNibbleThreadBits + bit];
+    take(k, tile + own);
   }
 }
 
 CUTTPY_INLINE void reorder_tile(const Plan& plan, u32 tile) {
-  Plan::Move mine = {};
-#pragma unroll
-  for (int k = 0; k < kNibbleThreadBits; k++) {
-    const u32 is_set = threadIdx.x >> k & 1;
-    mine = {mine.from ^ is_set * plan.thread_moves[k].from, mine.to ^ is_set * plan.thread_moves[k].to};
-  }
   u32 words[kWords];
   __syncthreads();
-#pragma unroll
-  for (int k = 0; k < kWords; k++) words[k] = shared_at<u32>(tile + (mine.from ^ plan.moves[k].from));
+  for_each_word(plan.loaded, tile, [&](int k, u32 address) { words[k] = shared_at<u32>(address); });
   exchange<0>(plan, words), exchange<1>(plan, words), exchange<2>(plan, words);
 #pragma unroll
   for (const Plan::Swap swap : plan.swaps) {
@@ -102,8 +118,7 @@ CUTTPY_INLINE void reorder_tile(const Plan& plan, u32 tile) {
     }
   }
   __syncthreads();
-#pragma unroll
-  for (int k = 0; k < kWords; k++) shared_at<u32>(tile + (mine.to ^ plan.moves[k].to)) = words[k];
+  for_each_word(plan.stored, tile, [&](int k, u32 address) { shared_at<u32>(address) = words[k]; });
   __syncthreads();
 }
 

@@ -54,9 +54,9 @@ struct NibbleTiles {
     Step thread_bits[kNibbleThreadBits], steps[1 << kNibbleStepBits];
   };
 
-  // A word's offsets in shared memory, before and after its nibbles are exchanged.
-  struct alignas(8) Move {
-    u32 from, to;
+  // The offset in shared memory of each bit that chooses a thread, and then of each that chooses its word.
+  struct alignas(16) Layout {
+    u32 offsets[kNibbleThreadBits + kNibbleStepBits];
   };
 
   struct alignas(16) Outer {
@@ -75,6 +75,9 @@ struct NibbleTiles {
   u32 exchanges;  // Bit j says that bit j of a nibble's place changes with bit j of its word's number.
   Swap swaps[2];
   Side load, store;
-  Move thread_moves[kNibbleThreadBits], moves[1 << kNibbleStepBits];
+  Layout loaded, stored;  // before and after the nibbles are exchanged
   Outer outer[kMostNibbleOuter];
 };
+
+// NVRTC and the extension's compiler must agree.
+static_assert(sizeof(NibbleGather) == 3120 && sizeof(NibbleTiles) == 2736);

@@ -37,7 +37,7 @@ struct GenericPlan {
 
 enum class StoreMode { aligned, shifted, ragged, walking };
 
-constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 28, kMostDigits = 12;
+constexpr int kMostThreads = 512, kMostSteps = 64, kMostOuter = 24, kMostDigits = 12;
 
 // A thread takes this many steps in each iteration of its loop, so the list of steps is padded to a multiple.
 CUTTPY_INLINE constexpr int unroll(StoreMode store, int word_bytes) {

@@ -132,6 +132,13 @@ CUTTPY_INLINE u16 float_to_half(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.f16
 #if __CUDA_ARCH__ >= 800
 #define CUTTPY_HAS_BFLOAT16
 CUTTPY_INLINE u16 float_to_bfloat16(float a) { CUTTPY_ROUNDED(u16, "=h", "cvt.rn.bf16.f32 %0, %1;", "f"(a)); }
+// The first value goes to the low half.
+CUTTPY_INLINE u32 floats_to_bfloat16(float a, float b) {
+  CUTTPY_ROUNDED(u32, "=r", "mov.b32 %0, {%1, %2};", "h"(float_to_bfloat16(a)), "h"(float_to_bfloat16(b)));
+}
+CUTTPY_INLINE float bfloat16_to_float(u16 a) {
+  CUTTPY_ROUNDED(float, "=f", "shl.b32 %0, %1, 16;", "r"(u32(a)));
+}
 #endif
 #if __CUDA_ARCH__ >= 890
 // These round, saturate and encode a NaN as format::Float8 does. The first value goes to the low byte.

@@ -30,13 +30,14 @@ constexpr bool kShuffles = kStore == StoreMode::ragged || kStore == StoreMode::w
 // Calls store(destination offset, shared offset) for each of a thread's steps that is inside the box.
 template <int Unroll, class StoreWord>
 CUTTPY_INLINE void take_steps(const Plan& plan, Place<Index> mine, StoreWord store) {
+  const u32 guard = plan.guard;
 #pragma unroll 1
   for (u32 k = 0; k < plan.step_count; k += Unroll) {
     const StoreStep* const steps = plan.steps + k;
 #pragma unroll
     for (int i = 0; i < Unroll; i++) {
       const StoreStep step = steps[i];
-      if ((mine.counters + step.counters) & plan.guard) continue;
+      if ((mine.counters + step.counters) & guard) continue;
       store(Index(mine.global + step.global), step.shared);
     }
   }
@@ -54,10 +55,11 @@ CUTTPY_INLINE void store_elements(const Plan& plan, char* dst, Place<Index> mine
         words.item[w] = gather_word(columns + w * 4 / kBytes, step);
       *reinterpret_cast<decltype(words)*>(dst + offset) = words;
     } else {
+      if constexpr (!kOnlyMoves<Op>) factors.prepare(offset);
       Pack<Element, Width> elements;
 #pragma unroll
       for (int j = 0; j < Width; j++) elements.item[j] = shared_at<Element>(columns[j] + step);
-      put<Op, MayAdd>(dst, offset, elements, plan.scaling, factors);
+      put<Op, MayAdd, true>(dst, offset, elements, plan.scaling, factors);
     }
   });
 }
@@ -112,14 +114,20 @@ CUTTPY_INLINE void store_words(const Plan& plan, char* dst, Place<Index> mine, c
   } else {
     const Scaling& scaling = plan.scaling;
     using ByWord = WordFactors<Op::Value, Index>;
+    using ByBlock = BlockFactors<Op::Value, Index, Width, kOutBytes>;
     using Any = FactorsOf<Op, Width>;
+    const bool adds = scaling.beta_kind != kZero;
     // A loop with more code is unrolled less.
-    if (kOnlyMoves<Op> || (scaling.beta_kind == kZero && !scaling.has_factor_arrays())) {
+    if (kOnlyMoves<Op> || (!adds && !scaling.has_factor_arrays())) {
       store_elements<kUnroll, false>(plan, dst, mine, columns, ScalarAlpha(scaling));
-    } else if (scaling.beta_kind != kZero) {
-      store_elements<2, true>(plan, dst, mine, columns, Any(scaling, dst, plan.step_spacing));
-    } else if (ByWord::suits(scaling.channels, Width * kOutBytes, plan.steps[3].global)) {
+    } else if (!adds && !scaling.converts_factors() &&
+               ByWord::suits(scaling.channels, Width * kOutBytes, plan.steps[3].global)) {
       store_elements<kUnroll, false>(plan, dst, mine, columns, ByWord(scaling, dst));
+    } else if (!adds && ByBlock::suits(scaling)) {
+      store_elements<2, false>(plan, dst, mine, columns,
+                               ByBlock(scaling, dst, mine.global, plan.step_spacing));
+    } else if (adds || scaling.converts_factors()) {
+      store_elements<2, true>(plan, dst, mine, columns, Any(scaling, dst, plan.step_spacing));
     } else {
       store_elements<2, false>(plan, dst, mine, columns,
                                typename Any::Cached(scaling, dst, plan.step_spacing));

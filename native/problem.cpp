@@ -115,6 +115,7 @@ Scaling make_scaling(std::complex<double> alpha, std::complex<double> beta) {
           alpha == 0.0 ? kReal : kind_of(alpha),
           kind_of(beta),
           kZero,
+          false,
           {},
           {},
           {}};

@@ -21,6 +21,7 @@ from cuttpy._planner.inplace.tuning import for_host
 from cuttpy._request.channels import find_channels
 from cuttpy._request.epilogue import Epilogue
 from cuttpy._request.key import make_key
+from cuttpy._request.native import native
 
 MACHINE_FIELDS = re.findall(r" X\((\w+)\)", (Path(__file__).parents[1] / "native/host/machine.h").read_text())
 
@@ -114,17 +115,24 @@ def scaled(rng, most_bytes, threads):
     numbers = [1, -0.3, 2] + [0.5 - 1.5j] * (dst.kind == "c")
     alpha, beta, bias, tables = rng.choice(numbers), rng.choice([0, 0, *numbers]), 0, 0
     factors = complex(alpha), complex(beta)
-    if rng.random() < 0.5 and (long_axes := [axis for axis, length in enumerate(shape) if length > 1]):
-        axis, wide = rng.choice(long_axes), np.dtype(converts.arithmetic)
-        part = np.finfo(wide).dtype
-        counts = rng.sample([shape[axis], rng.choice([1, shape[axis]])], 2)
-        values = [reference.random_numbers(n, rng.choice([part, wide]), rng.getrandbits(32)) for n in counts]
-        along = [-1 if each == axis else 1 for each in axes]
-        alpha, bias = (each.reshape(along) for each in values)
-        key = make_key(shape, axes, src.itemsize, "cpu", x.strides, out.strides, converts)
-        channels = find_channels(key, shape, axis)
-        held = tuple([(each.itemsize // part.itemsize, each.size, array(each)) for each in values])
-        tables = part.itemsize, held, channels.low, channels.first, channels.cycle, list(channels.levels)
+    if rng.random() < 0.5 and math.prod(shape) > 1:
+        wide = np.dtype(converts.arithmetic)
+        values = [
+            reference.random_numbers(
+                [rng.choice([1, length]) for length in shape],
+                rng.choice([wide, np.finfo(wide).dtype, "f2", "bfloat16"]),
+                rng.getrandbits(32),
+            )
+            for _ in range(2)
+        ]
+        alpha, bias = (each.transpose(axes) for each in values)
+        weights = [np.broadcast_to(each, moved.shape).strides for each in (alpha, bias)]
+        channels = find_channels(moved.shape, out.strides, dst.itemsize, *weights)
+        held = [
+            (int(each.dtype.kind == "c"), native.FACTOR_FORMATS.get(each.dtype.name, 0), first, array(each))
+            for each, first in zip(values, channels.firsts, strict=True)
+        ]
+        tables = 1, tuple(held), channels.low, channels.cycle, list(channels.levels)
         factors = 1 + 0j, complex(beta)
     expected = reference.scaled(moved, out, dst, alpha, beta, converts.conj, bias)
     arrays = array(x, source), array(out, target, expected)

@@ -12,8 +12,6 @@ from fuzzing import epilogue as fuzzer
 import cuttpy
 from cuttpy._arrays import dispatch
 from cuttpy._request.channels import find_channels
-from cuttpy._request.epilogue import Epilogue
-from cuttpy._request.key import make_key
 from cuttpy._request.native import native
 
 
@@ -62,22 +60,21 @@ def test_a_pattern_may_split_the_channels(device):
     assert_same(device.get(result), parts.transpose(0, 1, 4, 2, 5, 3).reshape(2, 3, 10, 16))
 
 
-def test_the_levels_give_every_element_its_channel():
+def test_the_levels_give_every_element_its_factors():
     rng = np.random.default_rng(0)
     for _ in range(300):
         shape = tuple(rng.integers(1, 5, rng.integers(1, 6)).tolist())
-        axes, axis = tuple(rng.permutation(len(shape)).tolist()), int(np.argmax(shape))
         steps = rng.choice([1, 1, -1, 2], len(shape))
-        padded = [shape[i] * abs(step) + rng.integers(2) for i, step in zip(axes, steps, strict=True)]
-        offsets = 4 * np.arange(np.prod(padded)).reshape(padded)
-        out = offsets[tuple(slice(None, None, step) for step in steps)][tuple(slice(shape[i]) for i in axes)]
-        strides = tuple(stride // 2 for stride in out.strides)
-        key = make_key(shape, axes, 4, "cpu", None, strides, Epilogue("float32", "float32", False))
-        channels = find_channels(key, shape, axis if shape[axis] > 1 else None)
-        rest, found = out - out.min(), np.full(out.shape, channels.first)
-        for stride, weight in channels.levels:
-            found, rest = found + rest // stride * weight, rest % stride
-        assert np.array_equal(found, np.indices(shape)[axis].transpose(axes))
+        padded = [length * abs(step) + rng.integers(2) for length, step in zip(shape, steps, strict=True)]
+        offsets = 8 * np.arange(np.prod(padded)).reshape(padded)
+        out = offsets[tuple(slice(None, None, step) for step in steps)][tuple(map(slice, shape))]
+        weights = rng.choice([0, 0, 4, 8, -16, 48], (2, len(shape)))
+        channels = find_channels(shape, out.strides, 8, *weights.tolist())
+        for k in 0, 1:
+            rest, found = out - out.min(), np.full(shape, channels.firsts[k])
+            for stride, *weight in channels.levels:
+                found, rest = found + rest // stride * weight[k], rest % stride
+            assert np.array_equal(found, np.tensordot(weights[k], np.indices(shape), 1))
 
 
 @pytest.mark.parametrize(
@@ -97,9 +94,8 @@ def test_a_warm_call_tells_kinds_of_factor_apart():
     x = random_numbers((3, 3), "c8")
     factors = [1, 2, 2j, [1, 2, 3], [1, 2j, 3], [[1], [2], [3]], np.array(2), np.float32([2]), np.array(0)]
     for alpha, bias in 2 * list(itertools.product(factors, [0, None, *factors])):
-        if {np.shape(alpha), np.shape(bias)} != {(3,), (3, 1)}:
-            expected = expected_of(x, (1, 0), "c8", alpha, 0 if bias is None else bias)
-            assert_same(cuttpy.transpose(x, alpha=alpha, bias=bias), expected)
+        expected = expected_of(x, (1, 0), "c8", alpha, 0 if bias is None else bias)
+        assert_same(cuttpy.transpose(x, alpha=alpha, bias=bias), expected)
 
 
 def test_no_bias_keeps_the_sign_of_a_zero():
@@ -122,7 +118,9 @@ def test_new_values_change_only_a_launchs_arguments():
     assert np.float32([1, 2, 3]).tobytes() in first.args[2]
     assert np.float32([1, 2, 4]).tobytes() in second.args[2]
     with pytest.raises(ValueError, match="at most 64 bytes"):
-        plan.lower(0, 4096, alpha=np.ones((99, 1)))
+        plan.lower(0, 4096, alpha=[[1]] * 99)
+    scales = np.ones((99, 3), "f2")
+    assert scales.ctypes.data.to_bytes(8, "little") in plan.lower(0, 4096, alpha=scales)[0].args[2]
 
 
 @pytest.mark.needs("torch")
@@ -197,8 +195,6 @@ def test_a_host_factor_may_lie_in_out():
         ({"alpha": [1, 2]}, ValueError, r"shape \(2,\), .* of x, \(2, 3\); .* axis 0 .* shape \(2, 1\)"),
         ({"bias": np.ones((1, 1, 3))}, ValueError, "bias has shape .* does not broadcast"),
         ({"alpha": []}, ValueError, "does not broadcast"),
-        ({"alpha": np.ones((2, 3))}, ValueError, r"varies along axes \(0, 1\)"),
-        ({"alpha": [1, 2, 3], "bias": [[1], [2]]}, ValueError, "axis 1 of x and bias along axis 0"),
         ({"alpha": [[1], [2, 3]]}, ValueError, "alpha is ragged"),
         ({"alpha": ["1", "2", "3"]}, TypeError, "each item of alpha must be a number, not str"),
         ({"bias": np.array(["1", "2", "3"])}, TypeError, "bias must hold numbers"),

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from pathlib import Path
 
 import devices
 import numpy as np
@@ -100,6 +101,19 @@ def test_only_a_plan_with_bits_takes_the_new_format():
     assert repr(plan) == "<Plan (8, 3) int16 as (8, 12) values of 4 bits by (1, 0) -> (12, 2) int16 on cpu>"
 
 
+def test_a_pickle_of_format_3_loads():
+    matrix, awq = pickle.loads((Path(__file__).parent / "released/plans-3.pickle").read_bytes())
+    x = random_bytes((8, 3), "i2")
+    assert_same(matrix.execute(x), transposed(x))
+    assert (awq.out_shape, awq.key.device) == ((4, 64), "sm_90")
+
+
+def test_the_recipes_page_has_the_tested_patterns():
+    page = (Path(__file__).parents[1] / "docs/recipes.md").read_text("utf-8")
+    for pattern, lengths in REPACKS.values():
+        assert ", ".join([f'"{pattern}"', *[f"{name}={n}" for name, n in lengths.items()]]) in page
+
+
 def test_a_plan_for_packed_floats_needs_no_torch():
     plan = cuttpy.plan(ArraySpec((64, 32), "float4_e2m1fn_x2", device="sm_90"), bits=4)
     assert pickle.loads(pickle.dumps(plan)).out_shape == (64, 32)
@@ -131,6 +145,15 @@ def test_a_plan_for_packed_floats_needs_no_torch():
 def test_bad_calls_are_refused(x, keywords, error, message):
     with pytest.raises(error, match=message):
         cuttpy.transpose(x, **{"bits": 4} | keywords)
+
+
+def test_virtual_arrays_count_whole_items():
+    x, out = random_bytes((5, 3), "u1"), np.zeros((4, 3), "u1")
+    padded, expected = cuttpy.virtual.pad(x, [(0, 1), (0, 0)]), transposed(np.pad(x, [(0, 1), (0, 0)]))
+    assert_same(cuttpy.transpose(padded, bits=4), expected)
+    assert_same(pickle.loads(pickle.dumps(cuttpy.plan(padded, bits=4))).execute(padded), expected)
+    cuttpy.transpose(padded, bits=4, out=cuttpy.virtual.pad(out, [(0, 2), (0, 0)]))
+    assert_same(out, expected[:4])
 
 
 def test_an_out_that_overlaps_is_refused():

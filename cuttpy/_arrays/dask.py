@@ -22,7 +22,7 @@ from .._request.arrangement import Arrangement, in_groups, is_fortran
 from .._request.axes import integer, invert
 from .._request.call import Call
 from .._request.epilogue import find_epilogue
-from .._request.factors import Scaling, channel_axis, is_number, on_host
+from .._request.factors import Scaling, check_shapes, for_numpy, is_number
 from .._request.layout import Ints
 from .._request.namespace import Namespace
 from .._request.operations import Operation
@@ -59,7 +59,7 @@ def _transpose(operation: Transpose, x: Any, call: Call) -> Any:
     arrangement = operation.arrangement(x.shape)
     if operation.copy is False:
         raise refuse_view("a lazy array cannot promise a view")
-    channel_axis(call.scaling, x.shape)
+    check_shapes(call.scaling, arrangement)
     dtype, epilogue = find_epilogue(dtypes.canonical(x.dtype), call.scaling, operation.conj, operation.dtype)
     conversion: tuple[bool, Any] = (epilogue.conj, dtype) if epilogue else (False, None)
     meta = da.utils.meta_from_array(x, len(arrangement.merges), dtypes.for_numpy(dtype))
@@ -151,7 +151,7 @@ def _permuted(
     task = _task(call, Transpose(axes, *conversion, copy, None, "F" if fortran else "C"))
 
     def transposed(x: Any) -> Any:
-        return _blockwise(task, axes, x, tuple(range(x.ndim)), call.scaling, meta=meta)
+        return _blockwise(task, axes, x, tuple(range(x.ndim)), call.scaling, [], meta=meta)
 
     result = transposed(x)
     if call.chunks is None:
@@ -225,36 +225,50 @@ def _split_and_permuted(
     task = _task(call, Transpose(pattern, *conversion, lengths={f"p{part}": n for part, n in uncut.items()}))
     index = tuple(len(parts) + axis if lead is None else lead for axis, (lead, _) in enumerate(leads))
     meta = da.utils.meta_from_array(meta, len(parts))
+    of_parts = [cut.get(part, (length,)) for part, length in enumerate(parts)]
     return _blockwise(
-        task, arrangement.axes, x, index, call.scaling, new_axes=uncut, adjust_chunks=cut, meta=meta
+        task, arrangement.axes, x, index, call.scaling, of_parts, new_axes=uncut, adjust_chunks=cut, meta=meta
     )
 
 
 def _blockwise(
-    task: Callable[..., Any], result: Ints, x: Any, index: Ints, scaling: Scaling | None, **options: Any
+    task: Callable[..., Any],
+    result: Ints,
+    x: Any,
+    index: Ints,
+    scaling: Scaling | None,
+    of_parts: list[Ints],
+    **options: Any,
 ) -> Any:
-    """Each task gets its chunk's share of the factors, which may be lazy themselves."""
+    """Each task gets its chunk's share of the factors, which may be lazy themselves. `of_parts` are the
+    chunks along each part, if a pattern has split x."""
     if not scaling:
         return da.blockwise(task, result, x, index, token="cuttpy-transpose", **options)
-    axis, factors = channel_axis(scaling, x.shape), []
+    factors, restoring = [], list[Any]()
     for factor in scaling.alpha, scaling.bias:
         if is_number(factor):
             factors += [factor, None]
+            restoring.append(None)
             continue
         if not isinstance(factor, da.Array):
-            factor = da.from_array(on_host(factor), -1)
+            factor = da.from_array(for_numpy(factor), -1)
+        names, chunks = (range(len(of_parts)), of_parts) if factor.ndim > x.ndim else (index, x.chunks)
+        varying = [axis - factor.ndim for axis, length in enumerate(factor.shape) if length != 1]
+        restoring.append(tuple(None if length == 1 else slice(None) for length in factor.shape))
         factor = factor[tuple(0 if length == 1 else slice(None) for length in factor.shape)]
-        factors += (
-            [factor.rechunk((x.chunks[axis],)), (index[axis],)]
-            if factor.ndim and axis is not None
-            else [factor, ()]
-        )
-    task = partial(_scaled, task, 0 if axis is None else x.ndim - 1 - axis)
-    return da.blockwise(task, result, x, index, *factors, token="cuttpy-transpose", **options)
+        factor = factor.rechunk(tuple(chunks[axis] for axis in varying)) if varying else factor
+        factors += [factor, tuple(names[axis] for axis in varying)]
+    task = partial(_scaled, task, restoring)
+    return da.blockwise(
+        task, result, x, index, *factors, token="cuttpy-transpose", align_arrays=False, **options
+    )
 
 
-def _scaled(task: Callable[..., Any], later_axes: int, chunk: Any, *factors: Any) -> Any:
-    alpha, bias = (f.reshape(-1, *[1] * later_axes) if getattr(f, "ndim", 0) else f for f in factors)
+def _scaled(task: Callable[..., Any], restoring: list[Any], chunk: Any, *factors: Any) -> Any:
+    """`restoring` has the index that gives each factor its axes of length 1 back."""
+    alpha, bias = (
+        f[index] if getattr(f, "ndim", 0) else f for f, index in zip(factors, restoring, strict=True)
+    )
     return task(chunk, alpha=alpha, bias=bias)
 
 

@@ -23,6 +23,7 @@ from .._engine.factors import factor_arrays
 from .._engine.library import PLAIN, RECORDED, TRACED, Library
 from .._engine.memo import memoize
 from .._request.call import Call
+from .._request.epilogue import is_unknown_float
 from .._request.factors import Scaling, is_number, is_sequence, make_scaling, on_host
 from .._request.keywords import check_threads
 from .._request.memory import memory_bytes
@@ -188,8 +189,7 @@ def _copy(call: Call, library: Library, writer: Library | None, may_cache: bool,
             readable, owners = plain_factors(scaling, call)
             if readable is not scaling:
                 return apply_to(call._replace(scaling=readable), operation, x, out)
-            key = request.key(target.layout.strides if target else None)
-            arrays = factor_arrays(library, scaling, owners, layout.shape, key)
+            arrays = factor_arrays(library, scaling, owners, request, target and target.layout.strides)
         bound = bind(library, request, target, stream, threads, call.held)
         if arrays:
             bound.use_factor_arrays(arrays)
@@ -207,7 +207,8 @@ def plain_factors(scaling: Scaling, call: Call) -> tuple[Scaling, list[Library |
             factor, owner = adopt(factor, call.stream)
             if owner.contents(factor) is not factor:
                 factor, owner = adopt(owner.contents(factor), call.stream)
-            if not call.plain and owner.state([factor], call) != PLAIN:
+            is_plain = call.plain or owner.state([factor], call) == PLAIN
+            if not is_plain or is_unknown_float(owner.layout(factor).dtype):
                 factor, owner = on_host(factor), None
         factors.append(factor)
         owners.append(owner)

@@ -1,79 +1,77 @@
-"""How to tell an element's channel from its address in the result. kernels/epilogue.cuh does that."""
+"""How to find an element's factors from its address in the result. kernels/epilogue.cuh has an example."""
 
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from .key import PlanKey, is_empty
-from .layout import Ints, packed_strides, reach
+from .layout import Ints, reach
 from .native import native
 
 
 class Level(NamedTuple):
-    stride: int  # bytes
-    weight: int  # channels
+    """All three are in bytes."""
+
+    stride: int
+    alpha_weight: int
+    bias_weight: int
 
 
 class Channels(NamedTuple):
     """Take an element's offset from `low`, and divide it by each level's stride in turn, the remainder going
-    on to the next. Its channel is `first`, plus each quotient times its weight."""
+    on to the next. Each of its factors lies at that factor's first, plus each quotient times its weight."""
 
     levels: tuple[Level, ...]
-    first: int
+    firsts: tuple[int, int]
     cycle: int  # the elements in one step of the last level with no weight, if they leave no gaps; or else 0
-    length: int  # how many channels there are
     low: int  # the result's span, from its first item
     high: int
+    itemsize: int
 
 
 class _Axis(NamedTuple):
-    stride: int
-    weight: int
+    level: Level
     length: int
 
 
-def find_channels(key: PlanKey, shape: Ints, axis: int | None) -> Channels:
-    """For channels along `axis` of an input of this `shape`. The key's shape may have split that axis."""
-    lengths, size = [key.shape[dimension] for dimension in key.perm], key.dst_size
-    strides = key.dst_strides or packed_strides(lengths, size)
-    low, high = reach(zip(lengths, strides, strict=True), size)
-    if axis is None or is_empty(key):
-        return Channels((), 0, 0, 1, low, high)
-
-    inner, places = prod(shape[axis + 1 :]), packed_strides(key.shape, 1)
-    axes, first = [], 0
-    for dimension, length, stride in zip(key.perm, lengths, strides, strict=True):
-        weight = places[dimension] // inner if places[dimension] < inner * shape[axis] else 0
-        if stride < 0:
-            first, weight = first + (length - 1) * weight, -weight
-        axes.append(_Axis(abs(stride), weight, length))
+def find_channels(shape: Ints, strides: Ints, size: int, of_alpha: Ints, of_bias: Ints) -> Channels:
+    """From the result's layout, and the strides of each factor when it is broadcast to the result."""
+    low, high = reach(zip(shape, strides, strict=True), size)
+    axes, firsts = [], (0, 0)
+    for length, stride, alpha, bias in zip(shape, strides, of_alpha, of_bias, strict=True):
+        if length > 1 and 0 not in shape:
+            if stride < 0:
+                firsts = firsts[0] + (length - 1) * alpha, firsts[1] + (length - 1) * bias
+                stride, alpha, bias = -stride, -alpha, -bias
+            axes.append(_Axis(Level(stride, alpha, bias), length))
     axes.sort(reverse=True)
-    count = max([k for k, each in enumerate(axes, 1) if each.weight])
+    if not (count := max([k for k, each in enumerate(axes, 1) if any(each.level[1:])], default=0)):
+        return Channels((), firsts, 0, low, high, size)
 
-    levels = [Level(*above[:2]) for above, below in pairwise(axes[:count]) if not _continues(above, below)]
-    levels.append(Level(*axes[count - 1][:2]))
-    nested = all(_span(axes[k + 1 :], size) <= axes[k].stride for k in range(count))
-    if not nested or len(levels) > native.MOST_LEVELS:
+    levels = [each.level for each in axes[:count]]
+    levels = [above for above, below in pairwise(levels) if not _continues(above, below)] + levels[-1:]
+    if any(_span(axes[k + 1 :], size) > axes[k].level.stride for k in range(count)):
+        raise ValueError("the axes of out interleave, so no factor can vary along them; use a contiguous out")
+    if len(levels) > native.MOST_LEVELS:
         raise ValueError(
-            "the axes of out interleave, or too many are padded or split, for a factor that varies along an "
-            "axis; use a contiguous out, and split that axis in fewer parts"
+            f"alpha and bias cut the result into {len(levels)} groups of axes, and the limit is "
+            f"{native.MOST_LEVELS}; scale in one call, and permute in another"
         )
-    return Channels(tuple(levels), first, _cycle(axes, count, size), shape[axis], low, high)
+    return Channels(tuple(levels), firsts, _cycle(axes, count, size), low, high, size)
 
 
-def _continues(above: _Axis, below: _Axis) -> bool:
-    """Dividing by the lower stride alone gives the same channel."""
-    steps, rest = divmod(above.stride, below.stride)
-    return not rest and above.weight == steps * below.weight
+def _continues(above: Level, below: Level) -> bool:
+    """Dividing by the lower stride alone gives the same factors."""
+    steps = above.stride // below.stride
+    return above == tuple([steps * each for each in below])
 
 
 def _span(axes: list[_Axis], size: int) -> int:
-    return reach([(each.length, each.stride) for each in axes], size)[1]
+    return reach([(each.length, each.level.stride) for each in axes], size)[1]
 
 
 def _cycle(axes: list[_Axis], count: int, size: int) -> int:
-    last = max([k for k in range(count) if not axes[k].weight], default=None)
+    last = max([k for k in range(count) if not any(axes[k].level[1:])], default=None)
     if last is None:
         return 0
     elements = prod([each.length for each in axes[last + 1 :]])
-    return elements if elements * size == axes[last].stride and elements < 2**31 else 0
+    return elements if elements * size == axes[last].level.stride and elements < 2**31 else 0

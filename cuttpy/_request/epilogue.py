@@ -30,6 +30,11 @@ LONG_DOUBLES = ["float128", "complex256"]
 _IN_DOUBLE = ["float64", "complex128", "int32", "uint32", "int64", "uint64"]
 
 
+def is_unknown_float(dtype: DType) -> bool:
+    """Whether only its own library can convert it."""
+    return isinstance(dtype, str) and dtype in dtypes.FLOAT8 and dtype not in FORMATS
+
+
 def _unswapped(name: str) -> str:
     return name.removesuffix(SWAPPED)
 
@@ -77,7 +82,7 @@ def make_epilogue(src: str, dst: str, conj: bool, scaling: Scaling | None = None
     if src not in FORMATS or source in LONG_DOUBLES:
         raise TypeError(
             f"cannot scale or convert dtype {_spoken(src)}; x must hold booleans, integers, or floats or "
-            "complex numbers with parts of 16 to 64 bits, or be float8_e4m3fn or float8_e5m2"
+            "complex numbers with parts of 16 to 64 bits, or be float8_e4m3fn, float8_e5m2 or float8_e8m0fnu"
         )
     if dst not in FORMATS or result not in (COMPLEX if source in COMPLEX else RESULTS):
         action = (

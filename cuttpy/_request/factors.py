@@ -1,4 +1,5 @@
-"""What `alpha` and `bias` may be: numbers, or arrays that vary along one axis of the input.
+"""What `alpha` and `bias` may be: numbers, or arrays that broadcast against the input. One that has
+more dimensions than the input broadcasts against the parts into which a pattern splits it.
 
 torch.compile follows these checks, so they look at no array's values and convert no sequence.
 """
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrangement import Arrangement, in_groups
 from .axes import MAX_RANK
 from .layout import Ints
 
@@ -125,18 +127,39 @@ def conjugate(factor: Any) -> Any:
     return factor.conjugate() if is_number(factor) else factor.conj()
 
 
-def aligned(factor: Any, later_axes: int | None) -> Any:
-    """A checked factor, reshaped to vary along the axis that has so many after it, or along none."""
+def in_parts(factor: Any, arrangement: Arrangement) -> Any:
+    """A view of a factor that has one axis for each part. A number stays as it is."""
     if is_number(factor):
         return factor
     array = factor if hasattr(factor, "reshape") else np.asarray(factor)
-    return array.reshape([] if later_axes is None else [-1] + [1] * later_axes)
+    return array.reshape(list(shape_in_parts(factor, arrangement)))
+
+
+def in_result_order(factor: Any, arrangement: Arrangement) -> Any:
+    """The same, with the parts permuted."""
+    array, axes = in_parts(factor, arrangement), list(arrangement.axes)
+    if is_number(array) or not axes:
+        return array
+    return array.permute(axes) if hasattr(array, "permute") else array.transpose(axes)
+
+
+def share_of(factor: Any, region: Sequence[slice]) -> Any:
+    """What a factor `in_parts` has for a region of the parts."""
+    if is_number(factor):
+        return factor
+    cuts = [cut if length != 1 else slice(None) for cut, length in zip(region, factor.shape, strict=True)]
+    return factor[(*cuts, ...)]
 
 
 def on_host(factor: Any) -> Any:
-    """A checked factor, of any library and device, as a NumPy array."""
-    values = factor.tolist() if hasattr(factor, "tolist") else factor
+    """A checked factor, of any library and device, as a NumPy array of doubles."""
+    values = factor.tolist() if hasattr(factor, "tolist") and not isinstance(factor, _NUMPY) else factor
     return np.array(values, complex if is_complex(factor) else float)
+
+
+def for_numpy(factor: Any) -> Any:
+    """A checked factor as a number or a NumPy array. One that is either already is not copied."""
+    return factor if is_number(factor) or type(factor) is np.ndarray else on_host(factor)
 
 
 def complex_factor(scaling: Scaling | None) -> str | None:
@@ -148,34 +171,43 @@ def complex_factor(scaling: Scaling | None) -> str | None:
     return None
 
 
-def channel_axis(scaling: Scaling | None, shape: Sequence[int]) -> int | None:
-    """The axis of an input of this shape along which alpha or bias varies."""
-    if not scaling:
-        return None
-    of_alpha, of_bias = _axis(scaling.alpha, "alpha", shape), _axis(scaling.bias, "bias", shape)
-    if of_alpha is not None and of_bias is not None and of_alpha != of_bias:
-        raise ValueError(
-            f"alpha varies along axis {of_alpha} of x and bias along axis {of_bias}; they must vary along "
-            "the same one axis"
-        )
-    return of_bias if of_alpha is None else of_alpha
+def check_shapes(scaling: Scaling | None, arrangement: Arrangement) -> None:
+    if scaling:
+        shape_in_parts(scaling.alpha, arrangement, "alpha")
+        shape_in_parts(scaling.bias, arrangement, "bias")
 
 
-def _axis(factor: Any, name: str, shape: Sequence[int]) -> int | None:
-    own = factor_shape(factor, name)
-    varying = [(len(shape) - len(own) + k, length) for k, length in enumerate(own) if length != 1]
-    if len(own) > len(shape) or any(shape[axis] != length for axis, length in varying):
-        fitting = [axis for axis, length in enumerate(shape) if len(varying) == 1 and length == varying[0][1]]
-        fix = ""
-        if fitting:
-            wanted = (shape[fitting[-1]],) + (1,) * (len(shape) - 1 - fitting[-1])
-            fix = f"; to vary along axis {fitting[-1]} of x, give it shape {wanted}"
+def is_by_parts(factor: Any, arrangement: Arrangement) -> bool:
+    return len(factor_shape(factor)) > len(arrangement.splits)
+
+
+def shape_in_parts(factor: Any, arrangement: Arrangement, name: str = "a factor") -> Ints:
+    """A factor's length along each part, which is 1 where it does not vary. This checks its shape."""
+    own, shape, parts = factor_shape(factor, name), arrangement.input_shape, arrangement.parts
+    if len(own) == len(parts) > len(shape) and _broadcasts(own, parts):
+        return own
+    if len(own) > len(shape) or not _broadcasts(own, shape):
         raise ValueError(
-            f"{name} has shape {own}, which does not broadcast to the shape of x, {tuple(shape)}{fix}"
+            f"{name} has shape {own}, which does not broadcast to the shape of x, {shape}"
+            + _advice(own, shape, parts)
         )
-    if len(varying) > 1:
-        axes = tuple([axis for axis, _ in varying])
-        raise ValueError(
-            f"{name} has shape {own}, and so varies along axes {axes} of x; it may vary along one axis"
-        )
-    return varying[0][0] if varying else None
+    own, lengths = (1,) * (len(shape) - len(own)) + own, []
+    for axis, group in enumerate(in_groups(parts, arrangement.splits)):
+        lengths += [1] * len(group) if own[axis] == 1 else list(group)
+    return tuple(lengths)
+
+
+def _broadcasts(own: Ints, shape: Ints) -> bool:
+    # torch.compile can follow neither a generator nor a test of membership among symbols here.
+    return all([n == 1 or n == shape[k - len(own)] for k, n in enumerate(own)])  # noqa: C419
+
+
+def _advice(own: Ints, shape: Ints, parts: Ints) -> str:
+    varying = [length for length in own if length != 1]
+    fitting = [axis for axis, length in enumerate(shape) if varying == [length]]
+    if fitting:
+        wanted = (shape[fitting[-1]],) + (1,) * (len(shape) - 1 - fitting[-1])
+        return f"; to vary along axis {fitting[-1]} of x, give it shape {wanted}"
+    if len(parts) > len(shape):
+        return f"; or give it a dimension for each of the pattern's axes, {parts}"
+    return ""

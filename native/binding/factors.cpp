@@ -19,21 +19,24 @@ Factor hold_number(FactorValues& table, Offset part_bytes, std::complex<double> 
   return value.imag() != 0 ? kComplex : kReal;
 }
 
-// Gives the bytes that the table points to.
-Span hold_values(FactorValues& table, const FactorArrays& factors, nb::handle values) {
+// `values` is what the source's reader gave. It may be replaced by a copy that `written` does not meet.
+void hold_values(FactorValues& table, const FactorArrays::Source& source, nb::object& values, Span written,
+                 bool on_host) {
+  table.first = source.first;
+  table.format = source.format;
   if (PyArray_Check(values.ptr())) {
     PyArrayObject* const few = as_array(values);
     if (PyArray_NBYTES(few) > kFewFactorBytes) throw std::length_error("too many factors to pass by value");
     std::memcpy(table.few64, PyArray_DATA(few), PyArray_NBYTES(few));
-    table.step = PyArray_SIZE(few) > 1 ? PyArray_ITEMSIZE(few) / factors.part_bytes : 0;
-    return {};
+    return;
   }
-  const Offset address = to_offset(values[1]), stride = to_offset(values[2]);
-  table.address = address;
-  table.step = stride / factors.part_bytes;
-  Span span = {0, factors.part_bytes};
-  span.stretch(factors.length, stride);
-  return span.at(address);
+  const Span read = source.span.at(to_offset(values[1]));
+  table.is_far = true;
+  table.first += read.low - source.span.low;
+  if (!read.meets(written)) return;
+  if (!on_host) throw nb::value_error("alpha or bias lies in the memory of out; pass a copy of it");
+  values = nb::bytes(reinterpret_cast<const char*>(read.low), read.bytes());
+  table.first += Offset(PyBytes_AS_STRING(values.ptr())) - read.low;
 }
 
 }  // namespace
@@ -54,8 +57,7 @@ FactorArrays::Owners FactorArrays::fill(Scaling& scaling, nb::handle given_alpha
   Owners owners;
   auto hold = [&](FactorValues& table, const Source& source, nb::handle given, nb::object& owner) {
     owner = invoke(source.read, given, x, stream);
-    if (hold_values(table, *this, owner).meets(dst_span.at(dst)))
-      throw nb::value_error("alpha or bias lies in the memory of out; pass a copy of it");
+    hold_values(table, source, owner, dst_span.at(dst), on_host);
     return source.is_complex ? kComplex : kReal;
   };
   scaling.alpha_kind = alpha.read.is_none() ? hold_number(scaling.alphas, part_bytes, to_number(given_alpha))
@@ -63,8 +65,10 @@ FactorArrays::Owners FactorArrays::fill(Scaling& scaling, nb::handle given_alpha
   if (bias.read.is_none()) {
     const std::complex<double> number = given_bias.is_none() ? 0.0 : to_number(given_bias);
     scaling.bias_kind = hold_number(scaling.biases, part_bytes, number == 0.0 ? -0.0 : number);
+    scaling.has_bias = number != 0.0;
   } else {
     scaling.bias_kind = hold(scaling.biases, bias, given_bias, owners.biases);
+    scaling.has_bias = true;
   }
   scaling.channels = channels;
   scaling.channels.origin = dst + dst_span.low;
@@ -74,20 +78,30 @@ FactorArrays::Owners FactorArrays::fill(Scaling& scaling, nb::handle given_alpha
 void bind_factor_arrays(nb::module_& m) {
   m.attr("MOST_LEVELS") = kMostLevels;
   m.attr("FEW_FACTOR_BYTES") = kFewFactorBytes;
+  nb::dict formats;
+#define CUTTPY_ENTER(name) formats[#name] = int(FactorFormat::name);
+  CUTTPY_FACTOR_FORMATS(CUTTPY_ENTER)
+#undef CUTTPY_ENTER
+  m.attr("FACTOR_FORMATS") = formats;
   nb::class_<FactorArrays>(m, "FactorArrays")
       .def("__init__", [](FactorArrays* self, nb::tuple alpha, nb::tuple bias, Offset part_bytes,
-                          nb::handle channels) {
-        auto source = [](nb::tuple pair) { return FactorArrays::Source{pair[0], nb::cast<bool>(pair[1])}; };
+                          bool on_host, nb::handle channels) {
+        auto source = [&](nb::tuple given, int k) {
+          return FactorArrays::Source{given[0],
+                                      nb::cast<bool>(given[1]),
+                                      FactorFormat(to_offset(given[2])),
+                                      {to_offset(given[3]), to_offset(given[4])},
+                                      to_offset(channels.attr("firsts")[k])};
+        };
         auto number = [&](const char* name) { return to_offset(channels.attr(name)); };
-        Channels found = {0, u64(number("first")), 0, u32(number("cycle")), {}};
+        Channels found = {};
+        found.cycle = u32(number("cycle"));
         for (nb::handle level : channels.attr("levels")) {
           if (found.count == kMostLevels) throw std::length_error("too many levels");
-          const u64 stride = to_offset(level[0]);
-          found.levels[found.count++] = {stride, ~u64(0) / stride, u64(to_offset(level[1]))};
+          found.add(to_offset(level[0]), to_offset(level[1]), to_offset(level[2]), number("itemsize"));
         }
         new (self) FactorArrays{
-            source(alpha), source(bias), part_bytes, number("length"), {number("low"), number("high")},
-            found};
+            source(alpha, 0), source(bias, 1), part_bytes, on_host, {number("low"), number("high")}, found};
       });
 }
 

@@ -40,21 +40,23 @@ Launch gather_launch(nb::handle maps, Offset first_byte) {
 }
 
 // The first bits are the threads'. Each step is a combination of the others.
-template <class Step, class Read, class Combine>
-void fill_bits(Step* thread_bits, Step* steps, nb::handle bits, Read read, Combine combine) {
-  const int step_bits = int(nb::len(bits)) - kNibbleThreadBits;
-  if (step_bits < 0 || step_bits > kNibbleStepBits) throw std::length_error("not the bits of a tile");
-  for (int k = 0; k < kNibbleThreadBits; k++) thread_bits[k] = read(bits[k]);
-  for (int k = 0; k < step_bits; k++) {
-    const Step bit = read(bits[kNibbleThreadBits + k]);
-    for (int below = 0; below < 1 << k; below++) steps[(1 << k) + below] = combine(steps[below], bit);
+void fill_side(NibbleTiles::Side& side, nb::handle bits) {
+  auto read = [&](int k) {
+    return Place<u64>{u64(to_offset(bits[k][0])), u32(to_offset(bits[k][1])), u32(to_offset(bits[k][2]))};
+  };
+  for (int k = 0; k < kNibbleThreadBits; k++) side.thread_bits[k] = {read(k)};
+  for (int k = 0; k < std::min(kNibbleStepBits, int(nb::len(bits)) - kNibbleThreadBits); k++) {
+    const Place<u64> bit = read(kNibbleThreadBits + k);
+    for (int below = 0; below < 1 << k; below++) {
+      const Place<u64> step = side.steps[below];
+      side.steps[(1 << k) + below] = {
+          {step.global + bit.global, step.shared ^ bit.shared, step.counters + bit.counters}};
+    }
   }
 }
 
 // `tile` is a Tile of cuttpy/_planner/cuda/nibbles.py.
 Launch tiles_launch(nb::handle tile, Offset first_byte) {
-  using Step = NibbleTiles::Step;
-  using Move = NibbleTiles::Move;
   auto word = [](nb::handle number) { return u32(to_offset(number)); };
   Launch launch(Problem{Items{1, 1, {}}});
   auto& plan = start_launch<NibbleTiles>(launch, 1 << kNibbleThreadBits);
@@ -66,17 +68,11 @@ Launch tiles_launch(nb::handle tile, Offset first_byte) {
   const nb::object swaps = tile.attr("swaps");
   for (std::size_t k = 0; k < std::min(nb::len(swaps), std::size(plan.swaps)); k++)
     plan.swaps[k] = {word(swaps[k][0]), word(swaps[k][1])};
-  for (auto [name, side] : {std::pair{"load", &plan.load}, {"store", &plan.store}})
-    fill_bits(
-        side->thread_bits, side->steps, tile.attr(name),
-        [&](nb::handle bit) { return Step{{u64(to_offset(bit[0])), word(bit[1]), word(bit[2])}}; },
-        [](Step a, Step b) {
-          return Step{{a.global + b.global, a.shared ^ b.shared, a.counters + b.counters}};
-        });
-  fill_bits(
-      plan.thread_moves, plan.moves, tile.attr("moves"),
-      [&](nb::handle bit) { return Move{word(bit[0]), word(bit[1])}; },
-      [](Move a, Move b) { return Move{a.from ^ b.from, a.to ^ b.to}; });
+  fill_side(plan.load, tile.attr("load"));
+  fill_side(plan.store, tile.attr("store"));
+  const nb::object moves = tile.attr("moves");
+  for (int k = 0; k < kNibbleThreadBits + kNibbleStepBits; k++)
+    plan.loaded.offsets[k] = word(moves[k][0]), plan.stored.offsets[k] = word(moves[k][1]);
   launch.blocks = 1;
   for (nb::handle loop : tile.attr("outer")) {
     const Offset count = to_offset(loop[0]);

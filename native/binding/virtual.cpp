@@ -238,14 +238,11 @@ void VirtualCopy::prepare(Prepared& prepared, const Arguments& call, Offset dst)
     operands.scalings[k + 1] = &prepared.scalings[k];
   }
   // FactorArrays has compared the factors with an ordinary result only.
-  for (nb::handle factor : {call.alpha, call.bias}) {
-    const Library* const library = plan_.has_virtual_out && !factors_.empty() ? library_of(factor) : nullptr;
-    Fingerprint seen;
-    if (!library || !library->fingerprint(factor, false, seen)) continue;
+  for (std::size_t k = 0; k < factors_.size() && plan_.has_virtual_out; k++)
     for (Offset i = 0; i < targets_.size(); i++)
-      if (targets_[i].span().at(call.inputs[target_operands_[i]]).meets({seen.address, seen.address + 1}))
+      if (factors_[k].reads_from(prepared.scalings[k],
+                                 targets_[i].span().at(call.inputs[target_operands_[i]])))
         throw nb::value_error("alpha or bias lies in the memory of out; pass a copy of it");
-  }
 }
 
 std::vector<pieces::Launch> VirtualCopy::pack(Prepared& prepared, const Arguments& call) {

@@ -14,6 +14,8 @@ SOURCES = RESULTS + [np.dtype(name) for name in ("bool", "int32", "uint32", "int
 PAIRS = [(src, dst) for src in SOURCES for dst in RESULTS if dst.kind == "c" or src.kind != "c"]
 # The emulator compiles each pair that it meets, for seconds.
 FEW_PAIRS = [(np.dtype(src), np.dtype(dst)) for src, dst in [("u1", "f4"), (">f8", "u1"), ("f4", "c8")]]
+# CuPy holds the first four.
+FACTOR_DTYPES = ["f4", "f8", "f2", "i2", "f4", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"]
 
 
 def draw_pair(rng, device):
@@ -27,18 +29,29 @@ def draw_pair(rng, device):
     ]
 
 
-def draw_factor(rng, device, shape, axis, is_complex, numbers):
-    """As it is passed, and as an array that broadcasts."""
-    if axis is None or rng.random() < 0.3:
+def draw_factor(rng, device, shape, parts, is_complex, numbers):
+    """As it is passed, and broadcast to the parts. It varies along none, one or several axes."""
+    if not shape or rng.random() < 0.4:
         number = rng.choice(numbers + [0.5 - 1.5j] * is_complex)
         return number, number
-    dtype = rng.choice(["f4", "f8", "f2", "i2"] + ["c8", "c16"] * is_complex)
-    own = (1,) * rng.randint(0, axis) + (shape[axis],) + (1,) * (len(shape) - 1 - axis)
-    values, _ = draw_view(rng, own, np.dtype(dtype), aligned=True, writable=True)
-    values[...] = reference.random_numbers(own, dtype, rng.getrandbits(32))
-    if device.name == "emulated":  # it has no upload, and converts no table
-        return (values, values) if values.size <= 4 else (2, 2)
-    return rng.choice([values, values.tolist() if values.size else values, device.put(values)]), values
+    dtypes = FACTOR_DTYPES[: 4 if device.name == "gpu" else None]
+    dtype = np.dtype(rng.choice(dtypes + ["c8", "c16"] * is_complex))
+    against, share = rng.choice([shape, parts]), rng.choice([0, 0, 0.5, 0.5, 1])
+    own = [length if rng.random() < share else 1 for length in against]
+    axis = rng.randrange(len(own))
+    own[axis] = against[axis]
+    while own[0] == 1 and len(against) == len(shape) and len(own) > 1 and rng.random() < 0.5:
+        del own[0]
+    values, _ = draw_view(rng, own, dtype, aligned=True, writable=True)
+    values[...] = reference.random_numbers(own, "f4" if "8_" in dtype.name else dtype, rng.getrandbits(32))
+    if "e8m0" in dtype.name:
+        values.view("u1")[...] = 120 + values.view("u1") % 16
+    spread = np.broadcast_to(values.astype("c16" if dtype.kind == "c" else "f8"), against).reshape(parts)
+    # The emulator has no upload, and takes seconds to compile a conversion.
+    if device.name == "emulated":
+        return (device.put(values), spread) if dtype.kind not in "ic" else (2, 2)
+    given = [values, device.put(values), np.broadcast_to(values, against)]
+    return rng.choice(given + [values.tolist()] * (0 < values.size < 1000)), spread
 
 
 def draw_pattern(rng, shape):
@@ -46,7 +59,7 @@ def draw_pattern(rng, shape):
     groups, lengths = [], {}
     for axis, length in enumerate(shape):
         divisor = rng.choice([2, 3, 4])
-        splits = length and length % divisor == 0 and len(lengths) < len(shape) and rng.random() < 0.3
+        splits = length and length % divisor == 0 and len(lengths) < len(shape) < 9 and rng.random() < 0.3
         group = {f"a{axis}": length // divisor, f"b{axis}": divisor} if splits else {f"a{axis}": length}
         groups.append(f"({' '.join(group)})")
         lengths |= group
@@ -65,14 +78,13 @@ def check(seed, device, most_bytes):
     aligned, is_complex = device.name != "cpu", dst.kind == "c"
     x, _ = draw_view(rng, shape, src, aligned=aligned, writable=True)
     x[...] = reference.random_numbers(shape, src, seed)
-    axis = rng.randrange(len(shape)) if shape and rng.random() < 0.7 else None
-    alpha, alphas = draw_factor(rng, device, shape, axis, is_complex, [1, 1, -0.3, 100])
-    bias, biases = draw_factor(rng, device, shape, axis, is_complex, [0, 0, 0.5, -7])
+    alpha, alphas = draw_factor(rng, device, shape, parts, is_complex, [1, 1, -0.3, 100])
+    bias, biases = draw_factor(rng, device, shape, parts, is_complex, [0, 0, 0.5, -7])
     keywords = {"alpha": alpha, "bias": bias, "conj": rng.random() < 0.5, "dtype": dst, "lengths": lengths}
     keywords["threads"] = rng.choice([None, None, 1, 3])
 
     def moved(values):
-        return np.broadcast_to(values, shape).reshape(parts).transpose(axes) if np.ndim(values) else values
+        return values.reshape(parts).transpose(axes) if np.ndim(values) else values
 
     out, beta = None, 0
     if rng.random() < 0.6:
@@ -93,6 +105,6 @@ def check(seed, device, most_bytes):
             cuttpy.transpose(device.put(x), pattern, out=device.put(out), beta=beta, **keywords)
             reference.assert_same(device.get(device.put(memory)), wanted)
     except Exception as error:
-        where = f"axis {axis}, out {out is not None and out.strides}"
+        where = f"factors {np.shape(alpha)} {np.shape(bias)}, out {out is not None and out.strides}"
         error.add_note(f"seed {seed}: {src} to {dst}, {shape} {x.strides} by {pattern}, {where}, beta {beta}")
         raise

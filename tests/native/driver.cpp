@@ -77,13 +77,15 @@ class Case {
       const DefaultFloatMode as_in_the_binding;
       scaling = make_scaling(alpha, beta);
     }
-    if (const Offset part_bytes = number()) {
-      scaling.alpha_kind = factor_table(scaling.alphas, part_bytes);
-      scaling.bias_kind = factor_table(scaling.biases, part_bytes);
-      Channels& channels = scaling.channels = {u64(dst + number()), u64(number()), 0, u32(number()), {}};
+    if (number()) {
+      scaling.alpha_kind = factor_table(scaling.alphas);
+      scaling.bias_kind = factor_table(scaling.biases);
+      Channels& channels = scaling.channels;
+      channels.origin = u64(dst + number());
+      channels.cycle = u32(number());
       for (Offset levels = number(); levels--;) {
-        const u64 stride = number();
-        channels.levels[channels.count++] = {stride, ~u64(0) / stride, u64(number())};
+        const Offset stride = number(), alpha_weight = number(), bias_weight = number();
+        channels.add(stride, alpha_weight, bias_weight, read.dst_size);
       }
     }
     program(read).run({src, dst, &scaling}, threads_);
@@ -212,16 +214,13 @@ class Case {
     return data + number();
   }
 
-  Factor factor_table(FactorValues& table, Offset part_bytes) {
-    const Offset parts = number(), count = number();
-    const char* const values = array();
-    table.step = count > 1 ? parts : 0;
-    if (count * parts * part_bytes > kFewFactorBytes) {
-      table.address = u64(values);
-    } else {
-      std::memcpy(table.few64, values, count * parts * part_bytes);
-    }
-    return parts == 2 ? kComplex : kReal;
+  Factor factor_table(FactorValues& table) {
+    const Factor kind = number() ? kComplex : kReal;
+    table.format = FactorFormat(number());
+    table.first = number();
+    table.first += u64(array());
+    table.is_far = true;
+    return kind;
   }
 
   const char* next_;

@@ -9,19 +9,20 @@ import numpy as np
 
 from ..._engine.binding import open_target
 from ..._engine.library import PLAIN, Library
-from ..._engine.stores import Region, Store, extents, grid, whole, within
+from ..._engine.stores import Region, Store, extents, grid, whole
 from ..._planner.transfers import PIECE_BYTES
 from ..._request import dtypes
-from ..._request.arrangement import Arrangement, in_groups
+from ..._request.arrangement import Arrangement
 from ..._request.axes import invert
 from ..._request.call import Call
 from ..._request.devices import HOST
-from ..._request.factors import channel_axis, is_number, on_host
+from ..._request.factors import for_numpy, in_parts, share_of
 from ..._request.keywords import refuse_stream
 from ..._request.layout import Ints, Layout, c_strides
 from ..._request.memory import memory_bytes
 from ..._request.namespace import Namespace
 from ..._request.operations.diagonal import Diagonal
+from ..._request.operations.repack import Repack
 from ..._request.operations.transfer import Transfer
 from ..._request.operations.transpose import Contiguous, Transpose
 from ..._request.requests import Request, check_out
@@ -46,7 +47,9 @@ class Datasets(Library):
 
     def claims_out(self, call: Call) -> bool:
         if not isinstance(call.operation, Transpose | Transfer):
-            raise TypeError("only transpose writes to a dataset; leave out= out, and store the result")
+            raise TypeError(
+                "only transpose writes to a dataset, and not with bits=; leave out= out, and store the result"
+            )
         return True
 
     def rule(self, call: Call) -> Any:
@@ -58,6 +61,8 @@ class Datasets(Library):
             return _transfer(operation, call)
         if isinstance(operation, Diagonal):
             return _diagonal(operation, call)
+        if isinstance(operation, Repack) and call.memory is not None:
+            raise TypeError("bits=4 reads a dataset whole, so it cannot keep to memory=; pass slices of x")
         if operation.takes_list:
             raise TypeError("terms cannot hold dataset arrays; pass the NumPy or Dask array of each")
         return apply_to(call, operation, apply(Contiguous(), call.x), call.out)
@@ -125,28 +130,13 @@ class _Conversion:
 
     def __init__(self, call: Call, arrangement: Arrangement, conj: bool, dtype: Any) -> None:
         alpha, beta, bias = call.scaling or (1, 0, 0)
-        every = tuple(range(len(arrangement.parts)))
-        axis = channel_axis(call.scaling, arrangement.input_shape)
-        self.varying = () if axis is None else in_groups(every, arrangement.splits)[axis]
-        shape = [length if part in self.varying else 1 for part, length in enumerate(arrangement.parts)]
-        self.factors: dict[str, Any] = {}
-        for name, factor in ("alpha", alpha), ("bias", bias):
-            if not is_number(factor):
-                factor = on_host(factor)
-                factor = factor.reshape([1] * len(shape) if factor.size == 1 else shape)
-            self.factors[name] = factor
-        self.call, self.beta, self.operation = call, beta, Transpose(every, conj, dtype)
+        self.factors = [in_parts(for_numpy(factor), arrangement) for factor in (alpha, bias)]
+        self.operation = Transpose(tuple(range(len(arrangement.parts))), conj, dtype)
+        self.beta, self.threads = beta, call.threads or None
 
     def __call__(self, region: Region, values: Any, into: Any) -> None:
-        # A factor may vary along one axis only, and a pattern may have split that one.
-        box = list(values.shape)
-        for part in sorted(self.varying, key=box.__getitem__)[:-1]:
-            box[part] = 1
-        for cell in grid(region, tuple(box), tuple(range(len(box)))):
-            share = tuple(cut if part in self.varying else slice(None) for part, cut in enumerate(cell))
-            factors = {name: f if np.size(f) == 1 else f[share] for name, f in self.factors.items()}
-            index, threads = within(cell, region), self.call.threads or None
-            apply(self.operation, values[index], into[index], beta=self.beta, threads=threads, **factors)
+        alpha, bias = (share_of(factor, region) for factor in self.factors)
+        apply(self.operation, values, into, None, self.threads, alpha, self.beta, bias)
 
 
 def _open_source(x: Any) -> Any:

@@ -21,7 +21,7 @@ from ..._engine.stores import Region, extents, grid, whole
 from ..._engine.transfer import in_turns
 from ..._request import virtual as trees
 from ..._request.call import Call
-from ..._request.factors import make_scaling
+from ..._request.factors import is_by_parts, make_scaling
 from ..._request.layout import Ints, Layout, c_strides
 from ..._request.native import native
 from ..._request.operations.batch import Batch
@@ -56,11 +56,7 @@ class Slabs:
                 other = target if end is source else source
                 factor = bring_factor(factor, owners[place], crossing.request, end, other, crossing.cap)
                 check_apart(factor, out)
-                is_array = isinstance(factor, Block)
-                self._factors[place] = (
-                    factor.broadcast(crossing.arrangement.input_shape) if is_array else factor
-                )
-        self._by_parts = [crossing.input(each) if isinstance(each, Block) else each for each in self._factors]
+                self._factors[place] = self._by_parts(factor) if isinstance(factor, Block) else factor
 
         direction = "up" if not source.gpu else "across" if target.gpu else "down"
         ends = [(end.gpu, end.work, end.others) for end in self._gpus]
@@ -184,7 +180,7 @@ class Slabs:
             staged = staging.leader.holding(slab, Block(address - low, layout, end.library))
             return (side, staged) if packs else (staged, side)
 
-        if side.strides is None or (crossing.converter is end and self._splits_a_factor()):
+        if side.strides is None:
             return lambda slab, address: self._apply(end, *sides(slab, address), slab)
         bound, x, beta = None, None, crossing.scaling.beta * (crossing.converter is end)
         span = side.cropped(first).layout.span if side.array.drop_pages else None
@@ -218,12 +214,11 @@ class Slabs:
         crossing = self.crossing
         beta = crossing.scaling.beta * (crossing.converter is end)
         for piece in pieces(slab, crossing.unit, source, target):
-            for cell in self._cells(piece) if crossing.converter is end and source.is_by_parts else (piece,):
-                x, out = source.cropped(cell), target.cropped(cell)
-                operation = crossing.operation(end, source.groups, target.groups, extents(cell))
-                alpha, bias = self._shares(end, source, cell)
-                apply(operation, x, out, end.work, self._threads, alpha, beta, bias, True)
-                _drop_pages(x, out)
+            x, out = source.cropped(piece), target.cropped(piece)
+            operation = crossing.operation(end, source.groups, target.groups, extents(piece))
+            alpha, bias = self._shares(end, source, piece)
+            apply(operation, x, out, end.work, self._threads, alpha, beta, bias, True)
+            _drop_pages(x, out)
 
     def _pack_parts(self, parts: list[Any], copies: list[Block]) -> None:
         pairs = [(part, copy) for part, copy in zip(parts, copies, strict=True) if 0 not in part.shape]
@@ -247,31 +242,26 @@ class Slabs:
             )
         _drop_pages(*parts)
 
-    def _varying(self) -> set[int]:
-        sides = [each for each in self._by_parts if isinstance(each, Side)]
-        return {part for side in sides for part, stride in enumerate(side.strides or ()) if stride}
-
-    def _splits_a_factor(self) -> bool:
-        return len(self._varying()) > 1
-
-    def _cells(self, piece: Region) -> Any:
-        """A factor may vary along one axis only, and a pattern may have split that one."""
-        box = list(extents(piece))
-        for part in sorted(self._varying(), key=box.__getitem__)[:-1]:
-            box[part] = 1
-        return grid(piece, tuple(box), tuple(range(len(box))))
+    def _by_parts(self, factor: Block) -> tuple[Side, Block | None]:
+        """A factor with an axis for each part; and broadcast to the input, unless it goes by the parts."""
+        crossing = self.crossing
+        if is_by_parts(factor, crossing.arrangement):
+            groups = tuple([(part,) for part in range(len(crossing.lengths))])
+            return Side(factor.broadcast(crossing.lengths), groups, crossing.lengths), None
+        spread = factor.broadcast(crossing.arrangement.input_shape)
+        return crossing.input(spread), spread
 
     def _shares(self, end: End, source: Side | None, piece: Region) -> list[Any]:
-        """`alpha` and `bias` for a piece of the source of that end's operation, with the same axes."""
+        """`alpha` and `bias` for a piece of the source of that end's operation."""
+
+        def share(side: Side, spread: Block | None) -> Block:
+            if spread and source and not source.is_by_parts:
+                side = Side(spread, source.groups, source.lengths)
+            return side.cropped(piece).without_repeats()  # type: ignore[no-any-return]
+
         if self.crossing.converter is not end:
             return [1, 0]
-        factors = self._by_parts
-        if source and not source.is_by_parts:
-            factors = [
-                Side(each, source.groups, source.lengths) if isinstance(each, Block) else each
-                for each in self._factors
-            ]
-        return [each.cropped(piece).without_repeats() if isinstance(each, Side) else each for each in factors]
+        return [share(*each) if type(each) is tuple else each for each in self._factors]
 
 
 def _packed(x: Any) -> Layout:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..._request.factors import Scaling, aligned, channel_axis, is_number
+from ..._request.factors import Scaling, in_parts, is_number
 from ..._request.layout import Ints
 from ..._request.namespace import factor_dtype, find_conversion
 from ..._request.operations import Operation
@@ -66,15 +66,7 @@ def _emit_transpose(operation: Transpose, x: Any, alpha: Any, bias: Any) -> Any:
         alpha = _as_operand(alpha, "alpha", 1, x, conversion.arithmetic)
         bias = _as_operand(bias, "bias", 0, x, conversion.arithmetic)
     if not stored.is_permutation:
-        channel = channel_axis(Scaling(alpha, 0, bias), x.shape)
-        if channel is not None and stored.splits[channel] > 1:
-            # Once that axis is split, the factors would vary along several. So they go first.
-            x = _permute(x, tuple(range(x.ndim)), alpha, bias, conj, dtype)
-            alpha, bias, conj = 1, 0, False
-        else:
-            later = None if channel is None else sum(stored.splits[channel + 1 :])
-            alpha, bias = aligned(alpha, later), aligned(bias, later)
-        x = x.reshape(stored.parts)
+        x, alpha, bias = x.reshape(stored.parts), in_parts(alpha, stored), in_parts(bias, stored)
     result = _permute(x, stored.axes, alpha, bias, conj, dtype)
     result = result if stored.is_permutation else result.reshape(stored.shape)
     return XP.reverse(result) if operation.axes.fortran else result

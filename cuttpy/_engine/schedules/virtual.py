@@ -175,13 +175,13 @@ class Lowering:
         """There is one for each dtype of member. Those with the same arithmetic share their factors."""
         precisions: list[str] = []
         for request in requests:
-            key = request.key(self.result.strides)
-            precision = key.epilogue.arithmetic if key.epilogue and scaling and not scaling.is_scalar else ""
+            epilogue = request.key(self.result.strides).epilogue
+            precision = epilogue.arithmetic if epilogue and scaling and not scaling.is_scalar else ""
             if precision not in precisions:
                 precisions.append(precision)
                 if precision and scaling:
-                    shape = request.arranged.input_shape if request.arranged else request.src.shape
-                    self.copy.add_factor_arrays(factor_arrays(library, scaling, owners, shape, key))
+                    arrays = factor_arrays(library, scaling, owners, request, self.result.strides)
+                    self.copy.add_factor_arrays(arrays)
             self._add_kind(request.src.itemsize, request.epilogue, precisions.index(precision))
 
     def _fills(self, x: Any, out: Any, operands: list[Operand]) -> tuple[list[Any], bytes]:

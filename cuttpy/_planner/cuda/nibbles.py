@@ -19,6 +19,7 @@ SRC, DST = 1, 2  # the places of the strides in a Loop
 # A bit of a 16-byte access that is exchanged doubles the bank conflicts on its side. Past this many, on the
 # two sides together, accesses of 4 bytes cost less.
 MOST_EXCHANGED_IN_ACCESS = 2
+LONG_RUN_WORDS = 64
 
 
 class Bit(NamedTuple):
@@ -133,7 +134,11 @@ def _grow(loops: list[Loop], whole: int) -> list[int]:
         return run, len(loops) - 1
 
     while prod(extents) < 1 << TILE_BITS:
-        extents[min(map(next_bit, orders))[1]] *= 2
+        run, k = min(map(next_bit, orders))
+        if run >= LONG_RUN_WORDS:
+            # A last tile that is partly empty now costs more than a longer run saves.
+            k = next((each for each in (k, *orders[0]) if not loops[each].length % (2 * extents[each])), k)
+        extents[k] *= 2
     return extents
 
 

@@ -6,7 +6,16 @@ from typing import Any, ClassVar
 from ..arrangement import Arrangement, find_arrangement, permuting, split_strides
 from ..axes import invert, permutation
 from ..epilogue import find_epilogue
-from ..factors import Scaling, aligned, channel_axis, conjugate, is_complex
+from ..factors import (
+    Scaling,
+    check_shapes,
+    conjugate,
+    in_parts,
+    in_result_order,
+    is_by_parts,
+    is_complex,
+    is_number,
+)
 from ..layout import Ints, Layout, c_strides, same_strides
 from ..namespace import Namespace, find_conversion, rounded, scaled
 from ..patterns import may_have_groups
@@ -45,7 +54,7 @@ class Transpose(Operation):
             src, axes, result_shape = Layout(arranged.parts, strides, *x[2:]), arranged.axes, arranged.shape
         dtype, epilogue = x.dtype, None
         if scaling or self.conj or self.dtype is not None:
-            channel_axis(scaling, shape)
+            check_shapes(scaling, arranged or permuting(shape, axes))
             dtype, epilogue = find_epilogue(dtype, scaling, self.conj, self.dtype)
         return Request(src, axes, result_shape, dtype, epilogue, 0, None, arranged)
 
@@ -75,7 +84,7 @@ class Transpose(Operation):
         arrangement = self.arrangement(tuple(x.shape))
         if not xp.has_strides:
             arrangement = arrangement.in_c_order()
-        channel_axis(scaling, x.shape)
+        check_shapes(scaling, arrangement)
         if (conversion := find_conversion(x.dtype, scaling, self.conj, self.dtype)) is None:
             return Transpose(arrangement, False, None, self.copy)
         return Transpose(arrangement, conversion.conj, conversion.dtype, self.copy)
@@ -93,17 +102,10 @@ class Transpose(Operation):
         steps: list[Scaled | View] = []
         forward = self.axes
         back, identity = forward.inverse(), permuting(shape, tuple(range(len(shape))))
-        channel = channel_axis(Scaling(alpha, 0), shape)
-        if channel is None:
-            alpha = aligned(alpha, None)
-        elif forward.splits[channel] > 1:
-            # Until that axis is whole again, alpha would vary along several.
-            steps.append(Scaled(Transpose(back)))
-            back = identity
-        else:
+        if not is_number(alpha):
+            alpha = in_result_order(alpha, forward)
             steps.append(View(shape=forward.moved))
             back = Arrangement(back.parts, (1,) * len(back.parts), back.axes, back.merges)
-            alpha = aligned(alpha, len(back.parts) - 1 - forward.axes.index(sum(forward.splits[:channel])))
 
         alpha, wanted = alpha if self.conj else conjugate(alpha), None if self.dtype is None else dtype
         if "complex" in str(dtype) or "complex" not in str(self.dtype):
@@ -130,6 +132,9 @@ class Transpose(Operation):
     def reference(self, xp: Namespace, x: Any, scaling: Scaling | None, out: Any) -> Any:
         conversion = find_conversion(x.dtype, scaling, self.conj, self.dtype)
         stored = self.axes.in_memory()
+        if scaling and (is_by_parts(scaling.alpha, stored) or is_by_parts(scaling.bias, stored)):
+            x = xp.reshape(x, stored.parts)
+            scaling = Scaling(in_parts(scaling.alpha, stored), scaling.beta, in_parts(scaling.bias, stored))
         values = x if conversion is None else scaled(xp, x, conversion, scaling)
         move = xp.copy if self.copy or out is not None else xp.contiguous
         if stored.is_permutation:

@@ -3,9 +3,6 @@
 namespace cuttpy {
 namespace {
 
-// With fewer neighbours of one channel than this, writing out their factors costs less than a call does.
-constexpr Offset kLeastUniform = 32;
-
 template <class Wide>
 constexpr Wide kUnit = 1;
 template <class Wide>
@@ -72,54 +69,6 @@ const Wide* choose(const double* by64, const float* by32) {
   }
 }
 
-template <class Wide>
-const Wide* look_up(const FactorValues& table, u64 channel) {
-  const Wide* const values =
-      table.address ? reinterpret_cast<const Wide*>(table.address) : choose<Wide>(table.few64, table.few32);
-  return values + Offset(channel * table.step);
-}
-
-// The channel of an offset in the result, as far as the first few levels decide it.
-struct Spot {
-  u64 channel, rest;
-  u64 room;  // the bytes from here on in which none of those levels takes a step
-
-  CUTTPY_INLINE void descend(const Channels::Level& level) {
-    channel += rest / level.stride * level.weight;
-    rest %= level.stride;
-    if (level.stride - rest < room) room = level.stride - rest;
-  }
-};
-
-CUTTPY_INLINE Spot find_spot(const Channels& channels, int levels, u64 offset) {
-  Spot spot = {channels.first, offset, u64(1) << 62};
-  for (int k = 0; k < levels; k++) spot.descend(channels.levels[k]);
-  return spot;
-}
-
-// Writes the values of `count` channels that are `weight` apart. A real one that acts on complex numbers is
-// followed by `*imaginary`, or by itself if that is null.
-template <class Wide>
-void expand_array(const FactorValues& table, Factor kind, const Wide* imaginary, int parts, u64 channel,
-                  u64 weight, char* __restrict to, Offset count) {
-  const Wide* const values = look_up<Wide>(table, channel);
-  const Offset step = weight * table.step;
-  if (parts == 2) {
-    const Wide* const second = kind == kComplex ? values + 1 : imaginary ? imaginary : values;
-    const Offset second_step = second == imaginary ? 0 : step;
-    for (Offset i = 0; i < count; i++) {
-      store(to + 2 * i * sizeof(Wide), item<Wide>(values, i * step));
-      store(to + (2 * i + 1) * sizeof(Wide), item<Wide>(second, i * second_step));
-    }
-  } else if (step == 1) {
-    std::memcpy(to, values, count * sizeof(Wide));
-  } else if (step == 0) {
-    for (Offset i = 0; i < count; i++) store(to + i * sizeof(Wide), load<Wide>(values));
-  } else {
-    for (Offset i = 0; i < count; i++) store(to + i * sizeof(Wide), item<Wide>(values, i * step));
-  }
-}
-
 }  // namespace
 
 namespace CUTTPY_ISA {
@@ -150,13 +99,7 @@ void Converter::link(const Epilogue& epilogue) {
   passes_[length_ - 1].to = kOut;
   const bool buffers = length_ > 1 || scaling_->has_factor_arrays();
   most_ = buffers ? kBufferBytes / (parts_ * (in_double_ ? 8 : 4)) : Offset(1) << 62;
-
-  cycle_expanded_ = 0;
-  cycle_level_ = -1;
-  const Channels& channels = scaling_->channels;
-  if (channels.cycle && Offset(channels.cycle) * parts_ * (in_double_ ? 8 : 4) <= kMostCycleBytes)
-    for (u32 k = 0; k < channels.count; k++)
-      if (!channels.levels[k].weight) cycle_level_ = k;
+  if (scaling_->has_factor_arrays()) window_.open(*scaling_, in_double_, parts_, to_bytes);
 }
 
 // Adds the passes that decode a format to Wides, and gives the place where those end up.
@@ -224,75 +167,13 @@ void Converter::link_arithmetic(const Epilogue& epilogue) {
   if (is_swapped(epilogue.to)) append(reverser(to), place, parts_);
 }
 
-// Writes the factors of each of `count` neighbours to alphas_ and biases_.
-template <class Wide>
-void Converter::expand_factors(u64 offset, Offset count) {
-  const Scaling& scaling = *scaling_;
-  const Channels& channels = scaling.channels;
-  const int last = int(channels.count) - 1;
-  const bool fastest = last >= 0 && Offset(channels.levels[last].stride) == to_bytes;
-  for (Offset done = 0, now; done < count; done += now) {
-    Spot spot = find_spot(channels, channels.count - fastest, offset + done * to_bytes);
-    now = least(count - done, (spot.room + to_bytes - 1) / to_bytes);
-    if (fastest) spot.descend(channels.levels[last]);
-    const u64 weight = fastest ? channels.levels[last].weight : 0;
-    const Offset at = done * parts_ * sizeof(Wide);
-    expand_array<Wide>(scaling.alphas, scaling.alpha_kind, nullptr, parts_, spot.channel, weight,
-                       alphas_ + at, now);
-    expand_array(scaling.biases, scaling.bias_kind, &kNoBias<Wide>, parts_, spot.channel, weight,
-                 biases_ + at, now);
-  }
-}
-
-// A piece has one channel, or a short cycle of them whose factors are written out once, or else has its own
-// written out.
-template <class Wide>
-Piece Converter::piece_by_channel(u64 offset, Offset count) {
-  const Scaling& scaling = *scaling_;
-  const Channels& channels = scaling.channels;
-  const int shift = __builtin_ctzll(to_bytes);
-  auto elements_within = [&](const Spot& spot) { return least(count, (spot.room + to_bytes - 1) >> shift); };
-  if (parts_ == 1 && (!channels.count || count == 1 ||
-                      Offset(channels.levels[channels.count - 1].stride >> shift) >= kLeastUniform)) {
-    const Spot spot = find_spot(channels, channels.count, offset);
-    return {elements_within(spot),
-            {look_up<Wide>(scaling.alphas, spot.channel), look_up<Wide>(scaling.biases, spot.channel)},
-            false};
-  }
-  count = least(count, most_);
-  if (cycle_level_ < 0) {
-    expand_factors<Wide>(offset, count);
-    return {count, {alphas_, biases_}, true};
-  }
-  const Spot spot = find_spot(channels, cycle_level_, offset);
-  const Offset bytes = parts_ * sizeof(Wide), cycle = channels.cycle, phase = (spot.rest >> shift) % cycle;
-  count = elements_within(spot);
-  if (!cycle_expanded_ || cycle_channel_ != spot.channel) {
-    expand_factors<Wide>(offset - (phase << shift), cycle_expanded_ = cycle);
-    cycle_channel_ = spot.channel;
-  }
-  for (Offset more; cycle_expanded_ < phase + count; cycle_expanded_ += more) {
-    const Offset whole_cycles = cycle_expanded_ / cycle * cycle;
-    more = least(whole_cycles, phase + count - cycle_expanded_);
-    for (char* values : {alphas_, biases_})
-      std::memcpy(values + cycle_expanded_ * bytes, values + (cycle_expanded_ - whole_cycles) * bytes,
-                  more * bytes);
-  }
-  return {count, {alphas_ + phase * bytes, biases_ + phase * bytes}, true};
-}
-
-Piece Converter::find_piece(const char* to, Offset count) {
-  const u64 offset = u64(to) - scaling_->channels.origin;
-  return in_double_ ? piece_by_channel<double>(offset, count) : piece_by_channel<float>(offset, count);
-}
-
 void Converter::run(const char* from, const char* to, char* out, Offset count) {
   char* places[kPlaces] = {const_cast<char*>(from), out, buffers_[0], buffers_[1], buffers_[2]};
   while (count) {
     const Piece piece = first_piece(to, least(count, most_));
     if (scaling_->has_factor_arrays()) passes_[scales_at_].operands = piece.factors;
     for (const Pass* pass = passes_; pass != passes_ + length_; pass++) {
-      Loop* const loop = piece.by_element ? pass->by_element : pass->loop;
+      Loop* const loop = piece.sharing == Sharing::by_element ? pass->by_element : pass->loop;
       loop(places[pass->from], places[pass->to], piece.count * pass->parts, pass->operands);
     }
     count -= piece.count;

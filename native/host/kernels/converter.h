@@ -7,21 +7,9 @@
 // however many formats it converts to.
 #pragma once
 
-#include "../../types.h"
+#include "factors.h"
 
 namespace cuttpy {
-
-// What a pass multiplies by, and its bias or beta.
-struct Operands {
-  const void *alpha, *other;
-};
-
-// Neighbours in the result, with their alpha and bias. They share one of each, or have one for each part.
-struct Piece {
-  Offset count;
-  Operands factors;
-  bool by_element;
-};
 
 inline namespace CUTTPY_ISA {
 
@@ -45,12 +33,19 @@ class Converter {
   using Loop = void(const char* from, char* to, Offset count, Operands);
 
   // Gives the first piece of the `count` elements that belong at `to`. Its factors last until the next call.
-  CUTTPY_INLINE Piece first_piece(const char* to, Offset count) {
-    return scaling_->has_factor_arrays() ? find_piece(to, count) : Piece{count, factors_, false};
+  CUTTPY_INLINE Piece first_piece(const char* to, Offset count, bool by_block = false) {
+    return scaling_->has_factor_arrays() ? window_.first_piece(to, count, by_block)
+                                         : Piece{count, factors_, Sharing::all};
+  }
+
+  // These are only for a call with factor arrays.
+  CUTTPY_INLINE bool has_blocks() const { return window_.has_blocks(); }
+  CUTTPY_INLINE LikeRuns runs_like(const char* to, Offset bytes) const {
+    return window_.runs_like(to, bytes);
   }
 
  private:
-  static constexpr Offset kBufferBytes = 2176, kMostCycleBytes = 2048;
+  static constexpr Offset kBufferBytes = FactorWindow::kMostPieceBytes;
   static constexpr int kMostPasses = 12;
 
   // A pass reads and writes these places, of which the last three are the buffers.
@@ -71,22 +66,14 @@ class Converter {
   void link_scaling(Format source, int& place);
   int append(Loop*, int from, int parts, Operands = {});
 
-  Piece find_piece(const char* to, Offset count);
-  template <class Wide>
-  Piece piece_by_channel(u64 offset, Offset count);
-  template <class Wide>
-  void expand_factors(u64 offset, Offset count);
-
   const Scaling* scaling_;
   Operands factors_;  // for a call with no factor arrays
-  int length_ = 0, parts_, held_, scales_at_, cycle_level_;
+  int length_ = 0, parts_, held_, scales_at_;
   bool in_double_;
-  u64 cycle_channel_;      // The cycle of factors that is written out starts at this channel,
-  Offset cycle_expanded_;  // and has so many elements.
-  Offset most_;            // elements at a time
+  Offset most_;  // elements at a time
   Pass passes_[kMostPasses];
   alignas(64) char buffers_[kPlaces - kBuffers][kBufferBytes];
-  alignas(64) char alphas_[kMostCycleBytes + kBufferBytes], biases_[kMostCycleBytes + kBufferBytes];
+  FactorWindow window_;
 };
 
 }  // namespace CUTTPY_ISA

@@ -117,8 +117,8 @@ struct Float8 {
 using E4m3 = Float8<3, 7, 0x7e>;
 using E5m2 = Float8<2, 15, 0x7b>;
 
-// Real is the type of the arithmetic, or void for none. ByElement says that each element has its own factors.
-template <class From, class Real, class To, bool ByElement>
+// Real is the type of the arithmetic, or void for none.
+template <class From, class Real, class To, Sharing Shares>
 void write_runs(const Output& output, const Piece& piece, int reversed_bytes, Prefetcher& prefetcher) {
   constexpr bool kScales = !kSameType<Real, void>;
   constexpr int kDecoded = 4 / To::kBytes, kGroup = kDecoded * kLineVectors > 4 ? 1 : 2;
@@ -140,7 +140,12 @@ void write_runs(const Output& output, const Piece& piece, int reversed_bytes, Pr
       for (int i = 0; i < kDecoded; i++) {
         values[i] = From::decode(from + (at / To::kBytes + i * kVectorFloats) * From::kBytes, order);
         const Offset factors_at = (line_at + at) * kDecoded + i * kVectorBytes;
-        if constexpr (ByElement)
+        if constexpr (Shares == Sharing::by_block) {
+          const Offset block = (line_at >> kBlockShift) + ((at + i * kVectorFloats) >> kBlockShift);
+          alpha = load<Real>(alphas + block * sizeof(Real)) - Reals();
+          bias = load<Real>(biases + block * sizeof(Real)) - Reals();
+        }
+        if constexpr (Shares == Sharing::by_element)
           alpha = load<Reals>(alphas + factors_at), bias = load<Reals>(biases + factors_at);
         if constexpr (kScales) values[i] = (Floats)(alpha * (Reals)values[i] + bias);
       }
@@ -173,12 +178,15 @@ void write_runs(const Output& output, const Piece& piece, int reversed_bytes, Pr
 
 template <class From, class To, class Real = float>
 void scaled(const Output& output, const Piece& piece, int reversed_bytes, Prefetcher& ahead) {
-  (piece.by_element ? write_runs<From, Real, To, true>
-                    : write_runs<From, Real, To, false>)(output, piece, reversed_bytes, ahead);
+  auto write = write_runs<From, Real, To, Sharing::all>;
+  if (piece.sharing == Sharing::by_element) write = write_runs<From, Real, To, Sharing::by_element>;
+  if constexpr (To::kBytes == 1)
+    if (piece.sharing == Sharing::by_block) write = write_runs<From, Real, To, Sharing::by_block>;
+  write(output, piece, reversed_bytes, ahead);
 }
 
 template <class From, class To>
-constexpr auto unscaled = write_runs<From, void, To, false>;
+constexpr auto unscaled = write_runs<From, void, To, Sharing::all>;
 
 struct Kernel {
   Format from, to;

@@ -94,27 +94,47 @@ CUTTPY_INLINE void Writer::convert(const char* from, char* to, Offset count, Car
   }
 }
 
-// With factors by channel, each run goes in pieces that have the same factors throughout.
-void Writer::write_fused(const Output& output, Prefetcher& prefetcher) {
+// With factor arrays, consecutive runs that have the same factors go together, a piece at a time.
+void Writer::write_fused(const Output& output, Prefetcher& ahead) {
   if (!scaling_->has_factor_arrays())
-    return fused_.write(output, converter_.first_piece(output.to, 1), fused_.reversed_bytes, prefetcher);
-  static constexpr Offsets kOnce = {0, 0};
+    return fused_.write(output, converter_.first_piece(output.to, 1), fused_.reversed_bytes, ahead);
   const int shift = __builtin_ctzll(converter_.to_bytes);
-  for_each_run(output, prefetcher,
-               [&](const char* from, char* to, Carry& carry, Prefetcher& ahead) CUTTPY_LAMBDA {
-                 for (Offset left = output.runs.bytes, now; left;
-                      left -= now, from += (now >> shift) * converter_.from_bytes, to += now) {
-                   const Piece piece = converter_.first_piece(to, left >> shift);
-                   now = piece.count << shift;
-                   if (now < kLineBytes) {
-                     Prefetcher none;
-                     convert(from, to, piece.count, carry, ahead, none);
-                   } else {
-                     fused_.write({{{&kOnce, 1}, now}, 1, from, to, nontemporal ? &carry : nullptr}, piece,
-                                  fused_.reversed_bytes, ahead);
-                   }
-                 }
-               });
+  const Offsets* const starts = output.runs.starts.entries;
+  const Offset runs = output.runs.starts.count, bytes = output.runs.bytes;
+  // The runs of a chain share a carry, so each must be finished before the next begins.
+  const bool are_chained = output.carries && output.runs_per_chain > 1;
+  const bool by_block = converter_.has_blocks() && bytes % (1 << kBlockShift) == 0 &&
+                        items_are_aligned(output, 1 << kBlockShift);
+  Carry unused;
+  for (Offset run = 0, together; run < runs; run += together) {
+    char* const start = output.to + starts[run].to;
+    const LikeRuns like = are_chained ? LikeRuns{0, start} : converter_.runs_like(start, bytes);
+    for (together = 1; run + together < runs; together++) {
+      const Offsets* const next = starts + run + together;
+      if (next->to - next[-1].to != like.stride || output.to + next->to > like.last) break;
+    }
+    Carry* const carries =
+        output.carries ? output.carries + (are_chained ? run / output.runs_per_chain : run) : nullptr;
+    for (Offset done = 0, now; done < bytes; done += now) {
+      const Piece piece = converter_.first_piece(start + done, (bytes - done) >> shift, by_block);
+      const char* const from = output.from + (done >> shift) * converter_.from_bytes;
+      now = piece.count << shift;
+      // A last piece of less than a line would miss the fused kernel.
+      if (bytes - done - now < kLineBytes && done + now < bytes && now >= 2 * kLineBytes &&
+          piece.sharing != Sharing::all)
+        now -= kLineBytes;
+      if (now >= kLineBytes) {
+        fused_.write({{{starts + run, together}, now}, 1, from, output.to + done, carries}, piece,
+                     fused_.reversed_bytes, ahead);
+        continue;
+      }
+      for (Offset k = 0; k < together; k++) {
+        Prefetcher none;
+        convert(from + starts[run + k].from, output.to + done + starts[run + k].to, piece.count,
+                carries ? carries[k] : unused, ahead, none);
+      }
+    }
+  }
 }
 
 void Writer::write(Output output, Prefetcher& src_ahead, Prefetcher& dst_ahead) {
