@@ -111,12 +111,18 @@ def device(request):
 
 @pytest.fixture
 def python(tmp_path):
-    """Runs a script in a new process, and gives what it printed."""
+    """Runs a script in a new process, and gives what it printed. A free-threaded Python is told to use the
+    GIL, so that it prints no warning about that."""
 
     def run(script, *, check=True, **environment):
         command = [sys.executable, "-P", "-c", textwrap.dedent(script)]
         done = subprocess.run(
-            command, env=os.environ | environment, cwd=tmp_path, capture_output=True, text=True, timeout=300
+            command,
+            env=os.environ | {"PYTHON_GIL": "1"} | environment,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
         )
         assert not check or done.returncode == 0, done.stderr
         return done.stdout + done.stderr

@@ -216,7 +216,7 @@ def test_a_fill_is_a_value_of_the_result():
     ]
     assert transpose(pad(np.array(["ab"]), 1, "c")).tolist() == ["c", "ab", "c"]
     assert transpose(pad(np.int64([1]), (0, 1), 2**63 - 1)).tolist() == [1, 2**63 - 1]
-    assert np.isnat(transpose(pad(np.zeros(1, "M8[s]"), 1, np.datetime64("NaT")))).tolist() == [
+    assert np.isnat(transpose(pad(np.zeros(1, "M8[s]"), 1, np.datetime64("NaT", "s")))).tolist() == [
         True,
         False,
         True,

@@ -17,7 +17,7 @@ nb::object shape_of(const Layout& layout, Offset Axis::* field = &Axis::length) 
 Layouts read_layouts(nb::list arrays, bool for_writing, Offset item_bytes, Offset stride_bytes,
                      nb::handle describe) {
   Layouts layouts(item_bytes);
-  Fingerprint first, seen;
+  Fingerprint first = {}, seen;
   const Library* kind = nullptr;
   for (std::size_t i = 0; i < arrays.size(); i++) {
     const nb::object array = arrays[i];

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import pydoc
+import sys
 import weakref
 from collections.abc import Sequence
 from fractions import Fraction
@@ -93,16 +94,18 @@ def test_each_dtype_keeps_its_own_metadata(first):
         assert cuttpy.transpose_sum([(2, x, None), (1, x, None)]).dtype.metadata == dtype.metadata
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_a_plan_takes_a_few_kilobytes(python):
     script = """
-        import resource, numpy as np, cuttpy
+        import numpy as np, cuttpy
+        resident = lambda: int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0])
         x = np.ones((2, 3))
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = resident()
         plans = [cuttpy.plan(x) for _ in range(2000)]
         [plan.execute(x) for plan in plans]
-        print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / len(plans))
+        print((resident() - before) / len(plans))
     """
-    assert float(python(script)) < 8
+    assert 0 < float(python(script)) < 8
 
 
 class Endless(Sequence):
