@@ -49,6 +49,16 @@ def card(request):
     return request.getfixturevalue("stand_in") if request.param == "stand-in" else RealCard()
 
 
+@pytest.fixture
+def _with_full(request, full):
+    if not (full or request.node.get_closest_marker("gpu")):
+        pytest.skip("compiles more kernels, so it runs with --full")
+
+
+# The emulator takes seconds to compile each type of kernel.
+slow = pytest.mark.usefixtures("_with_full")
+
+
 def put(card, x, device, stream=None):
     return x if device == "cpu" else card.put(x, int(device[-1]), stream)
 
@@ -178,7 +188,9 @@ FOUR_BITS = {
 @each_direction
 @pytest.mark.parametrize("memory", [None, 512])
 @pytest.mark.parametrize("job", FOUR_BITS)
-def test_four_bit_values(card, direction, memory, job):
+def test_four_bit_values(request, card, direction, memory, job):
+    if job != "matrix":
+        request.getfixturevalue("_with_full")
     x, axes, lengths = FOUR_BITS[job]
     check(card, direction, x, axes, memory=memory, lengths=lengths, bits=4)
 
@@ -215,7 +227,9 @@ class TestVirtual:
     @each_direction
     @each_memory
     @pytest.mark.parametrize("job", VIRTUAL)
-    def test_factors_leave_the_fill_alone(self, card, direction, memory, job):
+    def test_factors_leave_the_fill_alone(self, request, card, direction, memory, job):
+        if job != "ragged images" or direction == "across":
+            request.getfixturevalue("_with_full")
         origin, device = DIRECTIONS[direction]
         x, pattern, nbytes = VIRTUAL[job](lambda array: put(card, array, origin))
         keywords = {"lengths": {"p": 4}, "alpha": [0.5, 2, 3], "bias": -1, "dtype": "float32"}
@@ -225,6 +239,7 @@ class TestVirtual:
 
     @each_direction
     @each_memory
+    @slow
     def test_both_sides_may_be_virtual(self, card, direction, memory):
         origin, device = DIRECTIONS[direction]
         expected = np.zeros((40, 7, 5), np.float32)
@@ -238,6 +253,7 @@ class TestVirtual:
         assert_same(get(card, there), expected)
 
     @each_direction
+    @slow
     def test_four_bit_values(self, card, direction):
         origin, device = DIRECTIONS[direction]
         x, widths = random_bytes((33, 23), np.uint8), ((0, 1), (2, 0))
@@ -249,6 +265,7 @@ class TestVirtual:
         assert_same(cuttpy.ascontiguousarray(list(X), device="cpu"), X)
 
     @pytest.mark.needs("h5py")
+    @slow
     def test_the_other_side_may_be_a_dataset(self, card, tmp_path):
         import h5py
 
@@ -273,9 +290,26 @@ class TestVirtual:
         assert not stand_in.copies
 
 
+@slow
 def test_fuzz(card, full):
     for seed in range(400 if full else 30):
         fuzzing.check(seed, None, 40_000, card)
+
+
+@each_direction
+@each_memory
+@slow
+def test_a_scale_for_each_block(card, direction, memory):
+    scales, pattern = random_numbers((2, 1, 2, 1), np.float32, 1), "(R r) (C c) -> (C c) (R r)"
+    for x, dtype in (LARGE, "float16"), (random_bytes(LARGE.shape, np.uint8), "float32"):
+        keywords = {
+            "dtype": dtype,
+            "alpha": scales,
+            "link_bytes": x.size * min(x.itemsize, 2),
+            "memory": memory,
+        }
+        check(card, direction, x, pattern, lengths={"r": 48, "c": 64}, **keywords)
+        check(card, direction, x.reshape(2, 48, 2, 64), "R r C c -> (C c) (R r)", **keywords)
 
 
 def test_ascontiguousarray(card):
@@ -490,12 +524,13 @@ def test_a_warm_small_transfer_is_in_the_memo(stand_in, monkeypatch):
         there = cuttpy.transpose(X, device="cuda", dtype="float16", alpha=2)
         return cuttpy.ascontiguousarray(there, device="cpu")
 
-    expected = calls()
+    before, expected = len(memo), calls()
+    assert len(memo) == before + 2
     monkeypatch.setattr("cuttpy._arrays.link.run", None)
     assert_same(calls(), expected)
     assert not stand_in.launches
     cuttpy.plan_cache.clear()
-    assert not len(memo)
+    assert len(memo) == before
 
 
 class TestFiles:
@@ -537,6 +572,7 @@ class TestFiles:
             assert_same(out[...], expected.T.astype(np.float16))
 
     @pytest.mark.needs("h5py")
+    @slow
     def test_a_dataset_of_four_bit_values(self, card, tmp_path):
         import h5py
 
@@ -561,6 +597,7 @@ class TestFiles:
                 cuttpy.transpose(x, device="cuda")
 
 
+@slow
 def test_a_gradient_goes_back_the_other_way(stand_in):
     alpha, grad = random_numbers((20, 1), np.float32, 1), random_numbers((50, 24), np.float16, 2)
     forward = Transpose("a (h p) c -> (c h) (p a)", False, "float16", True, {"p": 4}).checked(
@@ -580,6 +617,7 @@ def test_a_devices_spellings(given, name):
 
 
 @pytest.mark.needs("jax")
+@slow
 def test_jax_moves_its_own_arrays():
     import jax
 
@@ -650,6 +688,7 @@ class TestTorch:
         return torch.device("cuda", 0)
 
     @each_memory
+    @slow
     def test_a_tensor_may_be_the_hosts_side(self, torch, stand_in, memory):
         x = torch.from_numpy(X).bfloat16()
         there = cuttpy.transpose(x, out=stand_in.put(np.zeros_like(X.T)), dtype="float32", memory=memory)
@@ -663,6 +702,10 @@ class TestTorch:
     def test_its_own_device_changes_nothing(self, torch):
         x = torch.from_numpy(X)
         assert cuttpy.ascontiguousarray(x, device=x.device) is x
+
+    @slow
+    def test_it_compiles(self, torch):
+        x = torch.from_numpy(X)
         compiled = torch.compile(lambda x: cuttpy.transpose(x, device="cpu"), backend="eager", fullgraph=True)
         assert torch.equal(compiled(x), x.permute(2, 1, 0))
 
