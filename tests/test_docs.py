@@ -93,7 +93,7 @@ def test_docstrings(name):
 def test_the_listed_signatures_are_the_real_ones():
     listed = " ".join(blocks(ROOT / "docs/api.md", "text")[0].split())
     for name in cuttpy.__all__:
-        if name in ("Plan", "BatchPlan", "plan_cache", "wisdom", "BackendError"):
+        if name in ("Plan", "BatchPlan", "plan_cache", "wisdom", "virtual", "BackendError"):
             assert name in listed
             continue
         parameters = inspect.signature(getattr(cuttpy, name)).parameters.values()
