@@ -1,1 +1,1 @@
-"""One adapter for each array library, and the wrappers for arrays that are not plain memory."""
+"""The route that every call takes, the registry of array libraries, and a file or folder for each of them."""

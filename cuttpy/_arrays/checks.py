@@ -97,7 +97,9 @@ def state_of(
     return max(state, of_out)
 
 
-def check_foreign_out(arrays: Sequence[Any], out: Any, library: Library, writer: Library) -> None:
+def check_foreign_out(
+    operation: Operation, arrays: Sequence[Any], out: Any, library: Library, writer: Library
+) -> None:
     if not library.has_kernels:
         raise library.refuse("out")
     if writer.name != library.name:
@@ -109,7 +111,9 @@ def check_foreign_out(arrays: Sequence[Any], out: Any, library: Library, writer:
         check_no_self_overlap(layout)
         for x in arrays:
             if library.has_memory(x) and x.device == out.device:
-                check_disjoint(*library.describe(x), address, layout)
+                src, whole = library.describe(x)
+                offset, part = operation.reads(whole)
+                check_disjoint(src + offset, part, address, layout)
 
 
 def check_shapes_and_dtypes(batch: Batch, xs: list[Any], outs: list[Any] | None, held: Any) -> None:

@@ -164,7 +164,7 @@ def apply_to(call: Call, operation: Operation, x: Any, out: Any) -> Any:
 
 
 def changed(call: Call, operation: Operation, x: Any, stream: Any, scaling: Scaling | None) -> Call:
-    """An older torch.compile cannot follow `_replace`."""
+    """Like `_replace`, which an older torch.compile cannot follow."""
     return Call(operation, x, call.out, stream, call.threads, scaling, call.memory, call.chunks, call.held)
 
 
@@ -225,8 +225,6 @@ def _by_library(
         device = operation.device_of_stream(call.stream) if isinstance(operation, Transfer) else None
         with library.on_stream(arrays[0], call.stream, device):
             return route(changed(call, operation, x, None, call.scaling))
-    if writer is not None:
-        check_foreign_out(arrays, out, library, writer)
     if library.accepts_numpy and operation.takes_list:
         x = [xp.asarray(array) for array in arrays]
     scaling = xp.readable(call.scaling)
@@ -247,6 +245,8 @@ def _by_library(
         and (result := library.trace(changed(call, checked, x, None, scaling))) is not NotImplemented
     ):
         return result
+    if writer is not None:
+        check_foreign_out(checked, arrays, out, library, writer)
     result = checked.reference(xp, x, scaling, out)
     if out is None:
         return result

@@ -1,4 +1,4 @@
-"""One row of the registry: what cuttpy needs to know about an array library. A row knows no operation."""
+"""What cuttpy needs to know about one array library, as a row of the registry. It knows no operation."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -16,7 +16,8 @@ RECORDED = 1  # The same, inside a node of the library's automatic differentiati
 TRACED = 2  # A compiler or a function transform must see the operation.
 FOREIGN = 3  # Our kernels cannot reach the items.
 
-# An array's address, its GPU's number or -1, a mode, its dtype, its shape and its strides, each as its
+# An array's address, its GPU's number or -1, flags such as whether autograd records,
+# its dtype, its shape and its strides, each as its
 # library has it. Two arrays of one type that agree on all but the address must pass the same checks.
 # A library with an `exchange_api` leaves the device, shape and strides to that.
 Fingerprint = tuple[int, int, int, Any, Ints, Ints] | tuple[int, int, Any]

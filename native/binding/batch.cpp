@@ -130,8 +130,8 @@ class Run {
     const Site site = {nb::none(), &library, threads};
     const std::vector<Alone> ready = prepare(alone, site);
     const Held programs = held ? batch_.hold(work_, machine) : Held{};
-    const int team = library.threads(threads);
-    auto run = [&] { run_on_host(batch_.blocks, work_, programs, machine, team); };
+    const int thread_count = library.threads(threads);
+    auto run = [&] { run_on_host(batch_.blocks, work_, programs, machine, thread_count); };
     batch_.together_bytes < kReleaseGilBytes ? run() : without_gil(run);
     finish(ready, site);
   }

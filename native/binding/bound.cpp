@@ -71,16 +71,16 @@ nb::object Bound::run(const Arguments& call) const {
   return result;
 }
 
-void Bound::trace(Trail& trail) const {
-  trail.add(this, shape.end());
+void Bound::trace(PrefetchList& prefetches) const {
+  prefetches.add(this, shape.end());
   if (!copy.executable) return;
   const Executable& executable = executable_of(copy.executable);
-  trail.add(copy.executable.ptr(), &executable + 1);
+  prefetches.add(copy.executable.ptr(), &executable + 1);
   if (executable.prepared.empty() || !executable.prepared[0].ready) return;
-  trail.add(executable.prepared.data(), executable.prepared.data() + 1);
+  prefetches.add(executable.prepared.data(), executable.prepared.data() + 1);
   const nb::handle ready = executable.prepared[0].ready;
-  trail.add(ready.ptr(), ready.ptr() + 1);
-  if (gpu.is_none()) nb::inst_ptr<Program>(ready)->trace(trail);
+  prefetches.add(ready.ptr(), ready.ptr() + 1);
+  if (gpu.is_none()) nb::inst_ptr<Program>(ready)->trace(prefetches);
 }
 
 template <bool WithAutograd>

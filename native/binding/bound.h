@@ -23,7 +23,7 @@ struct Arguments {
   Offset dst;
   const Scaling& scaling;
   nb::handle alpha = {}, bias = {};  // as they were given, for a Bound with factor arrays
-  const Weight* weights = nullptr;   // for a Bound with terms, one more than those
+  const Weight* weights = nullptr;   // the copy's, and then one for each of `terms`
 };
 
 struct Bound {
@@ -101,7 +101,7 @@ struct Bound {
   nb::object run(const Arguments&) const;
 
   // Adds what run() reads.
-  void trace(Trail&) const;
+  void trace(PrefetchList&) const;
 
  private:
   friend struct SmallTransfer;

@@ -136,7 +136,7 @@ bool CallReader::read_factor_argument(PyObject* given, double neutral, std::comp
     kept = nb::steal(PyArray_FROM_OT(given, is_complex ? NPY_CDOUBLE : NPY_DOUBLE));
     if (!kept) return PyErr_Clear(), false;
   }
-  // Python takes any other array of NumPy's with no dimensions as a number.
+  // Any remaining NumPy array with no dimensions is left to Python, which takes it as a number.
   if (PyArray_Check(kept.ptr()) && !PyArray_NDIM(as_array(kept))) return false;
   add(kArray);
   Offset address;

@@ -96,9 +96,9 @@ class CallKey {
  public:
   explicit CallKey(const CallReader&);
   bool matches(const CallReader&) const;
-  void trace(Trail& trail) const {
-    trail.add(words_.data(), words_.data() + words_.size());
-    trail.add(objects_.data(), objects_.data() + objects_.size());
+  void trace(PrefetchList& prefetches) const {
+    prefetches.add(words_.data(), words_.data() + words_.size());
+    prefetches.add(objects_.data(), objects_.data() + objects_.size());
   }
 
   u64 hash;

@@ -18,7 +18,7 @@
 namespace cuttpy {
 namespace {
 
-// So many spellings of one plan are kept: other dtypes of its size, libraries, keywords and dimensions of 1.
+// The most entries for one executable. They differ in dtype, library, keywords or dimensions of length 1.
 constexpr std::size_t kMostAliases = 64;
 
 const Scaling kUnscaled = make_scaling(1, 0);
@@ -75,16 +75,17 @@ class Memo {
     CallKey key;
     nb::object bound;
     u64 uses = 0;
-    Trail trail = {};
+    PrefetchList prefetches = {};
 
-    // The trail is traced again now and then, because a shape's program changes once it has earned a plan.
+    // The prefetch list is made again whenever the count of uses doubles, because a full plan replaces the
+    // first.
     void prefetch() {
       uses++;
-      if (uses & (uses - 1)) return trail.prefetch();
-      trail = {};
-      key.trace(trail);
-      trail.add(bound.ptr(), bound.ptr() + 1);
-      bound_of(bound).trace(trail);
+      if (uses & (uses - 1)) return prefetches.prefetch();
+      prefetches = {};
+      key.trace(prefetches);
+      prefetches.add(bound.ptr(), bound.ptr() + 1);
+      bound_of(bound).trace(prefetches);
     }
   };
   using Entries = std::unordered_map<u64, Entry>;

@@ -26,9 +26,9 @@ Scratch find_scratch(const Recipe& recipe) {
 
 Offset Program::scratch_bytes() const { return stage_room(recipe_) + carry_room(recipe_); }
 
-void Program::trace(Trail& trail) const {
-  trail.add(this, recipe_.boxes + 1);
-  trail.add(room_, room_ + std::min<Offset>(taken_bytes_, sizeof room_));
+void Program::trace(PrefetchList& prefetches) const {
+  prefetches.add(this, recipe_.boxes + 1);
+  prefetches.add(room_, room_ + std::min<Offset>(taken_bytes_, sizeof room_));
 }
 
 void Program::reserve() const { find_scratch(recipe_); }

@@ -4,7 +4,7 @@
 #include <memory_resource>
 #include <vector>
 
-#include "../trail.h"
+#include "../prefetch_list.h"
 #include "plan/choice.h"
 #include "plan/micro_kernels.h"
 
@@ -35,7 +35,7 @@ class Program {
   const Recipe& recipe() const { return recipe_; }
 
   // Adds what run() reads of a small program.
-  void trace(Trail&) const;
+  void trace(PrefetchList&) const;
 
  private:
   bool lay_out_lines(const Problem&, const Choice&, const Machine&);

@@ -149,3 +149,9 @@ def test_two_mappings_of_one_file_are_told_apart_cold_and_warm(call, tmp_path):
             call(x, same)
         call(x, other)
     assert x.ravel().tolist() == list(range(9))
+
+
+@pytest.mark.parametrize("dtype", [float, object])
+def test_a_diagonal_may_be_written_elsewhere_in_its_matrix(dtype):
+    x = np.arange(9).astype(dtype).reshape(3, 3)
+    assert cuttpy.diagonal(x, 1, out=x[2, :2]).tolist() == [1, 5]

@@ -609,3 +609,10 @@ def test_a_dual_tensor_is_refused_as_out_cold_and_warm():
         with forward_ad.dual_level(), pytest.raises(RuntimeError, match="out= cannot be differentiated"):
             cuttpy.transpose(x, out=forward_ad.make_dual(sample(3, 2), sample(3, 2)))
         cuttpy.transpose(x, out=sample(3, 2))
+
+
+def test_a_conjugate_view_may_have_a_numpy_out():
+    z, outs = sample(2, 3, dtype=torch.complex128), np.zeros((2, 3, 2), complex)
+    cuttpy.transpose(z.conj(), out=outs[0])
+    cuttpy.transpose_many([z.conj()], out=[outs[1]])
+    assert_same(outs, np.stack([z.numpy().T.conj()] * 2))

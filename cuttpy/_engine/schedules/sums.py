@@ -131,9 +131,9 @@ def _add_on_host(addends: Sequence[Addend], target: Target, slab: Box, threads: 
     def along(numbers: Ints) -> list[int]:
         return [numbers[axis] for axis in loops]
 
-    # Streaming stores spare reading the result, unless it is read anyway or would have stayed in the cache.
-    stream = not addends[0].beta and 2 * prod(shape) * itemsize > machine.HOST.l3_share(1 / 2)
-    total = native.Sum(target.address, along(shape), along(strides), along(slab), stream)
+    # Non-temporal stores spare reading the result, unless it is read anyway or would have stayed in the cache.
+    nontemporal = not addends[0].beta and 2 * prod(shape) * itemsize > machine.HOST.l3_share(1 / 2)
+    total = native.Sum(target.address, along(shape), along(strides), along(slab), nontemporal)
     for each in addends:
         total.add(each.address, along(each.strides), itemsize, each.request.epilogue, each.alpha, each.beta)
     total.run(machine.MACHINE, addends[0].library.native, threads)

@@ -68,6 +68,10 @@ class Operation:
         in `_engine/schedules` instead."""
         raise NotImplementedError
 
+    def reads(self, x: Layout) -> tuple[int, Layout]:
+        """The first byte and the layout of the items that it reads of an input."""
+        return 0, x
+
     def view(self, shape: Ints, strides: Ints, itemsize: int, values_change: bool) -> View | None:
         """The view of such an input that is the result, if the caller accepts one and there is one."""
         return None

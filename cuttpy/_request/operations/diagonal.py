@@ -55,11 +55,14 @@ class Diagonal(Operation):
         length = least(shape[first] - start1, shape[second] - start2)
         return Line(first, second, start1, start2, others, (*[shape[axis] for axis in others], length))
 
-    def request(self, x: Layout, scaling: Scaling | None) -> Request:
+    def reads(self, x: Layout) -> tuple[int, Layout]:
         line = self.line(x.shape)
         offset, strides = line.layout(x.strides)
-        src = Layout(line.shape, strides, *x[2:])
-        return Request(src, tuple(range(len(strides))), line.shape, x.dtype, None, offset)
+        return offset, Layout(line.shape, strides, *x[2:])
+
+    def request(self, x: Layout, scaling: Scaling | None) -> Request:
+        offset, src = self.reads(x)
+        return Request(src, tuple(range(len(src.shape))), src.shape, x.dtype, None, offset)
 
     def checked(self, xp: Namespace, x: Any, scaling: Scaling | None) -> "Diagonal":
         return self.canonical(self.line(tuple(x.shape), xp.least))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tunings
 from emulator import driver
-from fuzzing import relatives
+from fuzzing import families
 from numpy.lib.stride_tricks import sliding_window_view
 
 import cuttpy
@@ -68,7 +68,7 @@ def test_the_members_of_a_family_get_the_right_bytes(emulated, monkeypatch, full
     for seed in range(1000 if full else 60):
         cuttpy.plan_cache.clear()
         driver.launches.clear()
-        relatives.check(seed, emulated, 100_000, converted=relatives.CONVERTED[:1])
+        families.check(seed, emulated, 100_000, converted=families.CONVERTED[:1])
         # An array this small gets a tiled kernel at first sight only from its family.
         stores.update(dict(kernel.options).get("STORE") for kernel in driver.launches[1:])
     assert min(stores["aligned"], stores["shifted"]) >= 10

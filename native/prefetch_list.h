@@ -9,7 +9,7 @@
 namespace cuttpy {
 
 // Nothing is read through it, so it may outlive what it points to.
-class Trail {
+class PrefetchList {
  public:
   void add(const void* first, const void* end) {
     stretches_.push({std::uintptr_t(first) & -kLine, std::uintptr_t(end)});

@@ -1,4 +1,4 @@
-"""Views as people take them, each planned in full and followed by relatives: the same view of an array with
+"""Views as people take them, each planned in full and followed by similar shapes: the same view of an array with
 other lengths. On a GPU those run on the first one's box."""
 
 import math
