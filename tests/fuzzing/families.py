@@ -1,5 +1,5 @@
-"""Views as people take them, each planned in full and followed by similar shapes: the same view of an array with
-other lengths. On a GPU those run on the first one's box."""
+"""Views as people take them, each planned in full and followed by similar shapes: the same view of an
+array with other lengths. On a GPU those run on the first one's box."""
 
 import math
 import random

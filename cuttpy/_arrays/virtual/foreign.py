@@ -99,7 +99,7 @@ def _check(x: Any, out: Any, library: Library, writer: Library) -> None:
     trees.check_indices(trees.replaced(out, on_host), True)
     sources, described = trees.members(x), list[Any]()
     for target in trees.members(out):
-        check_foreign_out(sources, target, library, writer)
+        check_foreign_out(call.operation, sources, target, library, writer)
         if writer.has_memory(target):
             address, layout = writer.describe(target)
             for other_address, other in described:

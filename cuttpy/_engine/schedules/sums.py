@@ -131,7 +131,7 @@ def _add_on_host(addends: Sequence[Addend], target: Target, slab: Box, threads: 
     def along(numbers: Ints) -> list[int]:
         return [numbers[axis] for axis in loops]
 
-    # Non-temporal stores spare reading the result, unless it is read anyway or would have stayed in the cache.
+    # Non-temporal stores spare reading the result, unless it is read anyway or would stay in the cache.
     nontemporal = not addends[0].beta and 2 * prod(shape) * itemsize > machine.HOST.l3_share(1 / 2)
     total = native.Sum(target.address, along(shape), along(strides), along(slab), nontemporal)
     for each in addends:
