@@ -71,7 +71,11 @@ def test_quantising_with_the_scales_found(race, block):
     weights = torch.randn(m, n, dtype=torch.bfloat16).view(m // rows, rows, n // columns, columns)
 
     def ours():
-        largest = torch.maximum(weights.amax((1, 3), keepdim=True), -weights.amin((1, 3), keepdim=True))
+        if rows == 1:
+            low, high = weights.aminmax(dim=3, keepdim=True)
+        else:
+            low, high = weights.amin((1, 3), keepdim=True), weights.amax((1, 3), keepdim=True)
+        largest = torch.maximum(high, -low)
         alpha = FLOAT8_MAX / largest.float().clamp(min=1e-12)
         return cuttpy.transpose(weights, TRANSPOSED, alpha=alpha, dtype=torch.float8_e4m3fn), alpha
 

@@ -45,7 +45,9 @@ def test_to_float8_and_back(block, shrunk, monkeypatch):
 
 @pytest.mark.parametrize("device", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
-def test_in_the_tiled_kernel(device, block, monkeypatch):
+def test_in_the_tiled_kernel(device, block, monkeypatch, full):
+    if not full and block in BLOCKS[2:4]:
+        pytest.skip("runs with --full")
     tunings.use_large_boxes(monkeypatch)
     x, scales = blocks_of((256, 256), block, "u1")
     for pattern, dtype in (TRANSPOSED, "f4"), (TRANSPOSED, "f2"), (KEPT, "f4"):

@@ -164,7 +164,7 @@ def test_an_out_that_overlaps_is_refused():
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("name", ["float4_e2m1fn_x2", "int32", "uint16"])
-def test_tensors_on_every_route(name):
+def test_tensors_on_every_route(name, full):
     import torch
 
     if not (dtype := getattr(torch, name, None)):
@@ -176,7 +176,8 @@ def test_tensors_on_every_route(name):
     def repack(x):
         return cuttpy.transpose(x, "... m k -> ... k m", bits=4)
 
-    for function in repack, torch.vmap(repack), torch.compile(repack, fullgraph=True, backend="aot_eager"):
+    compiled = [torch.compile(repack, fullgraph=True, backend="aot_eager")] if full or "x2" in name else []
+    for function in repack, torch.vmap(repack), *compiled:
         result = function(x)
         assert result.dtype == dtype
         assert_same(result.view(torch.uint8).numpy(), expected)
@@ -227,6 +228,6 @@ def test_random_cases_on_every_instruction_set(name, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
-def test_random_cases_on_a_gpu(device):
-    for seed in range(30):
+def test_random_cases_on_a_gpu(device, full):
+    for seed in range(30 if full else 8):
         fuzzer.check(seed, device, 20_000)
