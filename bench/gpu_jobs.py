@@ -105,13 +105,16 @@ def gptq_to_marlin(cupy, size):
 
 
 def _block_scaled(cupy, size, rows, columns):
-    """CuPy has no float8, so the result is int8."""
-    m, n = size(14336, 128), size(4096, 256)
-    x = numbers(cupy, (m // rows, rows, n // columns, columns), "float16")
-    scales, pattern = numbers(cupy, (m // rows, 1, n // columns, 1)) / 512, "R r C c -> (C c) (R r)"
+    """CuPy has no float8, so the result is int8. The products are whole numbers, which need no rounding."""
+    m, n, rng = size(14336, 128), size(4096, 256), np.random.default_rng(0)
+    x = cupy.asarray(
+        rng.integers(0, 16, (m // rows, rows, n // columns, columns), np.uint8).astype("float16")
+    )
+    scales = cupy.asarray(rng.integers(0, 8, (m // rows, 1, n // columns, 1)).astype("float32"))
+    pattern = "R r C c -> (C c) (R r)"
     return {
         "cuttpy": lambda: cuttpy.transpose(x, pattern, alpha=scales, dtype="int8"),
-        "cupy": lambda: cupy.rint(x * scales).astype("int8").reshape(m, n).T.copy(),
+        "cupy": lambda: (x * scales).astype("int8").reshape(m, n).T.copy(),
         "one alpha": lambda: cuttpy.transpose(x, pattern, alpha=0.37, dtype="int8"),
     }
 
