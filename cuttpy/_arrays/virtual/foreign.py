@@ -32,7 +32,7 @@ def by_library(call: Call, out: Any, library: Library, writer: Library) -> Any:
     dtypes = trees.distinct_dtypes(inputs)
     trees.check_one_dtype(dtypes, operation.dtype)
     if not is_compiling():
-        _check(x, out, library, writer)
+        _check(call, x, out, library, writer)
     scaling, arrangement = xp.readable(call.scaling), operation.arrangement(tuple(x.shape))
     if out is not None and tuple(out.shape) != arrangement.shape:
         raise refuse_shape(out.shape, arrangement.shape)
@@ -89,7 +89,7 @@ def _run(
     return checked.reference(xp, x if checked.is_differentiable() else xp.detach(x), scaling, old)
 
 
-def _check(x: Any, out: Any, library: Library, writer: Library) -> None:
+def _check(call: Call, x: Any, out: Any, library: Library, writer: Library) -> None:
     def on_host(role: str, array: Any) -> Any:
         return library.xp.host_indices(array) if role == INDICES else array
 
