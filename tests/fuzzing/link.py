@@ -89,7 +89,10 @@ def check_virtual(seed, rng, card, origin, target, most_bytes):
         keywords |= {"alpha": rng.choice([1, -0.3]), "bias": np.arange(shape[-1], dtype="f4") if shape else 2}
 
     def put(tree, place):
-        copy = (lambda array: array.copy()) if place == "cpu" else lambda array: card.put(array, place)
+        def copy(array):
+            """The trees are drawn for the host, but a GPU converts only aligned items."""
+            return array.copy() if place == "cpu" else card.put(np.require(array, None, "A"), place)
+
         return replaced(tree, lambda role, array: copy(array) if role == MEMBER else np.asarray(array))
 
     memory, there = rng.choice([None, 4096]), put(out, target)
