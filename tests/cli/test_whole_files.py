@@ -255,4 +255,4 @@ def test_netcdf_needs_only_its_own_extra(transpose, refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     transpose("4.nc out.nc --axes lat,lon,time")
     monkeypatch.setitem(sys.modules, "netCDF4", None)
-    assert "pip install 'cuttpy-transpose[netcdf]'" in refused("4.nc", "other.nc")
+    assert "'.[netcdf]' in cuttpy's checkout" in refused("4.nc", "other.nc")
