@@ -240,7 +240,7 @@ def _execute(
     """This is no method, because torch.compile would not bind a memoized one."""
     if isinstance(self, VirtualPlan):
         x = as_virtual(x, self._out.dtype, stream)
-        self._outline.check_matches(x, out)
+        self._outline.check_matches(x, out, _is_fresh(self._out, self._arrangement.fortran))
         scaling = make_scaling(alpha, beta, out is not None, bias)
         return Call(self._operation, x, out, stream, check_threads(threads), scaling, held=self._executable)
     if type(x) is Virtual or type(out) is Virtual:

@@ -38,6 +38,14 @@ Chunks = tuple[Ints, ...]
 class _Namespace(Namespace):
     has_strides = False
 
+    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
+        """Dask's own `where` drops the masks of chunks."""
+        arrays = da.broadcast_arrays(condition, chosen, otherwise)
+        index, dtype = tuple(range(arrays[0].ndim)), np.result_type(arrays[1].dtype, arrays[2].dtype)
+        indexed = [each for array in arrays for each in (array, index)]
+        meta = da.utils.meta_from_array(arrays[1], dtype=dtype)
+        return da.blockwise(_where, index, *indexed, meta=meta, token="cuttpy-where")
+
 
 class Dask(Library):
     name, xp = "Dask", _Namespace(da)
@@ -307,6 +315,11 @@ def _merged(parts: Any, merges: Ints) -> Any:
 def _merge_block(merges: Ints, chunk: Any) -> Any:
     chunk = _alone(chunk)
     return chunk.ravel().reshape([prod(group) for group in in_groups(chunk.shape, merges)])
+
+
+def _where(*chunks: Any) -> Any:
+    module: Any = np.ma if any(map(np.ma.isMaskedArray, chunks)) else np
+    return module.where(*chunks)
 
 
 def _alone(chunk: Any) -> Any:

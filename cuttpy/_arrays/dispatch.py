@@ -203,6 +203,8 @@ def plain_factors(scaling: Scaling, call: Call) -> tuple[Scaling, list[Library |
     factors, owners = [], list[Library | None]()
     for factor in scaling.alpha, scaling.bias:
         owner = None
+        if isinstance(factor, np.ndarray) and type(factor) is not np.ndarray:
+            factor = np.asarray(factor)  # The memo cannot see a mask, so it must not keep the call as given.
         if not (is_number(factor) or is_sequence(factor) or isinstance(factor, np.ndarray)):
             factor, owner = adopt(factor, call.stream)
             if owner.contents(factor) is not factor:

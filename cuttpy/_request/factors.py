@@ -61,7 +61,15 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype")
 
 
+def refuse_masked(value: Any, name: str) -> None:
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise ValueError(
+            f"{name} has masked items, whose hidden values would be used; pass {name}.filled(...)"
+        )
+
+
 def _factor(value: Any, name: str) -> Any:
+    refuse_masked(value, name)
     if is_number(value) or not (is_sequence(value) or _is_array(value)):
         return number(value, name, ", or a sequence or array of numbers")
     if isinstance(value, _NUMPY):  # torch.compile cannot ask these for an attribute that they lack

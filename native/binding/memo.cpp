@@ -253,6 +253,8 @@ PyObject* vectorcall(PyObject* self, PyObject* const* given, std::size_t flagged
   } catch (const nb::builtin_exception& error) {
     PyErr_SetString(error.type() == nb::exception_type::value_error ? PyExc_ValueError : PyExc_TypeError,
                     error.what());
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {

@@ -256,3 +256,19 @@ def test_netcdf_needs_only_its_own_extra(transpose, refused, monkeypatch):
     transpose("4.nc out.nc --axes lat,lon,time")
     monkeypatch.setitem(sys.modules, "netCDF4", None)
     assert "'.[netcdf]' in cuttpy's checkout" in refused("4.nc", "other.nc")
+
+
+@pytest.mark.parametrize("reference", ["lat", "/lat", "../lat"])
+def test_a_coordinate_that_is_named_by_its_path_is_not_scaled(transpose, reference):
+    values = np.arange(6, dtype="f4").reshape(2, 3)
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("y", 2), file.createDimension("x", 3)
+        file.createVariable("lat", "f4", ("y", "x"))[:] = values
+        rain = file.createGroup("g").createVariable("rain", "f4", ("y", "x"))
+        rain[:], rain.coordinates = values, reference
+    transpose("in.nc out.nc --axes x,y --alpha 10")
+    with netCDF4.Dataset("out.nc") as file:
+        assert (file["lat"][:].tolist(), file["g/rain"][:].tolist()) == (
+            values.T.tolist(),
+            (10 * values.T).tolist(),
+        )

@@ -47,6 +47,11 @@ class VirtualArrays(Library):
             x = as_virtual(x, getattr(inner, "dtype", None), call.stream)
         if type(x) is not Virtual and type(out) is not Virtual:
             return NotImplemented if x is call.x else apply_to(call, operation, x, out)
+        if type(x) is Virtual and not is_compiling():
+            _refuse_labelled_factors(x, call)
+            if any(map(_is_dataset, trees.members(x))):
+                x = trees.replaced(x, lambda role, array: _read(array) if role == MEMBER else array)
+                return apply_to(call, operation, x, out)
         if inner is not operation or (out is not None and operation.may_cross and call.held is None):
             (origin, library), of_out = (
                 _place(x, call.stream),
@@ -62,6 +67,8 @@ class VirtualArrays(Library):
                 )
         if isinstance(operation, Transpose) and not (_is_dataset(x) or _is_dataset(out)):
             return _transpose(call, x, may_cache)
+        if type(x) is Virtual and isinstance(operation, Transpose):
+            return _write_dataset(call, x)
         if type(x) is Virtual:
             return apply_to(call, operation, self.contiguous(x, call.stream), out)
         return _write_result(call, x)
@@ -85,7 +92,7 @@ def as_virtual(x: Any, dtype: Any, stream: Any) -> Any:
         owners = [library_of(each) or NUMPY for each in (found if _differ(found) else found[:1])]
         if _can_join(owners) and (dtype is not None or len(trees.distinct_dtypes(found)) == 1):
             return _without_labels(virtual, owners)
-    arrays = [LIBRARY.contiguous(each, stream) for each in x]
+    arrays = [_read(LIBRARY.contiguous(each, stream)) for each in x]
     owners = [library_of(each) or NUMPY for each in arrays]
     library = _leader(owners, owners[0])
     if library.name == NUMPY.name or library.has_labels or not _can_join(owners):
@@ -149,6 +156,28 @@ def _is_dataset(array: Any) -> bool:
     """Whether its library reads it into memory, and writes to it from memory."""
     library = None if array is None or type(array) is Virtual else library_of(array)
     return library is not None and not library.has_kernels and library.of_results is NUMPY
+
+
+def _read(array: Any) -> Any:
+    """A dataset in memory, with its mask if it has one. Any other array stays as it is."""
+    return apply(Contiguous(), array) if _is_dataset(array) else array
+
+
+def _write_dataset(call: Call, x: Virtual) -> Any:
+    """The result is finished in memory first, because factors must not touch the padding."""
+    old = _read(call.out) if call.scaling and call.scaling.beta else None
+    result = apply_to(call._replace(memory=None), call.operation, x, old)
+    return apply_to(call._replace(scaling=None), Transpose(tuple(range(len(result.shape)))), result, call.out)
+
+
+def _refuse_labelled_factors(x: Virtual, call: Call) -> None:
+    """Against a labelled array such a factor goes by name, but a virtual array has only positions."""
+    for name, factor in zip(("alpha", "beta", "bias"), call.scaling or (), strict=False):
+        if getattr(factor, "dims", None) and any(hasattr(each, "dims") for each in trees.members(x)):
+            raise TypeError(
+                f"{name} has named dimensions, and a virtual array has none to match them with; "
+                f"pass {name}.data, shaped to broadcast by position"
+            )
 
 
 def _write_result(call: Call, x: Any) -> Any:

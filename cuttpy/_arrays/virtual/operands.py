@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..._request.axes import MAX_RANK, check_axis, check_rank, integer
-from ..._request.factors import factor_shape, is_sequence, make_scaling
+from ..._request.factors import factor_shape, is_sequence, make_scaling, refuse_masked
 from ..._request.layout import Ints
 from ..._request.virtual import MOST_MEMBERS, STACK, Virtual, refuse_members
-from ..registry import adopt, is_compiling
+from ..registry import adopt, is_compiling, shares_memory
 
 _ndarray = np.ndarray
 _INDEX_DTYPES = {np.dtype(name) for name in np.typecodes["AllInteger"]}
@@ -37,7 +37,12 @@ def as_member(x: Any) -> Any:
         return x
     if isinstance(x, (list, tuple)) and holds_arrays(x):
         return stacked(as_members(x), 0)
-    return adopt(x)[0]
+    array = adopt(x)[0]
+    if isinstance(array, _ndarray) and not shares_memory(x):
+        # It is a copy that the caller never sees, so it must be refused as part of an `out`.
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 def as_members(xs: Any) -> tuple[Any, ...]:
@@ -107,6 +112,7 @@ def _checked_indices(indices: Any) -> Any:
 
 def as_fill(fill: Any, shape: Ints) -> Any:
     """Numbers on the host become Python's own, in tuples, which the memo can key by value."""
+    refuse_masked(fill, "fill")
     if isinstance(fill, (_ndarray, np.generic)):
         if not is_compiling() and fill.size and fill.dtype.kind in "biufc" and fill.dtype.char not in "gG":
             fill = fill.tolist()

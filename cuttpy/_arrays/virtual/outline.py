@@ -56,16 +56,13 @@ class Outline:
     def dense_out(self) -> ArraySpec | None:
         return None if self.out is None else _dense(self.out)
 
-    def check_matches(self, x: Any, out: Any) -> None:
-        """The values of indices and of fills may be new."""
+    def check_matches(self, x: Any, out: Any, takes_fresh: bool) -> None:
+        """The values of indices and of fills may be new. `takes_fresh` says that a fresh result has the
+        planned layout."""
         _check_tree("x", x, self.x)
         if out is not None and self.out is not None:
             _check_tree("out", out, self.out)
-        elif (
-            type(self.out) is Virtual
-            or type(out) is Virtual
-            or (self.out and not layout_of(self.out).is_packed)
-        ):
+        elif type(self.out) is Virtual or type(out) is Virtual or (out is None and not takes_fresh):
             raise ValueError(
                 f"this plan writes to {self.out or 'an ordinary array'}, so it needs such an out="
             )

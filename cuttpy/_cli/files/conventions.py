@@ -157,7 +157,9 @@ def supporting(variables: Iterable[Variable], among: Mapping[str, Variable]) -> 
     while waiting:
         variable = waiting.pop()
         texts = [text for name in _REFERENCES if isinstance(text := variable.attributes.get(name), str)]
-        for name in *(variable.dimensions or ()), *re.split(r"[\s:]+", " ".join(texts)):
+        # A reference may be a path, such as "/lat" or "../lat".
+        names = [path.rpartition("/")[2] for path in re.split(r"[\s:]+", " ".join(texts))]
+        for name in *(variable.dimensions or ()), *names:
             if name and name in among and name not in found:
                 found[name] = among[name]
                 waiting.append(among[name])

@@ -15,7 +15,9 @@ def library(name: str, extra: str, place: Place) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise ValueError(f"{place.path} needs {name}: pip install {name}, or '.[{extra}]' in cuttpy's checkout") from None
+        raise ValueError(
+            f"{place.path} needs {name}: pip install {name}, or '.[{extra}]' in cuttpy's checkout"
+        ) from None
 
 
 @cache  # the variables of a whole file often give the same one
