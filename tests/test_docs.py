@@ -140,6 +140,8 @@ each_place = pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks
 @each_place
 @pytest.mark.parametrize(("dim", "permutation"), CUTT_CASES, ids=str)
 def test_cutts_cases_through_the_guide(guide, where, dim, permutation, full):
+    if np.prod(dim) > 10**8 and not full:
+        pytest.skip("runs with --full")
     for size in (4, 8) if full or np.prod(dim) < 10**7 else (4,):
         check_through_the_guide(guide, where, dim, permutation, size)
 

@@ -446,7 +446,10 @@ class TestFailure:
     @each_direction
     @pytest.mark.parametrize("is_pinned", [False, True])
     @pytest.mark.parametrize("error", [cuttpy.BackendError, KeyboardInterrupt])
-    def test_no_copy_is_left_running(self, stand_in, direction, is_pinned, error):
+    def test_no_copy_is_left_running(self, stand_in, direction, is_pinned, error, request):
+        # A process that was started in the background ignores SIGINT.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
         origin, device = DIRECTIONS[direction]
         place = stand_in.pin if is_pinned else np.copy
         x, out = put(stand_in, place(LARGE), origin), put(stand_in, place(LARGE.T), device)

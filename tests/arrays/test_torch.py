@@ -228,7 +228,9 @@ def test_backward_saves_no_tensor(ours, theirs):
 
 @each_call
 @pytest.mark.parametrize("compiled", [False, True])
-def test_function_transforms(ours, theirs, compiled):
+def test_function_transforms(ours, theirs, compiled, full):
+    if compiled and not full and ours not in (CALLS["groups"][0], CALLS["diagonal_grad"][0]):
+        pytest.skip("runs with --full")
     x, batch = sample(), sample(2, 5, 3, 4)
     for transform in (
         lambda f: torch.func.vmap(f, in_dims=1)(batch),

@@ -68,6 +68,9 @@ def build(name, source, *flags):
 def _library(kernel):
     macros = [f"-DCUTTPY_{name}={value}" for name, value in kernel.macros]
     macros += [f'-DCUTTPY_FILE="{kernel.entry}.cu"', f"-DCUTTPY_ENTRY={kernel.entry}"]
+    # Conversions have many kernel types that each run briefly, so compiling takes most of their time.
+    if not isinstance(kernel.element, int):
+        macros += ["-O0", "-Dalways_inline=unused"]
     name = hashlib.sha256(repr(kernel).encode()).hexdigest()[:16]
     return build(
         f"{name}.so", "entry.cpp", "-shared", "-fPIC", "-fno-strict-aliasing", "-Wl,-Bsymbolic", *macros

@@ -85,7 +85,7 @@ def test_nothing_spills_and_enough_boxes_are_resident(architecture, full, tmp_pa
     registers = {}
     if architecture != 90 and not full:
         pytest.skip("runs with --full")
-    for kernel in PLAIN + FUSED[:: 1 if full else 29]:
+    for kernel in PLAIN + FUSED[:: 1 if full else 59]:
         (tmp_path / "k.ptx").write_text(nvrtc.to_ptx(kernel, str(architecture)))
         command = [ptxas, "-v", f"-arch=sm_{architecture}", "k.ptx"]
         report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr

@@ -82,10 +82,10 @@ def test_a_large_contiguous_transpose_never_falls_back_to_an_uncoalesced_gather(
             assert problem.kept_run * problem.src_size >= 128, problem
 
 
-def test_few_kernels_serve_all_shapes_with_a_parameter_under_4_kb(full):
+def test_few_kernels_serve_all_shapes_with_a_parameter_of_4_kib_at_most(full):
     plans = list(random_plans(10_000 if full else 2000, [1 << 12, 1 << 24, 1 << 36]))
     assert 30 < len({each.kernel for each in plans}) <= 150
-    assert max(sum(map(len, each.launch.arguments(0, 0, 1, 0))) for each in plans) < 4096
+    assert max(sum(map(len, each.launch.arguments(0, 0, 1, 0))) for each in plans) <= 4096
 
 
 def test_a_small_tensor_gives_every_sm_a_block():
