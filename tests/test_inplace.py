@@ -356,17 +356,17 @@ class TestCupy:
         assert result.data.ptr == x.data.ptr
         assert_same(result.get(stream), X.T)
 
-    def test_the_host_does_not_wait_so_a_graph_can_capture_it(self, cupy):
-        x, stream = cupy.asarray(X), cupy.cuda.Stream(non_blocking=True)
-        cupy.cuda.runtime.deviceSynchronize()
-        with stream:
-            transpose_inplace(cupy.asarray(X), memory=LITTLE)
-            stream.begin_capture()
+    def test_the_host_does_not_wait_so_torch_can_capture_it(self):
+        torch = pytest.importorskip("torch")
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA build of PyTorch")
+        x = torch.tensor(X, device="cuda")
+        transpose_inplace(x.clone(), memory=LITTLE)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             result = transpose_inplace(x, memory=LITTLE)
-            graph = stream.end_capture()
-            assert_same(x.get(), X)
-            graph.launch()
-            assert_same(result.get(), X.T)
+        assert_same(x.cpu().numpy(), X)
+        graph.replay()
+        assert_same(result.cpu().numpy(), X.T)
 
 
 @pytest.mark.needs("torch")

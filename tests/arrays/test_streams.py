@@ -98,8 +98,11 @@ def captured(cupy, work):
     cupy.cuda.runtime.deviceSynchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
-        work()
-        return stream.end_capture(), stream
+        try:
+            work()
+        finally:
+            graph = stream.end_capture()
+        return graph, stream
 
 
 def replayed(graph, stream, out):
@@ -115,12 +118,12 @@ class Interface:
 @pytest.mark.parametrize("job", ["factor", "in place", "list"])
 def test_a_capture_takes_no_temporary_from_cupys_pool(cupy, job):
     x, out = cupy.asarray(X), cupy.asarray(np.zeros(X.T.shape, "f4"))
-    alpha, rows = cupy.asarray(np.full(X.shape[1], 2.0)), list(x)
-    single = cupy.asarray(np.full(X.shape[1], 2, "f4"))
+    alpha, rows = cupy.asarray(np.full(X.shape[1], 2, "i4")), list(x)
+    wider = cupy.asarray(np.full(X.shape[1], 2.0))
     call = {
         "factor": lambda: cuttpy.transpose(x, alpha=alpha, out=out),
         "in place": lambda: cuttpy.transpose_inplace(x),
-        "list": lambda: cuttpy.transpose(rows, out=out),
+        "list": lambda: cuttpy.diagonal(rows),
     }[job]
     if job == "factor":
         call()
@@ -128,7 +131,7 @@ def test_a_capture_takes_no_temporary_from_cupys_pool(cupy, job):
     def work():
         with pytest.raises(ValueError, match="a CUDA graph cannot capture this call"):
             call()
-        cuttpy.transpose(x, alpha=single, out=out)
+        cuttpy.transpose(x, alpha=wider, out=out)
 
     assert_same(replayed(*captured(cupy, work), out), 2 * X.T)
 
