@@ -32,12 +32,19 @@ bool CallReader::read(PyObject* const* slots, PyObject* const* defaults, int cou
   if (has_out && !(VirtualNode::is_one(slots[kOut]) ? read_virtual(slots[kOut], true)
                                                     : read_array(slots[kOut], true, out)))
     return false;
-  if (!read_number(slots[kBeta], beta)) return false;
-  add(has_out | (slots[kStream] != Py_None) << 1 | (beta != 0.0) << 2 | (beta.imag() != 0) << 3);
-  std::complex<double> bias;
-  if (!read_factor_argument(slots[kAlpha], 1, alpha, alphas)) return false;
-  static PyObject* const zero = PyLong_FromLong(0);
-  if (!read_factor_argument(slots[kBias] == Py_None ? zero : slots[kBias], 0, bias, biases)) return false;
+  const bool has_factors = !std::equal(slots + kAlpha, slots + kFirstKeyed, defaults + kAlpha);
+  add(has_out | (slots[kStream] != Py_None) << 1 | has_factors << 2);
+  if (!has_factors) {
+    // Most calls have no factors, and reading the defaults would be a tenth of a small one.
+    alpha = 1, alphas = nb::borrow(slots[kAlpha]), biases = nb::borrow(slots[kBias]);
+  } else {
+    if (!read_number(slots[kBeta], beta)) return false;
+    add((beta != 0.0) | (beta.imag() != 0) << 1);
+    std::complex<double> bias;
+    if (!read_factor_argument(slots[kAlpha], 1, alpha, alphas)) return false;
+    static PyObject* const zero = PyLong_FromLong(0);
+    if (!read_factor_argument(slots[kBias] == Py_None ? zero : slots[kBias], 0, bias, biases)) return false;
+  }
   Offset given = 0;
   for (int i = kFirstKeyed; i < count; i++) {
     if (slots[i] == defaults[i]) continue;
