@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <deque>
+#include <limits>
 #include <map>
 #include <memory>
 
@@ -62,9 +63,14 @@ class SlabPlan {
     cached.cached_bytes = cached.sequential_cached_bytes = 2 * bytes_;
     uncached.cached_bytes = uncached.sequential_cached_bytes = 0;
     const Items plain = {size, size, {}};
-    auto add = [&](const Term& term) { append(term, sum.terms[1].items.epilogue, extents, strides, cached); };
-    if (sum.terms[0].beta != 0.0) add({plain, sum.address, sum.strides, 1, 0});
-    for (const Term& term : sum.terms) add(term);
+    const Epilogue& of_sum = sum.terms[1].items.epilogue;
+    if (sum.terms[0].beta != 0.0) {
+      // A shuffle loads whole vectors, which reach into slabs of the result that other threads are writing.
+      Machine without_shuffles = cached;
+      without_shuffles.least_shuffle_instructions = std::numeric_limits<Offset>::max();
+      append({plain, sum.address, sum.strides, 1, 0}, of_sum, extents, strides, without_shuffles);
+    }
+    for (const Term& term : sum.terms) append(term, of_sum, extents, strides, cached);
     lay_out_by_rule(flush_, problem_of(plain, extents, strides, sum.strides),
                     sum.nontemporal ? uncached : cached);
   }
