@@ -1,11 +1,11 @@
 """Autotuning on the user's own calls: its rules on a GPU whose times are scripted, then on real devices."""
 
 import gc
+import itertools
 import json
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -35,6 +35,8 @@ class Key:
         launches = [variant.ready for variant in self.variants]
         self.clock = ScriptedClock(launches, lambda v, call: SECONDS * self.factors[v] * noise(call), lag)
         monkeypatch.setattr(driver, "clock", self.clock)
+        # Listing the variants counts against the budget for trials, so its time is scripted too.
+        monkeypatch.setattr("cuttpy._backends.executable.thread_time", itertools.count(step=150e-6).__next__)
 
     def call(self, count, stream=STREAM):
         run, gpu = self.plan._executable.run, driver.gpu("cuda:0")
@@ -51,7 +53,7 @@ class Key:
 
     def costs(self):
         """After each call, the time that trials have added, as a share of the key's."""
-        lost = accumulate(max(0, self.factors[variant] - 1) for variant in self.clock.ran)
+        lost = itertools.accumulate(max(0, self.factors[variant] - 1) for variant in self.clock.ran)
         return [each / calls for calls, each in enumerate(lost, 1)]
 
 
