@@ -20,9 +20,10 @@ from typing import Any, SupportsIndex
 
 from . import _typing as t
 from ._arrays import registry
-from ._arrays.virtual import as_fill, as_indices, as_member, as_members, stacked
+from ._arrays.virtual.operands import as_fill, as_indices, as_member, as_members, built_natively, stacked
 from ._request.axes import check_axis, extent, integer, integers
-from ._request.virtual import CONCATENATE, PAD, ROLL, TAKE, Virtual, check_length
+from ._request.factors import is_sequence
+from ._request.virtual import CONCATENATE, PAD, ROLL, STACK, TAKE, Virtual, check_length
 
 __all__ = ["Virtual", "concatenate", "pad", "roll", "stack", "take"]
 
@@ -30,6 +31,7 @@ __all__ = ["Virtual", "concatenate", "pad", "roll", "stack", "take"]
 registry.load(".virtual")
 
 
+@built_natively(PAD)
 def pad(x: object, /, widths: object, fill: object = 0) -> Virtual:
     """`x` with `fill` around it. `widths` is what `numpy.pad` takes, such as `(before, after)` for each axis.
 
@@ -45,9 +47,10 @@ def pad(x: object, /, widths: object, fill: object = 0) -> Virtual:
     for axis, length in enumerate(source.shape):
         shape.append(check_length(numbers[2 * axis] + length + numbers[2 * axis + 1]))
     padded = tuple(shape)
-    return Virtual(PAD, numbers, (source,), fill if type(fill) is int else as_fill(fill, padded), padded)
+    return Virtual(PAD, numbers, (source,), as_fill(fill, padded), padded)
 
 
+@built_natively(ROLL)
 def roll(x: object, /, shift: t.Integers, axis: t.Integers) -> Virtual:
     """`x` with its items moved `shift` places along `axis`. Those that pass the end come back at the start.
     Either argument may be a sequence.
@@ -72,6 +75,7 @@ def roll(x: object, /, shift: t.Integers, axis: t.Integers) -> Virtual:
     return Virtual(ROLL, tuple(shifts), (source,), None, shape)
 
 
+@built_natively(TAKE)
 def take(x: object, /, indices: object, axis: SupportsIndex = 0) -> Virtual:
     """The items of `x` at these indices of `axis`. A negative index counts from the end.
 
@@ -86,14 +90,14 @@ def take(x: object, /, indices: object, axis: SupportsIndex = 0) -> Virtual:
     """
     source, chosen = as_member(x), as_indices(indices)
     shape = list(source.shape)
-    if type(axis) is not int or not 0 <= axis < len(shape):
-        axis = _axis(axis, len(shape), "take")
+    axis = _axis(axis, len(shape), "take")
     length, shape[axis] = shape[axis], chosen.shape[0]
     if length == 0 and shape[axis] != 0:
         raise IndexError(f"cannot take anything from axis {axis}, which has size 0")
     return Virtual(TAKE, (axis,), (source,), chosen, tuple(shape))
 
 
+@built_natively(STACK)
 def stack(xs: Iterable[object], /, axis: SupportsIndex = 0) -> Virtual:
     """Arrays of one shape, joined along a new axis. They may differ in dtype if the call has `dtype=`.
 
@@ -102,9 +106,10 @@ def stack(xs: Iterable[object], /, axis: SupportsIndex = 0) -> Virtual:
     array([[1., 3.],
            [2., 4.]], dtype=float32)
     """
-    return stacked(as_members(xs), axis)
+    return stacked(xs, axis)
 
 
+@built_natively(CONCATENATE)
 def concatenate(xs: Iterable[object], /, axis: SupportsIndex = 0) -> Virtual:
     """Arrays joined along an axis that they have. They may differ in dtype if the call has `dtype=`.
 
@@ -115,9 +120,7 @@ def concatenate(xs: Iterable[object], /, axis: SupportsIndex = 0) -> Virtual:
     parts = as_members(xs)
     first = parts[0].shape
     shape = list(first)
-    if type(axis) is not int or not 0 <= axis < len(shape):
-        axis = _axis(axis, len(shape), "concatenate")
-    total = 0
+    axis, total = _axis(axis, len(shape), "concatenate"), 0
     for part in parts:
         if (own := part.shape) != first:
             if len(own) == len(shape):
@@ -144,11 +147,11 @@ def _axis(axis: Any, rank: int, function: str) -> int:
 def _widths(widths: Any, rank: int) -> tuple[int, ...]:
     """Two for each axis."""
     rows = widths.tolist() if hasattr(widths, "tolist") else widths
-    if type(rows) is not tuple and isinstance(rows, Mapping):
+    if isinstance(rows, Mapping):
         rows = [0] * rank
         for axis, width in widths.items():
             rows[_axis(axis, rank, "pad")] = width
-    elif not isinstance(rows, (tuple, list)) or not any([hasattr(row, "__len__") for row in rows]):  # noqa: C419
+    elif not is_sequence(rows) or not any([hasattr(row, "__len__") for row in rows]):  # noqa: C419
         rows = [rows]
     if len(rows) not in (1, rank):
         raise ValueError(
@@ -156,7 +159,7 @@ def _widths(widths: Any, rank: int) -> tuple[int, ...]:
         )
     numbers = []
     for row in rows:
-        pair = row if isinstance(row, (tuple, list)) or getattr(row, "ndim", None) else (row,)
+        pair = row if is_sequence(row) or getattr(row, "ndim", None) else (row,)
         if len(pair) not in (1, 2):
             raise ValueError(
                 f"widths has {len(pair)} numbers where (before, after) belongs; give a pair for each axis"

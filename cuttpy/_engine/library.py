@@ -44,6 +44,8 @@ class Library:
     device_types: tuple[type, ...] = ()  # those of its device objects that can be hashed, and never change
     fingerprint: Callable[[Any], Fingerprint | None]  # None sends the call to Python.
     fingerprint_out: Callable[[Any], Fingerprint | None]
+    # While one of these is true, something must see each operation, and no array has a fingerprint.
+    watchers: tuple[Callable[[], object], ...] = ()
     stream: Callable[[Any, int], int]  # from the `stream` keyword and a GPU's number to a handle
     written: Callable[[tuple[Any, ...]], object] | None = None  # It learns that these arrays have changed.
     threads: Callable[[], int] | None = None  # the library's own limit

@@ -46,15 +46,21 @@ def memoize(
             return trace(describe(*arguments, **keywords))
         return cached(*arguments, **keywords)
 
+    # A Python frame with a dozen keywords costs as much as NumPy's whole transpose of a kilobyte. So the
+    # native function is called directly, wherever it can tell when a compiler needs to see that frame.
+    methods = function_methods(describe, traceable)
+    entry = native.memoized(*arguments, traceable, methods) if native.SEES_FRAME_HOOKS else traceable
+    return cast(_Function, update_wrapper(entry, describe))
+
+
+def function_methods(original: Callable[..., Any], traceable: Callable[..., Any]) -> dict[str, Any]:
+    """Those of a native function that stands in for `original` (native/binding/function.h)."""
+
     def call(self: object, /, *arguments: Any, **keywords: Any) -> Any:
         """torch.compile looks for this, and traces it."""
         return traceable(*arguments, **keywords)
 
     def by_name(self: object) -> str:
-        return describe.__qualname__
+        return original.__qualname__
 
-    # A Python frame with a dozen keywords costs as much as NumPy's whole transpose of a kilobyte. So the
-    # native function is called directly, wherever it can tell when a compiler needs to see that frame.
-    methods = {"__call__": call, "__reduce__": by_name}
-    entry = native.memoized(*arguments, traceable, methods) if native.SEES_FRAME_HOOKS else traceable
-    return cast(_Function, update_wrapper(entry, describe))
+    return {"__call__": call, "__reduce__": by_name}

@@ -5,7 +5,7 @@
                                                  `- b
 
 The arrays at the leaves are its members. Those, its indices and any fill that is another library's array are
-its operands, which each call may replace. The memo and native/binding/virtual.cpp walk the tree as `operands`
+its operands, which each call may replace. native/binding/virtual.h walks the tree as `operands`
 does: a node's parts in order, and then its own `extra`.
 """
 
@@ -16,12 +16,13 @@ import numpy as np
 
 from . import dtypes
 from .layout import MOST_BYTES, Ints
+from .native import native
 
 # The kinds of node. native/virtual/pieces.h has the same numbers.
 PAD, ROLL, TAKE, STACK, CONCATENATE = range(5)
 _NAMES = "pad", "roll", "take", "stack", "concatenate"
-# The roles of an operand.
-MEMBER, INDICES, FILL = "member", "indices", "fill"
+# The roles of an operand. native/binding/operand_list.h numbers them in this order.
+ROLES = MEMBER, INDICES, FILL = "member", "indices", "fill"
 
 MOST_MEMBERS, MOST_DEPTH = 1 << 16, 32
 _SHOWN_PARTS = 3
@@ -82,6 +83,9 @@ class Virtual:
         return Virtual, (self.kind, self.numbers, self.parts, self.extra, self.shape)
 
 
+native.set_virtual_type(Virtual, MOST_MEMBERS, MOST_DEPTH)
+
+
 def refuse_members() -> ValueError:
     return ValueError(f"a virtual array has at most {MOST_MEMBERS} members; split the job into several calls")
 
@@ -112,14 +116,18 @@ def operands(x: Any) -> list[tuple[str, Any]]:
 
 
 def members(x: Any) -> list[Any]:
-    return [array for role, array in operands(x) if role == MEMBER]
+    if type(x) is not Virtual:
+        return [x]
+    return list(x.parts) if x.depth == 1 else [each for part in x.parts for each in members(part)]
 
 
 def nodes(x: Any, kind: int) -> list[Virtual]:
     """Those of one kind, each after its parts."""
     if type(x) is not Virtual:
         return []
-    found = [node for part in x.parts if type(part) is Virtual for node in nodes(part, kind)]
+    if x.depth == 1:
+        return [x] if x.kind == kind else []
+    found = [node for part in x.parts for node in nodes(part, kind)]
     return [*found, x] if x.kind == kind else found
 
 
@@ -138,8 +146,11 @@ def replaced(x: Any, replace: Callable[[str, Any], Any]) -> Any:
 def distinct_dtypes(arrays: Sequence[Any]) -> list[Any]:
     found: list[Any] = []
     for array in arrays:
-        if not any([type(known) is type(array.dtype) and known == array.dtype for known in found]):  # noqa: C419
-            found.append(array.dtype)
+        dtype = array.dtype
+        if found and dtype is found[-1]:
+            continue
+        if not any([type(known) is type(dtype) and known == dtype for known in found]):  # noqa: C419
+            found.append(dtype)
     return found
 
 

@@ -100,6 +100,9 @@ struct Bound {
 
   nb::object run(const Arguments&) const;
 
+  // About how much memory the VirtualCopy takes.
+  Offset virtual_bytes() const;
+
   // Adds what run() reads.
   void trace(PrefetchList&) const;
 

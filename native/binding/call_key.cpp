@@ -11,8 +11,6 @@ namespace {
 constexpr int kMostDepth = 6;
 constexpr Py_ssize_t kMostItems = 1 << 16;
 
-bool is_plain_sequence(PyObject* object) { return PyTuple_CheckExact(object) || PyList_CheckExact(object); }
-
 // Whether it holds only numbers, and is nowhere longer than `longest`.
 bool is_grid_of_numbers(PyObject* object, int depth, Offset longest, bool& is_complex) {
   if (!depth || !is_plain_sequence(object) || PySequence_Fast_GET_SIZE(object) > longest) return false;
@@ -68,9 +66,8 @@ bool CallReader::add_object(PyObject* object) {
 }
 
 bool CallReader::read_array(PyObject* array, bool for_writing, Offset& address) {
-  const Library* library = library_of(array);
   Fingerprint seen;
-  if (!library || !library->fingerprint(array, for_writing, seen)) return false;
+  if (!fingerprints_.read(array, for_writing, seen)) return false;
   address = seen.address;
   if (seen.device < 0) __builtin_prefetch(reinterpret_cast<const void*>(address));
   add(seen.device);
@@ -101,11 +98,11 @@ bool CallReader::read_inputs(PyObject* x, bool for_writing, int depth) {
 bool CallReader::read_virtual(PyObject* x, bool for_writing) {
   const VirtualNode node(x);
   add(Offset(node.kind) << 8 | kVirtual);
-  if (!read_value(node.numbers.ptr(), 0) || !read_inputs(node.parts.ptr(), for_writing, 0)) return false;
-  const Library* const library = node.extra.is_none() ? nullptr : library_of(node.extra);
-  if (node.kind == pieces::Node::take || (library && !library->is_numpy()))
-    return read_inputs(node.extra.ptr(), false, 0);
-  return read_fill(node.extra.ptr(), 0);
+  // The shape tells whether a member has been resized in place since the node was made.
+  if (!read_value(node.numbers.ptr(), 0) || !read_value(node.shape.ptr(), 0) ||
+      !read_inputs(node.parts.ptr(), for_writing, 0))
+    return false;
+  return node.has_own_operand() ? read_inputs(node.extra.ptr(), false, 0) : read_fill(node.extra.ptr(), 0);
 }
 
 // A float is keyed by its bits, which keeps 0.0 and -0.0 apart, and finds a NaN again.

@@ -89,6 +89,7 @@ class CallReader {
   bool read_value(PyObject*, int depth);
 
   nb::handle value_types_, dtype_type_;
+  FingerprintReader fingerprints_;
   Offset longest_axis_ = 1;
 };
 
@@ -96,6 +97,7 @@ class CallKey {
  public:
   explicit CallKey(const CallReader&);
   bool matches(const CallReader&) const;
+  Offset bytes() const { return sizeof(Offset) * (words_.size() + objects_.size()); }
   void trace(PrefetchList& prefetches) const {
     prefetches.add(words_.data(), words_.data() + words_.size());
     prefetches.add(objects_.data(), objects_.data() + objects_.size());

@@ -18,19 +18,19 @@ Layouts read_layouts(nb::list arrays, bool for_writing, Offset item_bytes, Offse
                      nb::handle describe) {
   Layouts layouts(item_bytes);
   Fingerprint first = {}, seen;
+  FingerprintReader reader;
   const Library* kind = nullptr;
   for (std::size_t i = 0; i < arrays.size(); i++) {
     const nb::object array = arrays[i];
-    const Library* const library = library_of(array);
-    const bool has_fingerprint = stride_bytes && library && library->fingerprint(array, for_writing, seen);
-    if (has_fingerprint && library == kind && seen.device == first.device &&
+    const Library* const library = stride_bytes ? reader.read(array, for_writing, seen) : nullptr;
+    if (library && library == kind && seen.device == first.device &&
         (seen.dtype.is(first.dtype) || seen.dtype.equal(first.dtype))) {
       layouts.add(seen.address, seen.shape, seen.strides, stride_bytes);
       continue;
     }
     const nb::object found = invoke(describe, nb::int_(i));
     layouts.add(to_offset(found[0]), to_list<Extents>(found[1]), to_list<Extents>(found[2]));
-    if (has_fingerprint && !kind) kind = library, first = seen;
+    if (library && !kind) kind = library, first = seen;
   }
   return layouts;
 }

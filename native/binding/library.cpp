@@ -20,8 +20,9 @@ const Library* claim(nb::handle row) {
     const nb::object found = row.attr(name);
     return found.is_none() ? nb::object() : found;
   };
-  auto* library = new Library{hook("fingerprint"), hook("fingerprint_out"), hook("stream"), hook("written"),
-                              hook("threads")};
+  auto* library = new Library{hook("fingerprint"), hook("fingerprint_out"), hook("stream"),
+                              hook("written"),     hook("threads"),         {}};
+  for (nb::handle watcher : row.attr("watchers")) library->watchers.push_back(nb::borrow(watcher));
   library->describe = describer_in(row.attr("exchange_api"));
   for (nb::handle type : row.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
   for (nb::handle type : row.attr("device_types")) device_types.push_back(type.inc_ref().ptr());
@@ -35,6 +36,34 @@ bool read_layout(Describe* describe, nb::handle array, Fingerprint& seen) {
   if (!on_host && tensor.device.device_type != nb::device::cuda::value) return false;
   seen.device = on_host ? -1 : tensor.device.device_id;
   return read_dimensions(tensor, seen.shape, seen.strides);
+}
+
+bool read_numpy(PyArrayObject* array, bool for_writing, Fingerprint& seen) {
+  const int rank = PyArray_NDIM(array);
+  seen.address = Offset(PyArray_DATA(array));
+  seen.device = -1;
+  seen.mode = 0;
+  seen.dtype = nb::borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
+  seen.shape.truncate(rank);
+  seen.strides.truncate(rank);
+  for (int i = 0; i < rank; i++)
+    seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
+  return !for_writing || PyArray_ISWRITEABLE(array);
+}
+
+bool read_by_hook(const Library& library, nb::handle array, bool for_writing, Fingerprint& seen) {
+  const nb::object found =
+      invoke(for_writing ? library.fingerprint_out_hook : library.fingerprint_hook, array);
+  const Py_ssize_t size = PyTuple_Check(found.ptr()) ? PyTuple_GET_SIZE(found.ptr()) : 0;
+  const bool brief = size == 3 && library.describe;
+  if (size != 6 && !brief) return false;
+  auto item = [&](int i) { return PyTuple_GET_ITEM(found.ptr(), i); };
+  seen.address = to_offset(item(0));
+  seen.mode = to_offset(item(brief ? 1 : 2));
+  seen.dtype = nb::borrow(item(brief ? 2 : 3));
+  if (brief) return read_layout(library.describe, array, seen);
+  seen.device = to_offset(item(1));
+  return read_integers(item(4), seen.shape) && read_integers(item(5), seen.strides);
 }
 
 }  // namespace
@@ -55,31 +84,16 @@ bool is_device_object(nb::handle object) {
   return std::count(device_types.begin(), device_types.end(), object.type().ptr());
 }
 
-bool Library::fingerprint(nb::handle object, bool for_writing, Fingerprint& seen) const {
-  if (is_numpy()) {
-    PyArrayObject* const array = as_array(object);
-    const int rank = PyArray_NDIM(array);
-    seen.address = Offset(PyArray_DATA(array));
-    seen.device = -1;
-    seen.mode = 0;
-    seen.dtype = nb::borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
-    seen.shape.truncate(rank);
-    seen.strides.truncate(rank);
-    for (int i = 0; i < rank; i++)
-      seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
-    return !for_writing || PyArray_ISWRITEABLE(array);
-  }
-  const nb::object found = invoke(for_writing ? fingerprint_out_hook : fingerprint_hook, object);
-  const Py_ssize_t size = PyTuple_Check(found.ptr()) ? PyTuple_GET_SIZE(found.ptr()) : 0;
-  const bool brief = size == 3 && describe;
-  if (size != 6 && !brief) return false;
-  auto item = [&](int i) { return PyTuple_GET_ITEM(found.ptr(), i); };
-  seen.address = to_offset(item(0));
-  seen.mode = to_offset(item(brief ? 1 : 2));
-  seen.dtype = nb::borrow(item(brief ? 2 : 3));
-  if (brief) return read_layout(describe, object, seen);
-  seen.device = to_offset(item(1));
-  return read_integers(item(4), seen.shape) && read_integers(item(5), seen.strides);
+const Library* FingerprintReader::read(nb::handle array, bool for_writing, Fingerprint& seen) {
+  const Library* const library = library_of(array);
+  if (!library) return nullptr;
+  if (library->is_numpy()) return read_numpy(as_array(array), for_writing, seen) ? library : nullptr;
+  if (library != unwatched_)
+    for (nb::handle watcher : library->watchers)
+      if (const nb::object answer = invoke(watcher); !answer.is(Py_False) && PyObject_IsTrue(answer.ptr()))
+        return nullptr;
+  unwatched_ = library;
+  return read_by_hook(*library, array, for_writing, seen) ? library : nullptr;
 }
 
 Stream Library::stream(nb::handle given, int device) const {

@@ -2,6 +2,8 @@
 // none, because its C API is quicker.
 #pragma once
 
+#include <vector>
+
 #include "../cuda/device.h"
 #include "dlpack.h"
 
@@ -16,12 +18,10 @@ struct Fingerprint {
 
 struct Library {
   nb::object fingerprint_hook, fingerprint_out_hook, stream_hook, written_hook, threads_hook;
+  std::vector<nb::object> watchers;
   Describe* describe = nullptr;  // It gives the device and the layout, which the hooks then leave out.
 
   bool is_numpy() const { return !fingerprint_hook; }
-
-  // False if the array needs a closer look.
-  bool fingerprint(nb::handle array, bool for_writing, Fingerprint&) const;
 
   Stream stream(nb::handle given, int device) const;
   void written(nb::handle out) const;
@@ -30,6 +30,16 @@ struct Library {
 
 // Null unless a row has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
+
+// Reads the arrays of one call, so it need not ask a library's watchers about each.
+class FingerprintReader {
+ public:
+  // Gives the array's library, or null if the array needs a closer look.
+  const Library* read(nb::handle array, bool for_writing, Fingerprint&);
+
+ private:
+  const Library* unwatched_ = nullptr;
+};
 
 // Whether a row has named the type of this object as that of its devices, which never change.
 bool is_device_object(nb::handle);

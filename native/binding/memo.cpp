@@ -4,6 +4,7 @@
 // arguments into a Call. `route` runs a Call, and raises every error. It may instead give back a Bound, which
 // the memo then keeps under the call's key (call_key.h) and runs. So nothing here decides anything, a call is
 // kept only where its route asks for that, and a first call runs exactly as a later one does.
+#include <list>
 #include <optional>
 #include <string_view>
 #include <unordered_map>
@@ -11,15 +12,18 @@
 
 #include "../float_mode.h"
 #include "call_key.h"
-
-// This must follow Python.h.
-#include <structmember.h>
+#include "function.h"
 
 namespace cuttpy {
 namespace {
 
 // The most entries for one executable. They differ in dtype, library, keywords or dimensions of length 1.
 constexpr std::size_t kMostAliases = 64;
+// The Bound of a virtual array has a program for each piece, and may take megabytes. Ragged batches bring a
+// new one at each call, so the least recently used go when all take more than this, unless only a few are
+// left.
+constexpr Offset kMostVirtualBytes = 32 << 20;
+constexpr std::size_t kLeastVirtualEntries = 8;
 
 const Scaling kUnscaled = make_scaling(1, 0);
 nb::handle bound_type;
@@ -47,6 +51,7 @@ class Memo {
     }
     Entry& entry = *recent;
     if (std::exchange(last_hash_, reading.hash) != reading.hash) entry.prefetch();
+    if (entry.virtual_bytes) by_use_.splice(by_use_.end(), by_use_, entry.place);
     return entry.key.matches(reading) ? entry.bound : nb::object();
   }
 
@@ -57,8 +62,13 @@ class Memo {
     const auto replaced = take(hash);
     std::vector<u64>& aliases = aliases_[bound_of(bound).copy.executable.ptr()];
     aliases.push_back(hash);
-    entries_.emplace(hash, Entry{std::move(key), std::move(bound)});
+    Entry& entry = entries_.emplace(hash, Entry{std::move(key), std::move(bound)}).first->second;
+    if (bound_of(entry.bound).virtual_copy) {
+      virtual_bytes_ += entry.virtual_bytes = entry.key.bytes() + bound_of(entry.bound).virtual_bytes();
+      entry.place = by_use_.insert(by_use_.end(), hash);
+    }
     if (aliases.size() > kMostAliases) take(aliases.front());
+    while (virtual_bytes_ > kMostVirtualBytes && by_use_.size() > kLeastVirtualEntries) take(by_use_.front());
   }
 
   void forget(nb::handle executable) {
@@ -75,6 +85,8 @@ class Memo {
     CallKey key;
     nb::object bound;
     u64 uses = 0;
+    Offset virtual_bytes = 0;
+    std::list<u64>::iterator place = {};  // in by_use_, if it has a virtual array
     PrefetchList prefetches = {};
 
     // The prefetch list is made again whenever the count of uses doubles, because a full plan replaces the
@@ -94,7 +106,12 @@ class Memo {
 
   Entries::node_type extract(u64 hash) {
     recent_for(hash) = nullptr;
-    return entries_.extract(hash);
+    auto node = entries_.extract(hash);
+    if (node && node.mapped().virtual_bytes) {
+      virtual_bytes_ -= node.mapped().virtual_bytes;
+      by_use_.erase(node.mapped().place);
+    }
+    return node;
   }
 
   Entries::node_type take(u64 hash) {
@@ -113,6 +130,8 @@ class Memo {
   std::vector<Entry*> recent_;
   u64 last_hash_ = 0;
   std::unordered_map<PyObject*, std::vector<u64>> aliases_;
+  std::list<u64> by_use_;  // the hashes of the entries with virtual arrays, from the least recently used
+  Offset virtual_bytes_ = 0;
 };
 
 // A function's parameters. Its objects are never released, because memoized functions last as long as the
@@ -156,11 +175,9 @@ struct Signature {
   bool has_other_keywords;
 };
 
-struct Function {
-  PyObject_HEAD;
-  vectorcallfunc vectorcall;
-  PyObject *dict, *weak_references;
-  PyObject *memo, *describe, *route, *value_types, *traceable;
+struct Memoized {
+  Function function;  // Its original is `describe`.
+  PyObject *memo, *route, *value_types, *traceable;
   const Signature* signature;
 };
 
@@ -195,10 +212,11 @@ nb::object run(nb::handle bound, PyObject* const* slots, const CallReader& call)
   return alpha == 1.0 && call.beta == 0.0 ? with(kUnscaled) : with(make_scaling(alpha, call.beta));
 }
 
-nb::object look_up_and_run(const Function& function, PyObject* const* given, std::size_t flagged_count,
+nb::object look_up_and_run(const Memoized& function, PyObject* const* given, std::size_t flagged_count,
                            PyObject* names) {
   PyObject* slots[kMostSlots];
-  CallReader call(function.describe, function.value_types);
+  PyObject* const describe = function.function.original;
+  CallReader call(describe, function.value_types);
   std::optional<DefaultFloatMode> mode;
   const bool is_key =
       read_call(*function.signature, given, PyVectorcall_NARGS(flagged_count), names, slots, call, mode);
@@ -216,8 +234,8 @@ nb::object look_up_and_run(const Function& function, PyObject* const* given, std
     }
   }
   if (!mode) mode.emplace();
-  const nb::object described = checked(
-      or_sleep_at_exit([&] { return PyObject_Vectorcall(function.describe, given, flagged_count, names); }));
+  const nb::object described =
+      checked(or_sleep_at_exit([&] { return PyObject_Vectorcall(describe, given, flagged_count, names); }));
   const nb::object result = invoke(function.route, described, nb::bool_(is_key));
   if (!is_key || !result.type().is(bound_type)) return result;
   if (is_current(bound_of(result))) nb::inst_ptr<Memo>(memo)->remember(CallKey(call), result);
@@ -237,70 +255,22 @@ constexpr bool kSeesFrameHooks = false;
 bool frames_are_watched() { return true; }
 #endif
 
-// This does not go through nanobind, whose dispatch would be a tenth of a small call.
 PyObject* vectorcall(PyObject* self, PyObject* const* given, std::size_t flagged_count, PyObject* names) {
-  const Function& function = *reinterpret_cast<Function*>(self);
+  const Memoized& function = *reinterpret_cast<Memoized*>(self);
   if (function.traceable && frames_are_watched())
     return PyObject_Vectorcall(function.traceable, given, flagged_count, names);
   try {
-    try {
-      return look_up_and_run(function, given, flagged_count, names).release().ptr();
-    } catch (const DriverError& error) {
-      raise_backend_error(error);
-    }
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const nb::builtin_exception& error) {
-    PyErr_SetString(error.type() == nb::exception_type::value_error ? PyExc_ValueError : PyExc_TypeError,
-                    error.what());
-  } catch (const std::invalid_argument& error) {
-    PyErr_SetString(PyExc_ValueError, error.what());
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_SystemError, error.what());
+    return look_up_and_run(function, given, flagged_count, names).release().ptr();
+  } catch (const std::exception&) {
+    return raise_in_python();
   }
-  return nullptr;
 }
 
-// With this it binds as a method does, and `help` and `inspect` take it for a function.
-PyObject* as_method(PyObject* self, PyObject* instance, PyObject*) {
-  return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
-PyObject* represent(PyObject* self) { return PyObject_Repr(reinterpret_cast<Function*>(self)->describe); }
-
-PyMemberDef members[] = {
-    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, vectorcall), READONLY, nullptr},
-    {"__dictoffset__", T_PYSSIZET, offsetof(Function, dict), READONLY, nullptr},
-    {"__weaklistoffset__", T_PYSSIZET, offsetof(Function, weak_references), READONLY, nullptr},
-    {}};
-PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
-PyType_Slot type_slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
-                            {Py_tp_descr_get, reinterpret_cast<void*>(as_method)},
-                            {Py_tp_repr, reinterpret_cast<void*>(represent)},
-                            {Py_tp_members, members},
-                            {Py_tp_getset, properties},
-                            {}};
-PyType_Spec spec = {"cuttpy.function", sizeof(Function), 0,
-                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR |
-                        Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                    type_slots};
-
-// Each function has a type of its own, for its `methods`, which are written in Python.
 nb::object memoized(const Signature& signature, nb::handle_t<Memo> memo, nb::callable describe,
                     nb::callable route, nb::tuple value_types, nb::handle traceable, nb::dict methods) {
-  const nb::object made = checked(PyType_FromSpec(&spec));
-  auto* const type = reinterpret_cast<PyTypeObject*>(made.ptr());
-  // Not by setattr, which would make a `__call__` among them the way that every call goes.
-  if (PyDict_Update(type->tp_dict, methods.ptr())) throw nb::python_error();
-  PyType_Modified(type);
-
-  nb::object self = checked(PyType_GenericAlloc(type, 0));
-  Function& function = *reinterpret_cast<Function*>(self.inc_ref().ptr());
-  function.vectorcall = vectorcall;
+  nb::object self = make_function(sizeof(Memoized), vectorcall, describe, methods);
+  Memoized& function = *reinterpret_cast<Memoized*>(self.ptr());
   function.memo = memo.inc_ref().ptr();
-  function.describe = describe.release().ptr();
   function.route = route.release().ptr();
   function.value_types = value_types.release().ptr();
   function.traceable = traceable.is_none() ? nullptr : traceable.inc_ref().ptr();

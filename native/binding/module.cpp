@@ -19,6 +19,9 @@ NB_MODULE(_cuttpy_native, m) {
   bind_layouts(m);
   bind_batch(m);
   bind_sum(m);
+  bind_virtual_nodes(m);
+  bind_builders(m);
+  bind_operand_list(m);
   bind_virtual(m);
   bind_inplace(m);
   bind_nibbles(m);

@@ -85,6 +85,10 @@ inline nb::object to_tuple(const Offset* numbers, int count) {
   return tuple;
 }
 
+inline bool is_plain_sequence(PyObject* object) {
+  return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+}
+
 // These two take what is plainly a number, of Python's or NumPy's, and leave everything else to Python.
 bool read_integer(PyObject*, Offset&);
 bool read_factor(PyObject*, std::complex<double>&);

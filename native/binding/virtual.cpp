@@ -10,6 +10,7 @@
 #include "../virtual/cuda.h"
 #include "../virtual/host.h"
 #include "bound.h"
+#include "operand_list.h"
 #include "planning.h"
 
 #include "../../kernels/batch.cuh"
@@ -21,14 +22,12 @@ using pieces::kResult;
 using pieces::Node;
 using Numbering = std::vector<Offset>;
 
-nb::handle virtual_type;
 const Scaling kNoFactors = make_scaling(1, 0);
 
-nb::object field(nb::handle node, PyObject* name) { return checked(PyObject_GetAttr(node.ptr(), name)); }
-
 Numbering to_vector(nb::handle numbers) {
-  Numbering found;
-  for (nb::handle number : numbers) found.push_back(to_offset(number));
+  const nb::object items = checked(PySequence_Tuple(numbers.ptr()));
+  Numbering found(PyTuple_GET_SIZE(items.ptr()));
+  for (std::size_t i = 0; i < found.size(); i++) found[i] = to_offset(PyTuple_GET_ITEM(items.ptr(), i));
   return found;
 }
 
@@ -41,18 +40,6 @@ nb::bytes to_bytes(const std::vector<char>& bytes) { return nb::bytes(bytes.data
 
 }  // namespace
 
-bool VirtualNode::is_one(PyObject* object) { return nb::handle(object).type().is(virtual_type); }
-
-VirtualNode::VirtualNode(nb::handle node) {
-  static PyObject* const names[] = {PyUnicode_InternFromString("kind"), PyUnicode_InternFromString("numbers"),
-                                    PyUnicode_InternFromString("parts"), PyUnicode_InternFromString("extra")};
-  kind = Node(to_offset(field(node, names[0])));
-  numbers = field(node, names[1]);
-  parts = field(node, names[2]);
-  extra = field(node, names[3]);
-  if (!PyTuple_CheckExact(parts.ptr())) throw nb::type_error("the parts of a virtual array are a tuple");
-}
-
 class VirtualCopy {
  public:
   // A call's addresses are those of the input's operands, and then those of a virtual `out`.
@@ -60,6 +47,13 @@ class VirtualCopy {
 
   // Whether only Python can tell if an array that is written overlaps another.
   bool may_overlap(const Offset* addresses, Offset dst);
+
+  // These were measured on the host, where a copy has a Program. A GPU's copies are smaller.
+  Offset approximate_bytes() const {
+    constexpr Offset kCopyBytes = 8 << 10, kOperandBytes = 128;
+    return kCopyBytes * (plan_.copies.size() + 1) + kOperandBytes * (sources_.size() + targets_.size()) +
+           plan_.constants.size();
+  }
 
  private:
   friend void bind_virtual(nb::module_&);
@@ -80,7 +74,7 @@ class VirtualCopy {
   std::vector<int> source_operands_, target_operands_;
 
   nb::object refuse_indices_;  // (a take's number, the bytes of its indices). It raises an error.
-  nb::object written_;         // (out)
+  nb::object written_;         // (the members of out)
   nb::object load_;            // (the numbers of some kinds, parameter bytes) -> that kernel's handle
   nb::object upload_;          // (bytes, x, stream) -> (their owner on the device, their address)
   std::vector<Offset> kernels_;
@@ -89,18 +83,25 @@ class VirtualCopy {
 // Turns trees into pieces. It meets operands and fills in the order of Python's lists of them.
 class VirtualCopy::Reader {
  public:
-  // Each of `operands` is a Layout with a number: a member's kind, or for indices, whether they are signed.
-  // Each of `fills` has an operand or kConstants, an offset, a kind and strides.
-  Reader(VirtualCopy& copy, nb::list operands, nb::list fills)
-      : copy_(copy), operands_(operands), fills_(fills) {}
+  // Each of `samples` has a Layout; a member's kind, or for indices, whether they are signed; and the unit of
+  // its library's strides. With no `listed`, every operand is a sample.
+  // Each of `fills` says whether it is an operand, and has an offset among the constants, a kind and strides.
+  Reader(VirtualCopy& copy, const OperandList* listed, nb::list samples, nb::list fills)
+      : copy_(copy), listed_(listed), fills_(fills) {
+    for (nb::handle sample : samples) {
+      samples_.push_back(describe(0, sample[0], to_offset(sample[1])));
+      stride_bytes_.push_back(to_offset(sample[2]));
+    }
+  }
 
   pieces::Array read(nb::handle tree, bool for_writing) {
     if (!VirtualNode::is_one(tree.ptr())) {
-      const Operand member = next(for_writing);
+      const Operand& member = next(for_writing);
       return copy_.plan_.strided({member.number, 0}, member.detail, member.shape, member.strides);
     }
-    const Numbering shape = to_vector(tree.attr("shape"));
-    pieces::Array array = read_node(VirtualNode(tree), shape, for_writing);
+    const VirtualNode node(tree);
+    const Numbering shape = to_vector(node.shape);
+    pieces::Array array = read_node(node, shape, for_writing);
     check_unchanged(array.shape == shape);
     return array;
   }
@@ -109,8 +110,10 @@ class VirtualCopy::Reader {
     pieces::Plan& plan = copy_.plan_;
     const Numbering numbers = to_vector(node.numbers);
     std::vector<pieces::Array> parts;
+    parts.reserve(PyTuple_GET_SIZE(node.parts.ptr()));
+    Numbering own;
     for (nb::handle part : node.parts) {
-      Numbering own = parts.emplace_back(read(part, for_writing)).shape;
+      own = parts.emplace_back(read(part, for_writing)).shape;
       check_unchanged(own.size() + (node.kind == Node::stack) == shape.size());
       if (node.kind == Node::stack) own.insert(own.begin() + numbers.at(0), 1);
       if (node.kind != Node::stack && node.kind != Node::concatenate) continue;
@@ -123,7 +126,7 @@ class VirtualCopy::Reader {
       case Node::roll:
         return plan.roll(std::move(parts.at(0)), numbers);
       case Node::take: {
-        const Operand indices = next(false);
+        const Operand& indices = next(false);
         check_unchanged(indices.shape.size() == 1);
         const pieces::Take take = {indices.number,
                                    indices.shape.at(0),
@@ -172,17 +175,25 @@ class VirtualCopy::Reader {
     (is_written ? copy_.target_operands_ : copy_.source_operands_).push_back(operand.number);
   }
 
-  Operand next(bool is_written) {
-    const nb::object entry = operands_[read_operands_];
-    const Operand operand = describe(read_operands_++, entry[0], to_offset(entry[1]));
-    remember(operand, is_written);
-    return operand;
+  // The result holds until the next call.
+  const Operand& next(bool is_written) {
+    const OperandList::Entry* const entry = listed_ ? &listed_->entries.at(read_operands_) : nullptr;
+    const int sample = entry ? entry->sample : read_operands_;
+    last_ = samples_.at(sample);
+    last_.number = read_operands_++;
+    if (entry && !entry->is_sample) {
+      last_.shape = entry->shape, last_.strides = entry->strides;
+      for (Offset& stride : last_.strides) stride *= stride_bytes_[sample];
+    }
+    remember(last_, is_written);
+    return last_;
   }
 
   pieces::Array pad(pieces::Array array, const Numbering& widths, bool for_writing) {
     const nb::object entry = fills_[read_fills_++];
-    const pieces::Place place = {int(to_offset(entry[0])), to_offset(entry[1])};
-    const Numbering fill_shape = place.operand >= 0 ? next(false).shape : Numbering();
+    const bool is_operand = to_offset(entry[0]);
+    const pieces::Place place = {is_operand ? read_operands_ : pieces::kConstants, to_offset(entry[1])};
+    const Numbering fill_shape = is_operand ? next(false).shape : Numbering();
     if (for_writing) return copy_.plan_.pad(std::move(array), widths, nullptr);
     Numbering shape = array.shape;
     for (std::size_t axis = 0; axis < shape.size(); axis++)
@@ -190,12 +201,19 @@ class VirtualCopy::Reader {
     check_unchanged(fill_shape.size() <= shape.size() &&
                     std::equal(fill_shape.rbegin(), fill_shape.rend(), shape.rbegin(),
                                [](Offset own, Offset padded) { return own == 1 || own == padded; }));
-    const pieces::Array fill = copy_.plan_.strided(place, to_offset(entry[2]), shape, to_vector(entry[3]));
+    Numbering strides = to_vector(entry[3]);
+    check_unchanged(strides.size() <= shape.size());
+    strides.insert(strides.begin(), shape.size() - strides.size(), 0);
+    const pieces::Array fill = copy_.plan_.strided(place, to_offset(entry[2]), shape, strides);
     return copy_.plan_.pad(std::move(array), widths, &fill);
   }
 
   VirtualCopy& copy_;
-  nb::list operands_, fills_;
+  const OperandList* listed_;
+  std::vector<Operand> samples_;
+  Numbering stride_bytes_;
+  Operand last_;
+  nb::list fills_;
   int read_operands_ = 0, read_fills_ = 0;
 };
 
@@ -289,7 +307,7 @@ nb::object VirtualCopy::run(const Bound& bound, const Arguments& call) {
       for (Stream other : others) device.order(stream, other);
     });
   }
-  if (!written_.is_none()) invoke(written_, result);
+  if (!written_.is_none()) invoke(written_, VirtualNode::members(result));
   return result;
 }
 
@@ -314,8 +332,6 @@ bool VirtualCopy::may_overlap(const Offset* addresses, Offset dst) {
 
 void bind_virtual(nb::module_& m) {
   using pieces::GpuCopies;
-  m.def("set_virtual_type", [](nb::handle type) { virtual_type = type.inc_ref(); });
-  m.attr("CONSTANTS") = pieces::kConstants;
   m.attr("MOST_PIECES") = pieces::kMostPieces;
   nb::class_<VirtualCopy>(m, "VirtualCopy")
       .def(nb::init<>())
@@ -331,9 +347,9 @@ void bind_virtual(nb::module_& m) {
       // `target` is a Machine, or for a GPU, whether its kernels take the larger size of parameter.
       .def(
           "lower",
-          [](VirtualCopy& self, nb::handle x, nb::handle out, nb::list operands, nb::list fills,
-             nb::bytes constants, nb::handle arrangement, nb::handle result, nb::handle at_strides,
-             Offset bytes, bool factors_vary, nb::handle target) {
+          [](VirtualCopy& self, nb::handle x, nb::handle out, const OperandList* listed, nb::list samples,
+             nb::list fills, nb::bytes constants, nb::handle arrangement, nb::handle result,
+             nb::handle at_strides, Offset bytes, bool factors_vary, nb::handle target) {
             pieces::Plan& plan = self.plan_;
             const bool on_gpu = PyBool_Check(target.ptr()), wide = target.ptr() == Py_True;
             plan.constants.assign(constants.c_str(), constants.c_str() + constants.size());
@@ -341,7 +357,7 @@ void bind_virtual(nb::module_& m) {
             plan.factors_vary = factors_vary;
             plan.has_virtual_out = VirtualNode::is_one(out.ptr());
             if (on_gpu) plan.most_members = GpuCopies::most_members(wide);
-            VirtualCopy::Reader reader(self, operands, fills);
+            VirtualCopy::Reader reader(self, listed, samples, fills);
             const pieces::Array source = reader.read(x, false);
             const pieces::Array written =
                 plan.has_virtual_out ? reader.read(out, true) : reader.read_result(result, !out.is_none());
@@ -357,8 +373,8 @@ void bind_virtual(nb::module_& m) {
               self.on_host_ = std::make_unique<pieces::HostCopies>(plan, nb::cast<const Machine&>(target));
             }
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-          nb::arg(), nb::arg(), nb::arg())
+          nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def_rw("refuse_indices", &VirtualCopy::refuse_indices_)
       .def_rw("written", &VirtualCopy::written_, nb::arg().none())
       .def_rw("load", &VirtualCopy::load_)
@@ -374,6 +390,15 @@ void bind_virtual(nb::module_& m) {
                    })
       .def_prop_ro("buffer_bytes",
                    [](const VirtualCopy& self) { return self.on_host_ ? self.on_host_->buffer_bytes() : 0; })
+      // The operands that are written, and whose items may overlap one another.
+      .def("not_nested",
+           [](const VirtualCopy& self) {
+             Numbering numbers;
+             for (Offset i = 0; i < self.targets_.size(); i++)
+               if (self.target_operands_[i] >= 0 && !batch::nests(self.targets_[i]))
+                 numbers.push_back(self.target_operands_[i]);
+             return numbers;
+           })
       // It calls doubt(an operand that is written, another) for each pair that may overlap. A number below 0
       // stands for an ordinary `out`.
       .def("find_overlaps",
@@ -412,7 +437,9 @@ void bind_virtual(nb::module_& m) {
       });
 }
 
-// Bound knows no more of a VirtualCopy than these two.
+// Bound knows no more of a VirtualCopy than these.
+Offset Bound::virtual_bytes() const { return nb::inst_ptr<VirtualCopy>(virtual_copy)->approximate_bytes(); }
+
 nb::object Bound::run_virtual(const Arguments& call) const {
   return nb::inst_ptr<VirtualCopy>(virtual_copy)->run(*this, call);
 }

@@ -32,6 +32,7 @@ from ..._request.operations.transpose import Transpose, refuse_view
 from ..._request.requests import Request, check_out
 from ..._request.virtual import Virtual
 from ..registry import adopt, library_on
+from ..virtual import hold
 from . import small
 from .blocks import NOWHERE, Block
 from .ends import End
@@ -141,13 +142,8 @@ def _check_virtual(blocks: Any, is_out: bool, request: Request, end: End) -> Non
     layout = Layout(shape, c_strides(shape, request.itemsize), request.dtype, request.itemsize, end.device)
     other = Block(NOWHERE, layout, end.library)
     x, out = (other, blocks) if is_out else (blocks, other)
-    held = [
-        virtual_schedule.Held(role, array, adopt(array)[1], tree is out)
-        for tree in (x, out)
-        for role, array in trees.operands(tree)
-    ]
     copy = Transpose(tuple(range(len(shape))), False, request.dtype)
-    virtual_schedule.run(Call(copy, x, out, end.work), held, [], True)
+    virtual_schedule.run(Call(copy, x, out, end.work), *hold(x, out, None)[2:], [], True)
 
 
 def _allocating(request: Request, target: End) -> native.Bound:

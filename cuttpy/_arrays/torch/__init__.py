@@ -56,8 +56,6 @@ for _function in (
 def _fingerprint(x: Any, for_writing: bool = False) -> Fingerprint | None:
     """The mode says whether autograd would record. Tensors that are not plain memory have no address, or
     one that is only their offset. Each question costs 1% of a small call, so the rare ones are guarded."""
-    if transforms_active() or dispatch_modes() or jit_tracing() or forward_mode_active():
-        return None
     if for_writing and x.is_inference() and _is_frozen(x):
         return None
     try:
@@ -152,6 +150,7 @@ def _are_all_plain(arrays: Sequence[Any]) -> bool:
 class Torch(Library):
     name, xp, has_kernels, types = "torch", XP, True, _PLAIN_TYPES
     fingerprint = staticmethod(_fingerprint)
+    watchers = transforms_active, dispatch_modes, jit_tracing, forward_mode_active
     written = staticmethod(compat.increment_version)
     threads = staticmethod(torch.get_num_threads)
     exchange_api, device_types = _EXCHANGE_API, (torch.device,)

@@ -18,19 +18,18 @@ from ..._request import virtual as trees
 from ..._request.call import Call
 from ..._request.devices import HOST
 from ..._request.memory import memory_bytes
+from ..._request.native import native
 from ..._request.operations.transfer import Transfer
 from ..._request.operations.transpose import Contiguous, Transpose, refuse_view
 from ..._request.operations.virtual import VirtualTranspose
-from ..._request.virtual import INDICES, MEMBER, MOST_MEMBERS, Virtual
+from ..._request.virtual import INDICES, MEMBER, MOST_MEMBERS, ROLES, Virtual
 from ..autograd import StandIn
 from ..checks import locate
 from ..dispatch import apply, apply_to, changed, plain_factors, with_operation
 from ..numpy import NUMPY
 from ..registry import adopt, adopt_out, is_compiling, library_of, load
 from .foreign import by_library
-from .operands import as_fill, as_indices, as_member, as_members, as_tuples, holds_arrays, stacked
-
-__all__ = ["LIBRARY", "as_fill", "as_indices", "as_member", "as_members", "as_virtual", "stacked"]
+from .operands import as_tuples, holds_arrays, stacked
 
 
 class VirtualArrays(Library):
@@ -49,7 +48,7 @@ class VirtualArrays(Library):
             return NotImplemented if x is call.x else apply_to(call, operation, x, out)
         if type(x) is Virtual and not is_compiling():
             _refuse_labelled_factors(x, call)
-            if any(map(_is_dataset, trees.members(x))):
+            if any(map(_is_dataset, _of_each_type(trees.members(x)))):
                 x = trees.replaced(x, lambda role, array: _read(array) if role == MEMBER else array)
                 return apply_to(call, operation, x, out)
         if inner is not operation or (out is not None and operation.may_cross and call.held is None):
@@ -86,10 +85,10 @@ def as_virtual(x: Any, dtype: Any, stream: Any) -> Any:
     if not isinstance(x, (list, tuple)) or not holds_arrays(x):
         return x
     arrays = _flattened(x)
-    if len(arrays) <= MOST_MEMBERS and all([holds_arrays(each) for each in arrays]):  # noqa: C419
-        virtual = stacked(as_members(x), 0)
+    if len(arrays) <= MOST_MEMBERS and all(map(holds_arrays, _of_each_type(arrays))):
+        virtual = stacked(x, 0)
         found = trees.members(virtual)
-        owners = [library_of(each) or NUMPY for each in (found if _differ(found) else found[:1])]
+        owners = [library_of(each) or NUMPY for each in _of_each_type(found)]
         if _can_join(owners) and (dtype is not None or len(trees.distinct_dtypes(found)) == 1):
             return _without_labels(virtual, owners)
     arrays = [_read(LIBRARY.contiguous(each, stream)) for each in x]
@@ -116,8 +115,9 @@ def _is_taken_by(library: Library, owner: Library) -> bool:
     return is_same or (owner.name == NUMPY.name and library.accepts_numpy)
 
 
-def _differ(arrays: list[Any]) -> bool:
-    return is_compiling() or len(set(map(type, arrays))) > 1
+def _of_each_type(arrays: list[Any]) -> list[Any]:
+    """One array of each type, so that a long list takes only a few looks."""
+    return arrays if is_compiling() else list(dict(zip(map(type, arrays), arrays, strict=True)).values())
 
 
 def _flattened(items: Any) -> list[Any]:
@@ -192,33 +192,35 @@ def _write_result(call: Call, x: Any) -> Any:
     )
 
 
-def _adopted(role: str, array: Any, is_of_out: bool, stream: Any) -> tuple[Any, Library]:
+def _adopted(role: str, array: Any, is_of_out: bool, stream: Any) -> Any:
     is_written = is_of_out and role == MEMBER
     array, library = adopt_out(array, stream) if is_written else adopt(array, stream)
-    return (
-        _adopted(role, array.data, is_of_out, stream)
-        if library.has_labels and not is_written
-        else (array, library)
-    )
+    return _adopted(role, array.data, is_of_out, stream) if library.has_labels and not is_written else array
 
 
-def _hold(tree: Any, is_of_out: bool, stream: Any) -> tuple[Any, list[Held]]:
-    """The tree, which is a new one if an operand had to be adopted; and its operands."""
-    held: list[Held] = []
-    is_same, is_quick = True, not is_compiling()
-    for role, given in trees.operands(tree):
-        if is_quick and is_same and held and type(given) is type(held[-1].array):
-            array, library = given, held[-1].library
-        else:
-            array, library = _adopted(role, given, is_of_out, stream)
-            is_same = is_same and array is given
+def hold(x: Any, out: Any, stream: Any) -> tuple[Any, Any, Any, list[Held]]:
+    """The two trees, which are new if an operand had to be adopted; their OperandList; and its samples.
+    Under torch.compile there is no list, and every operand is a sample."""
+    if is_compiling():
+        listed, sides = None, [(x, False)] if out is None else [(x, False), (out, True)]
+        samples = [(role, array, is_out) for tree, is_out in sides for role, array in trees.operands(tree)]
+    else:
+        listed = native.OperandList(x, out)
+        samples = [(ROLES[role], array, is_of_out) for role, array, is_of_out in listed.samples()]
+    held = []
+    for role, array, is_of_out in samples:
+        library = library_of(array)
+        if library is None or (library.has_labels and not (is_of_out and role == MEMBER)):
+            x = trees.replaced(x, lambda role, array: _adopted(role, array, False, stream))
+            if out is not None:
+                out = trees.replaced(out, lambda role, array: _adopted(role, array, True, stream))
+            return hold(x, out, stream)
         held.append(Held(role, array, library, is_of_out))
-    return tree if is_same else _with_operands(tree, [each.array for each in held]), held
+    return x, out, listed, held
 
 
-def _with_operands(tree: Any, arrays: list[Any]) -> Any:
-    remaining = arrays[::-1]
-    return trees.replaced(tree, lambda role, array: remaining.pop())
+def _sides(held: list[Held]) -> tuple[list[Held], list[Held]]:
+    return [each for each in held if not each.is_of_out], [each for each in held if each.is_of_out]
 
 
 def _library_of_members(held: list[Held], name: str) -> Library:
@@ -237,8 +239,8 @@ def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
     assert isinstance(operation, Transpose)
     if operation.copy is False:
         raise refuse_view("a virtual array has no strides to give a view of")
-    x, sources = _hold(given, False, call.stream)
-    out, targets = (None, []) if call.out is None else _hold(call.out, True, call.stream)
+    x, out, listed, held = hold(given, call.out, call.stream)
+    sources, targets = _sides(held)
     library = _library_of_members(sources, "x")
     writer = _library_of_members(targets, "out") if targets else library
     if call.chunks is not None and not library.has_chunks:
@@ -249,7 +251,7 @@ def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
 
     state = library.state(_members(sources, library), call) if not call.plain else PLAIN
     of_out = writer.state(_members(targets, writer), call) if targets and not call.plain else PLAIN
-    for each in sources + targets if targets and (state or of_out) else ():
+    for each in held if targets and (state or of_out) else ():
         if each.library.is_recorded(each.array):
             raise RuntimeError("out= cannot be differentiated; leave it out, or call under no_grad()")
     if state == PLAIN and of_out != PLAIN and writer.name != library.name:
@@ -257,23 +259,20 @@ def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
     if state > RECORDED or of_out > RECORDED:
         return by_library(changed(call, operation, x, call.stream, call.scaling), out, library, writer)
 
-    held = sources + targets
-    arrays = [each.array if each.role == MEMBER else _reachable(each, call) for each in held]
+    x, out = _within_reach(x, out, held, call)
     scaling, owners = call.scaling, list[Library | None]()
     if scaling and not scaling.is_scalar:
         scaling, owners = plain_factors(scaling, call)
-    is_same = all([new is old.array for new, old in zip(arrays, held, strict=True)])  # noqa: C419
-    if not is_same or x is not given or out is not call.out or scaling is not call.scaling:
-        x = _with_operands(x, arrays[: len(sources)])
-        out = None if out is None else _with_operands(out, arrays[len(sources) :])
+    if x is not given or out is not call.out or scaling is not call.scaling:
         result = apply_to(call._replace(scaling=scaling), operation, x, out)
         return result if out is None else call.out
     if state == RECORDED:
         return _record(call, x, library)
     for check in {each.library.check_files_apart for each in targets if each.library.check_files_apart}:
+        sources, targets = _sides(schedule.every_operand(listed, held))
         check([each.array for each in sources], [each.array for each in targets])
         may_cache = False
-    return schedule.run(call._replace(x=x), held, owners, may_cache)
+    return schedule.run(call if x is call.x else call._replace(x=x), listed, held, owners, may_cache)
 
 
 def _place(array: Any, stream: Any) -> tuple[str | None, Library]:
@@ -286,17 +285,15 @@ def _place(array: Any, stream: Any) -> tuple[str | None, Library]:
 
 def _transfer(call: Call) -> Any:
     """Between two devices. Members that are plain memory cross slab by slab."""
-    x, sources = _hold(call.x, False, call.stream)
-    out, targets = (None, []) if call.out is None else _hold(call.out, True, call.stream)
+    x, out, _, held = hold(call.x, call.out, call.stream)
+    sources, targets = _sides(held)
     libraries = [_library_of_members(sources, "x"), _library_of_members(targets, "out") if targets else None]
-    for array, held, library in zip((x, out), (sources, targets), libraries):  # noqa: B905
+    for array, own, library in zip((x, out), (sources, targets), libraries):  # noqa: B905
         if not library or call.plain or _is_dataset(array):
             continue
-        if library.state(_members(held, library), call) != PLAIN:
+        if library.state(_members(own, library), call) != PLAIN:
             return _transfer_whole(call)
-    arrays = [each.array if each.role == MEMBER else _reachable(each, call) for each in sources + targets]
-    x = _with_operands(x, arrays[: len(sources)])
-    out = None if out is None else _with_operands(out, arrays[len(sources) :])
+    x, out = _within_reach(x, out, held, call)
     adopted = call._replace(x=x, out=out)
     if _is_dataset(x) or _is_dataset(out):
         result = load(".datasets").rule(adopted)  # type: ignore[misc]
@@ -331,18 +328,23 @@ def _members(held: list[Held], library: Library) -> list[Any]:
     return [each.array for each in held if each.role == MEMBER and each.library.name == library.name]
 
 
-def _reachable(held: Held, call: Call) -> Any:
-    """Indices that our kernels can read, or a fill that is on a GPU or held by value."""
-    is_plain = held.library.state([held.array], call) == PLAIN
-    if held.role == INDICES:
-        return (
-            held.array
-            if is_plain
-            else np.array(held.array.tolist() if held.library.has_kernels else held.array, np.int64)
-        )
-    if is_plain and held.library.layout(held.array).device != HOST:
-        return held.array
-    return as_tuples((held.array if held.library.has_kernels else np.asarray(held.array)).tolist())
+def _within_reach(x: Any, out: Any, held: list[Held], call: Call) -> tuple[Any, Any]:
+    """The trees, with indices that our kernels can read, and fills that are on a GPU or held by value."""
+
+    def is_reachable(role: str, array: Any, library: Library) -> bool:
+        if role == MEMBER or library.state([array], call) != PLAIN:
+            return role == MEMBER
+        return role == INDICES or library.layout(array).device != HOST
+
+    def reachable(role: str, array: Any) -> Any:
+        if is_reachable(role, array, library := adopt(array)[1]):
+            return array
+        values = array if library.has_kernels else np.asarray(array)
+        return np.array(values.tolist(), np.int64) if role == INDICES else as_tuples(values.tolist())
+
+    if all([is_reachable(*each[:3]) for each in held]):  # noqa: C419
+        return x, out
+    return trees.replaced(x, reachable), None if out is None else trees.replaced(out, reachable)
 
 
 def _record(call: Call, x: Virtual, library: Library) -> Any:

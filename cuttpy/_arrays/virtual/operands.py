@@ -1,19 +1,34 @@
-"""What users may pass to make a virtual array. These run for each member of each call, so the commonest case
-comes first."""
+"""What users may pass to make a virtual array."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import update_wrapper
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ..._engine.memo import function_methods
 from ..._request.axes import MAX_RANK, check_axis, check_rank, integer
-from ..._request.factors import factor_shape, is_sequence, make_scaling, refuse_masked
+from ..._request.factors import factor_shape, is_number, is_sequence, make_scaling, refuse_masked
 from ..._request.layout import Ints
+from ..._request.native import native
 from ..._request.virtual import MOST_MEMBERS, STACK, Virtual, refuse_members
 from ..registry import adopt, is_compiling, shares_memory
 
 _ndarray = np.ndarray
-_INDEX_DTYPES = {np.dtype(name) for name in np.typecodes["AllInteger"]}
+_Function = TypeVar("_Function", bound=Callable[..., Virtual])
+
+
+def built_natively(kind: int) -> Callable[[_Function], _Function]:
+    """For the function that makes this kind of node. native/binding/builders.cpp then takes the usual
+    arguments, and the function runs only for the others, and under torch.compile."""
+
+    def decorate(function: _Function) -> _Function:
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        methods = function_methods(function, function)
+        builder = native.virtual_builder(kind, function, names, function.__defaults__ or (), methods)
+        return cast(_Function, update_wrapper(builder, function))
+
+    return decorate
 
 
 def holds_arrays(items: Any) -> bool:
@@ -36,7 +51,7 @@ def as_member(x: Any) -> Any:
     if type(x) is _ndarray or type(x) is Virtual or _is_array(x):
         return x
     if isinstance(x, (list, tuple)) and holds_arrays(x):
-        return stacked(as_members(x), 0)
+        return stacked(x, 0)
     array = adopt(x)[0]
     if isinstance(array, _ndarray) and not shares_memory(x):
         # It is a copy that the caller never sees, so it must be refused as part of an `out`.
@@ -61,7 +76,9 @@ def as_members(xs: Any) -> tuple[Any, ...]:
     return tuple(xs)
 
 
-def stacked(parts: tuple[Any, ...], axis: Any) -> Virtual:
+@built_natively(STACK)
+def stacked(xs: Any, /, axis: Any) -> Virtual:
+    parts = as_members(xs)
     first = parts[0].shape
     for part in parts:
         if part.shape != first and tuple(part.shape) != tuple(first):
@@ -71,9 +88,8 @@ def stacked(parts: tuple[Any, ...], axis: Any) -> Virtual:
                 "the arrays of a stack have one shape, so pad them to it"
             )
     shape = list(first)
-    if type(axis) is not int or not 0 <= axis <= len(shape) < MAX_RANK:
-        check_rank(len(shape) + 1)
-        axis = check_axis(integer(axis, "axis"), len(shape) + 1, "axis")
+    check_rank(len(shape) + 1)
+    axis = check_axis(integer(axis, "axis"), len(shape) + 1, "axis")
     shape.insert(axis, len(parts))
     return Virtual(STACK, (axis,), parts, None, tuple(shape))
 
@@ -81,8 +97,6 @@ def stacked(parts: tuple[Any, ...], axis: Any) -> Virtual:
 def as_indices(indices: Any) -> Any:
     if is_compiling():
         return _traced_indices(indices)
-    if type(indices) is _ndarray and indices.ndim == 1 and indices.dtype in _INDEX_DTYPES:
-        return indices
     if not _is_array(indices):
         if is_sequence(indices):
             indices = np.array(indices, None if len(indices) else np.intp)
@@ -112,6 +126,8 @@ def _checked_indices(indices: Any) -> Any:
 
 def as_fill(fill: Any, shape: Ints) -> Any:
     """Numbers on the host become Python's own, in tuples, which the memo can key by value."""
+    if is_number(fill) and not isinstance(fill, np.generic):
+        return fill
     refuse_masked(fill, "fill")
     if isinstance(fill, (_ndarray, np.generic)):
         if not is_compiling() and fill.size and fill.dtype.kind in "biufc" and fill.dtype.char not in "gG":

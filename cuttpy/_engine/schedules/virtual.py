@@ -4,6 +4,7 @@ Python checks the call, and says what each operand holds. native/virtual/ cuts t
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,7 +34,6 @@ from ..._request.virtual import (
     check_values,
     constant_fill,
     is_constant,
-    members,
     nodes,
 )
 from ..binding import Target, bind, describe_out
@@ -46,8 +46,6 @@ from ..streams import gpu_of, own_stream, streams_to_join
 if TYPE_CHECKING:
     from ..._backends.cuda.launches import KernelType, Launch
 
-native.set_virtual_type(Virtual)
-
 _UNSCALED = -1
 # Each constant starts on a multiple of this, so that a kernel can load it whole.
 _CONSTANT_ALIGNMENT = 16
@@ -57,12 +55,14 @@ class Operand(NamedTuple):
     role: str
     layout: Layout
     is_of_out: bool
+    stride_bytes: int = 1  # the unit of its library's strides
 
 
 class Lowering:
     """All that follows from the layouts of a call's operands. It holds no array.
 
     `operands` are those of `x`, and then those of a virtual `out`. Any other `out` is a Layout, or None.
+    With `listed`, they are only its samples.
     `owners` are the libraries of the factors, and `library` is that of the members, as for `factor_arrays`.
     """
 
@@ -75,6 +75,7 @@ class Lowering:
         scaling: Scaling | None,
         owners: list[Library | None],
         library: Library | None,
+        listed: native.OperandList | None = None,
     ) -> None:
         self.copy, self.device = native.VirtualCopy(), operands[0].layout.device
         self.epilogues: list[Epilogue | None] = []  # of each kind of piece
@@ -90,7 +91,7 @@ class Lowering:
 
         self._add_kinds(requests, scaling, owners, library)
         kinds = {dtype: kind for kind, dtype in enumerate(first_of)}
-        details = [(each.layout, _detail(each, kinds)) for each in operands]
+        details = [(each.layout, _detail(each, kinds), each.stride_bytes) for each in operands]
         fills, constants = self._fills(x, out, operands)
         arranged = request.arranged or permuting(request.src.shape, request.axes)
         moved = split_strides(result.strides, arranged.moved, arranged.merges)
@@ -99,6 +100,7 @@ class Lowering:
         self.copy.lower(
             x,
             out,
+            listed,
             details,
             fills,
             constants,
@@ -185,27 +187,29 @@ class Lowering:
             self._add_kind(request.src.itemsize, request.epilogue, precisions.index(precision))
 
     def _fills(self, x: Any, out: Any, operands: list[Operand]) -> tuple[list[Any], bytes]:
-        """For each pad, where its fill is, its kind and its strides. And the bytes of those held by value."""
-        on_device = iter([number for number, each in enumerate(operands) if each.role == FILL])
+        """For each pad, whether its fill is an operand, its offset, its kind and its strides. And the bytes
+        of the fills that are held by value."""
+        on_device = iter([each.layout for each in operands if each.role == FILL])
         plain = self._add_kind(self.result.itemsize, None, _UNSCALED)
-        fills, constants, places, last, values = [], bytearray(), dict[bytes, int](), None, np.zeros(())
+        fills, constants, places = list[Any](), bytearray(), dict[bytes, int]()
+        last: Any = ()
         for node in nodes(x, PAD):
-            if is_constant(node.extra):
-                values = values if node.extra is last else _constant(node.extra, self.result.dtype)
-                last, held = node.extra, values.tobytes()
-                if held not in places:
+            if fills and _is_same_fill(node.extra, last) and not fills[-1][0]:
+                fills.append(fills[-1])
+            elif is_constant(node.extra):
+                values = _constant(node.extra, self.result.dtype)
+                if (held := values.tobytes()) not in places:
                     places[held] = len(constants)
                     constants += held + bytes(-len(held) % _CONSTANT_ALIGNMENT)
-                strides = _broadcast(values.shape, c_strides(values.shape, values.itemsize), node.ndim)
-                fills.append((native.CONSTANTS, places[held], plain, strides))
+                strides = _repeating(values.shape, c_strides(values.shape, values.itemsize))
+                fills.append((False, places[held], plain, strides))
             else:
-                layout = operands[number := next(on_device)].layout
+                layout = next(on_device)
                 epilogue = find_epilogue(layout.dtype, None, False, self.result.dtype)[1]
                 kind = plain if not epilogue else self._unscaled_kind(layout.itemsize, epilogue)
-                fills.append((number, 0, kind, _broadcast(layout.shape, layout.strides, node.ndim)))
-        fills += [
-            (native.CONSTANTS if is_constant(node.extra) else 0, 0, plain, ()) for node in nodes(out, PAD)
-        ]
+                fills.append((True, 0, kind, _repeating(layout.shape, layout.strides)))
+            last = node.extra
+        fills += [(not is_constant(node.extra), 0, plain, ()) for node in nodes(out, PAD)]
         return fills, bytes(constants)
 
     def _unscaled_kind(self, itemsize: int, epilogue: Epilogue) -> int:
@@ -227,9 +231,14 @@ def _detail(operand: Operand, kinds: dict[DType, int]) -> int:
     return kinds.get(operand.layout.dtype, 0)
 
 
-def _broadcast(shape: Ints, strides: Ints, rank: int) -> Ints:
-    own = [stride * (length != 1) for length, stride in zip(shape, strides, strict=True)]
-    return (0,) * (rank - len(own)) + tuple(own)
+def _repeating(shape: Ints, strides: Ints) -> Ints:
+    """The strides with which an array broadcasts."""
+    return tuple([stride * (length != 1) for length, stride in zip(shape, strides, strict=True)])
+
+
+def _is_same_fill(first: Any, second: Any) -> bool:
+    """Equal numbers may differ, as 0.0 and -0.0 do, but then so does their text."""
+    return first is second or (type(first) is type(second) is tuple and repr(first) == repr(second))
 
 
 def _constant(fill: Any, dtype: DType) -> Any:
@@ -250,7 +259,7 @@ def _constant(fill: Any, dtype: DType) -> Any:
 
 def _check_devices(operands: list[Operand]) -> None:
     device = operands[0].layout.device
-    for role, layout, is_of_out in operands:
+    for role, layout, is_of_out, _ in operands:
         if layout.device == device or (role == INDICES and layout.device == HOST):
             continue
         if role == MEMBER and not is_of_out:
@@ -262,13 +271,12 @@ def _check_devices(operands: list[Operand]) -> None:
 
 
 def _index_refuser(x: Any, out: Any, operands: list[Operand]) -> Callable[[int, bytes], None]:
-    axes = [
-        (node.numbers[0], node.parts[0].shape[node.numbers[0]]) for node in nodes(x, TAKE) + nodes(out, TAKE)
-    ]
-    indices = [each for each in operands if each.role == INDICES] if axes else []
+    indices = [each for each in operands if each.role == INDICES]
+    takes = nodes(x, TAKE) + nodes(out, TAKE) if indices else []
+    axes = [(node.numbers[0], node.parts[0].shape[node.numbers[0]]) for node in takes]
 
     def refuse(number: int, given: bytes) -> None:
-        _, layout, is_of_out = indices[number]
+        _, layout, is_of_out, _ = indices[number]
         check_values(np.frombuffer(given, dtypes.for_numpy(layout.dtype)), *axes[number], is_of_out)
 
     return refuse
@@ -283,8 +291,15 @@ class Held(NamedTuple):
     is_of_out: bool
 
 
-def run(call: Call, held: list[Held], owners: list[Library | None], may_cache: bool) -> Any:
-    """`held` has the operands of `x`, and then those of any `out`. All are plain memory."""
+def every_operand(listed: native.OperandList, held: list[Held]) -> list[Held]:
+    """`held` has the samples."""
+    return [held[sample]._replace(array=array) for array, sample in listed]  # type: ignore[attr-defined]
+
+
+def run(
+    call: Call, listed: native.OperandList, held: list[Held], owners: list[Library | None], may_cache: bool
+) -> Any:
+    """`listed` has the operands of `x` and `out`, and `held` its samples. All are plain memory."""
     operation, x, out, stream, threads, scaling = call[:6]
     assert isinstance(operation, Transpose)
     addresses, operands, library = [], [], held[0].library
@@ -293,17 +308,18 @@ def run(call: Call, held: list[Held], owners: list[Library | None], may_cache: b
             describe_out(owner, array) if is_of_out and role == MEMBER else owner.describe(array)
         )
         addresses.append(address)
-        operands.append(Operand(role, layout, is_of_out))
-    is_ordinary = out is not None and type(out) is not Virtual
-    dst, target = (addresses[-1], operands[-1].layout) if is_ordinary else (0, out)
-    lowering = Lowering(
-        operation, x, target, operands[: len(operands) - is_ordinary], scaling, owners, library
-    )
+        operands.append(Operand(role, layout, is_of_out, owner.stride_bytes(layout.itemsize)))
+    dst, target = 0, out
+    if out is not None and type(out) is not Virtual:
+        dst, target = addresses[-1], operands.pop().layout
+    lowering = Lowering(operation, x, target, operands, scaling, owners, library, listed)
     copy, request = lowering.copy, lowering.request
+    if out is not None or not may_cache or lowering.device != HOST:
+        addresses = listed.addresses(addresses)
     if out is not None:
-        copy.find_overlaps(
-            addresses, dst, lambda first, second: _check_apart(addresses, operands, first, second)
-        )
+        for number in copy.not_nested():
+            check_no_self_overlap(_described(listed, held, number)[1])
+        copy.find_overlaps(addresses, dst, partial(_check_apart, listed, held))
 
     gpu = gpu_of(lowering.device, stream)
     executable = call.held or plan_cache._get(request.key(lowering.result.strides))
@@ -314,10 +330,10 @@ def run(call: Call, held: list[Held], owners: list[Library | None], may_cache: b
         allocator = library.allocator(request.shape, dtype, lowering.device, request.fortran)
         bound.allocate_with(allocator, request.shape, lowering.nbytes)
     elif written := next(each.library for each in held if each.is_of_out).written:
-        copy.written = lambda out: written(tuple(members(out)))
+        copy.written = written
     if gpu:
         _prepare_gpu(lowering, library)
-        may_cache &= _join_streams(bound, gpu, held, stream)
+        may_cache &= _join_streams(bound, gpu, listed, held, stream)
     return (
         bound
         if may_cache
@@ -325,15 +341,21 @@ def run(call: Call, held: list[Held], owners: list[Library | None], may_cache: b
     )
 
 
-def _check_apart(addresses: list[int], operands: list[Operand], first: int, second: int) -> None:
+def _described(listed: native.OperandList, held: list[Held], number: int) -> tuple[int, Layout]:
+    array, sample = listed[number]
+    library: Library = held[sample].library
+    return library.describe(array)
+
+
+def _check_apart(listed: native.OperandList, held: list[Held], first: int, second: int) -> None:
     """A number below 0 stands for an ordinary `out`, which is the last operand."""
-    first, (role, layout, is_of_out) = max(first, -1), operands[second]
+    role, _, _, is_of_out = held[listed[second][1]]
     if role == MEMBER and is_of_out:
         question, fix = "two members of out overlap", "each needs memory of its own"
     else:
         name = {MEMBER: "the input", INDICES: "the indices", FILL: "the fill"}[role]
         question, fix = f"out overlaps {name}", "use a separate array"
-    if share_bytes(addresses[first], operands[first].layout, addresses[second], layout, question):
+    if share_bytes(*_described(listed, held, max(first, -1)), *_described(listed, held, second), question):
         raise ValueError(f"{question}; {fix}")
 
 
@@ -354,9 +376,13 @@ def _prepare_gpu(lowering: Lowering, library: Library) -> None:
     lowering.copy.upload = upload
 
 
-def _join_streams(bound: native.Bound, gpu: native.Gpu, held: list[Held], stream: Any) -> bool:
+def _join_streams(
+    bound: native.Bound, gpu: native.Gpu, listed: native.OperandList, held: list[Held], stream: Any
+) -> bool:
     """It gives False if the Bound holds for these arrays only, because some have streams of their own."""
     library, given = held[0].library, None if stream is None else True
+    if any(each.library.producer for each in held):
+        held = every_operand(listed, held)
     others = [each for each in held if each.library.producer or each.library is not library]
     others = [
         each for each in others if each.role != INDICES or each.library.layout(each.array).device != HOST
