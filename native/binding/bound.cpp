@@ -135,6 +135,11 @@ void bind_bound(nb::module_& m) {
              self.current_gpu = current_gpu;
              self.bound_for_gpu = number;
            })
+      .def("hold_while_aligned",
+           [](Bound& self, Offset src_bytes, Offset dst_bytes) {
+             self.src_misalignment = src_bytes - 1;
+             self.dst_misalignment = dst_bytes - 1;
+           })
       .def_rw("zeroed_bytes", &Bound::zeroed_bytes)
       .def("add_term",
            [](Bound& self, nb::handle_t<Executable> executable, int input, Offset low, Offset high) {

@@ -66,6 +66,9 @@ struct Bound {
   nb::object current_gpu;
   Offset bound_for_gpu = 0;
 
+  // It holds only for a first input and an `out` whose addresses have none of these bits.
+  Offset src_misalignment = 0, dst_misalignment = 0;
+
   nb::object other_streams;   // (x, out, the work's stream) -> the streams to order this call with
   nb::object autograd_apply;  // (x, (bound, address, alpha, bias)) -> the result. It calls run().
   nb::object node;            // what `autograd_apply` needs for the backward pass

@@ -228,7 +228,10 @@ nb::object look_up_and_run(const Memoized& function, PyObject* const* given, std
   }
   if (const nb::object found = is_key ? nb::inst_ptr<Memo>(memo)->find(call) : nb::object()) {
     const Bound& bound = bound_of(found);
-    if (is_current(bound) && !(call.has_out && bound.may_overlap(call.inputs.begin(), call.out))) {
+    const bool is_aligned =
+        !((call.inputs[0] & bound.src_misalignment) | (call.out & bound.dst_misalignment));
+    if (is_aligned && is_current(bound) &&
+        !(call.has_out && bound.may_overlap(call.inputs.begin(), call.out))) {
       if (bound.counted) bound.for_each_executable(note_use);
       return run(found, slots, call);
     }

@@ -290,6 +290,54 @@ class TestVirtual:
         assert not stand_in.copies
 
 
+def misaligned(x):
+    return np.ndarray(x.shape, x.dtype, np.frombuffer(b"." + x.tobytes(), np.uint8).copy(), 1)
+
+
+def put_misaligned(card, x, device):
+    """A real card's `put` gives an aligned copy."""
+    if device == "cpu":
+        return misaligned(x)
+    return card.view(put(card, misaligned(x).base, device), x.shape, x.dtype, 1, x.strides)
+
+
+@slow
+@each_direction
+@each_memory
+@pytest.mark.parametrize("side", ["x", "out"])
+def test_the_other_device_converts_misaligned_items(card, direction, memory, side):
+    origin, device = DIRECTIONS[direction]
+    expected = cuttpy.transpose(LARGE, alpha=2)
+    place_x, place_out = (put_misaligned, put) if side == "x" else (put, put_misaligned)
+    # The first call puts aligned arrays of the same layouts in the memo.
+    for of_x, of_out in (put, put), (place_x, place_out), (put, put):
+        out = of_out(card, np.zeros_like(expected, order="C"), device)
+        cuttpy.transpose(of_x(card, LARGE, origin), alpha=2, out=out, memory=memory)
+        assert_same(get(card, out), expected)
+
+    x = concatenate([put(card, LARGE[:80], origin), place_x(card, LARGE[80:], origin)])
+    outs = [place(card, np.zeros((128, 48), "f4"), device) for place in (put, place_out)]
+    cuttpy.transpose(pad(x, 0), alpha=2, out=concatenate(outs, 1), memory=memory)
+    assert_same(np.concatenate([get(card, out) for out in outs], 1), expected)
+
+
+def test_misaligned_items_that_no_device_can_convert_are_refused_before_anything_crosses(card):
+    def halves(device):
+        return concatenate([put(card, LARGE[:80], device), put_misaligned(card, LARGE[80:], device)])
+
+    on_host, fill = np.zeros_like(LARGE), put_misaligned(card, np.ones(128, "f2"), "cuda:0")
+    for x, out, keywords, name in [
+        (LARGE, halves("cuda:0"), {"beta": 1}, "out"),
+        (halves("cuda:0"), halves("cuda:1"), {"alpha": 2}, "out"),
+        (take(pad(halves("cuda:0"), 0), range(96)), on_host, {"alpha": 2}, "x"),
+        (pad(put(card, LARGE[:80], "cuda:0"), ((0, 16), (0, 0)), fill), on_host, {}, "fill"),
+    ]:
+        with pytest.raises(ValueError, match=f"strides of {name} must be multiples of the item size"):
+            cuttpy.transpose(x, (0, 1), out=out, memory=2048, **keywords)
+    assert not on_host.any()
+    assert not any(crossed(card, direction) for direction in DIRECTIONS)
+
+
 @slow
 def test_fuzz(card, full):
     for seed in range(400 if full else 30):

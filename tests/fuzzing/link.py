@@ -13,6 +13,7 @@ from fuzzing import nibbles, virtual
 from fuzzing.epilogue import draw_pattern
 
 import cuttpy
+from cuttpy._arrays.link.virtual import crosses_in_parts, is_even
 from cuttpy._request.virtual import MEMBER, members, replaced
 
 # The emulator compiles each pair that it meets, for seconds.
@@ -88,10 +89,15 @@ def check_virtual(seed, rng, card, origin, target, most_bytes):
     if sources != [result]:
         keywords |= {"alpha": rng.choice([1, -0.3]), "bias": np.arange(shape[-1], dtype="f4") if shape else 2}
 
+    # Only the source can convert such a virtual array, and of two GPUs one must be able to.
+    needs_aligned_x = target != "cpu" or not (is_even(x) or crosses_in_parts(x))
+
     def put(tree, place):
         def copy(array):
-            """The trees are drawn for the host, but a GPU converts only aligned items."""
-            return array.copy() if place == "cpu" else card.put(np.require(array, None, "A"), place)
+            """The trees are drawn for the host, and have misaligned members."""
+            if place == "cpu":
+                return array.copy()
+            return card.put(np.require(array, None, "A") if tree is x and needs_aligned_x else array, place)
 
         return replaced(tree, lambda role, array: copy(array) if role == MEMBER else np.asarray(array))
 

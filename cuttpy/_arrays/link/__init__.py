@@ -35,7 +35,7 @@ from ..registry import adopt, library_on
 from ..virtual import hold
 from . import small
 from .blocks import NOWHERE, Block
-from .ends import End
+from .ends import End, refuse_misaligned
 from .slabs import Slabs
 from .staging import Crossing
 
@@ -138,6 +138,9 @@ def _check_virtual(blocks: Any, is_out: bool, request: Request, end: End) -> Non
     if type(blocks) is not Virtual:
         return
     trees.check_indices(blocks, is_out)
+    fills = [array for role, array in trees.operands(blocks) if role == trees.FILL]
+    if not is_out and not end.are_aligned(fills, request.dtype):
+        raise refuse_misaligned("fill")
     shape = tuple(blocks.shape)
     layout = Layout(shape, c_strides(shape, request.itemsize), request.dtype, request.itemsize, end.device)
     other = Block(NOWHERE, layout, end.library)

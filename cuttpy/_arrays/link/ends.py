@@ -1,6 +1,6 @@
 """The two devices of a transfer, and the factors on the one that does the arithmetic."""
 
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from ..._engine.library import Library
 from ..._engine.overlap import share_bytes
 from ..._engine.streams import own_stream, streams_to_join
 from ..._planner.link import least_memory
+from ..._request import dtypes
 from ..._request import virtual as trees
 from ..._request.call import Call
 from ..._request.devices import HOST
+from ..._request.dtypes import DType
 from ..._request.factors import is_complex, is_number, is_sequence
 from ..._request.layout import Layout, c_strides
 from ..._request.native import native
@@ -58,11 +60,29 @@ class End:
             self.others = streams_to_join(self.gpu, self.work, [*self.others, own])
         return Block(address, layout, self.library, owner.page_dropper(array))
 
+    def are_aligned(self, arrays: list[Any], only_moved: DType | None = None) -> bool:
+        """Whether this device can convert their items where they lie. Those of the dtype `only_moved` need no
+        conversion."""
+        for array in arrays if self.gpu else ():
+            address, (shape, strides, dtype, itemsize, _) = adopt(array)[1].describe(array)
+            if 0 in shape or (only_moved is not None and dtypes.same(dtype, only_moved)):
+                continue
+            if gcd(address, *[step for step, n in zip(strides, shape, strict=True) if n > 1]) % itemsize:
+                return False
+        return True
+
     def allocate(self, nbytes: int) -> int:
         """The address of memory that lasts as long as this does."""
         array, address = allocate_bytes(self._allocating, nbytes, self.device, self.stream)
         self.owners.append(array)
         return address
+
+
+def refuse_misaligned(name: str) -> ValueError:
+    return ValueError(
+        f"to scale or convert on a GPU, the addresses and strides of {name} must be multiples of the item "
+        "size; copy it to an aligned array first"
+    )
 
 
 def arithmetic_dtype(factor: Any, request: Request) -> np.dtype[Any]:

@@ -22,7 +22,11 @@ _LEAST_LAUNCHED_BYTES = 16 << 10
 def is_small(crossing: Crossing, of_x: Layout, of_result: Layout) -> bool:
     """Whether it is one slab to or from the host, and its operation can take the factors as given."""
     source, target, scaling = crossing.source, crossing.target, crossing.call.scaling
-    if (source.gpu and target.gpu) or crossing.nbytes > crossing.buffer_bytes:
+    if (
+        (source.gpu and target.gpu)
+        or crossing.nbytes > crossing.buffer_bytes
+        or crossing.has_misaligned_items
+    ):
         return False
     low, high = (of_result if source.gpu else of_x).span
     host, array = (target, crossing.call.out) if source.gpu else (source, crossing.call.x)
@@ -78,6 +82,8 @@ def bind(crossing: Crossing, of_x: Layout, of_result: Layout, bound: native.Boun
         bound = native.Bound(source.library.native, target.gpu, 0, None, 0, 0)
         bound.write_to(target.library.native, 0, 0, 0, 0)
     small.attach(bound)
+    if crossing.converter is card:
+        bound.hold_while_aligned(*((of_x.itemsize, 1) if card is source else (1, of_result.itemsize)))
     join_streams(bound, card.gpu, card.library, card.library, card.stream)
     return bound
 

@@ -22,7 +22,7 @@ from ..._request.operations.transpose import Transpose
 from ..._request.requests import Request
 from . import virtual
 from .blocks import Groups, Side
-from .ends import End
+from .ends import End, refuse_misaligned
 
 
 class Staging(NamedTuple):
@@ -59,6 +59,7 @@ class Crossing:
 
         # These describe what crosses.
         self.dtype, self.itemsize, self.is_in_parts = request.src.dtype, request.src.itemsize, False
+        self.has_misaligned_items = False
         self.converter = self._converter(call.x) if request.epilogue else None
         if self.converter is source:
             self.dtype, self.itemsize = request.dtype, request.itemsize
@@ -70,23 +71,36 @@ class Crossing:
 
     def _converter(self, x: Any) -> End:
         """The end that scales and converts. It is the one that lets the narrower dtype cross, or else a GPU.
-        Only the target can add to what `out` holds."""
+        Only the target can add to what `out` holds, and a GPU converts only items that are aligned."""
         source, target, adds = self.source, self.target, self.scaling.beta != 0
         assert self.request.epilogue
         if self.request.epilogue.needs_host:
             return target if source.gpu else source
-        if virtual.is_even(x):
+        if is_even := virtual.is_even(x):
             narrowing = self.itemsize - self.request.itemsize
-            return source if not adds and (narrowing > 0 or (narrowing == 0 and source.gpu)) else target
-        found = trees.distinct_dtypes(trees.members(x))
-        self.itemsize = max(dtypes.itemsize(dtypes.canonical(dtype)) for dtype in found)
-        self.is_in_parts = (adds or self.itemsize < self.request.itemsize) and virtual.crosses_in_parts(x)
-        if adds and not self.is_in_parts:
+            prefers_source = narrowing > 0 or (narrowing == 0 and bool(source.gpu))
+        else:
+            found = trees.distinct_dtypes(trees.members(x))
+            self.itemsize = max(dtypes.itemsize(dtypes.canonical(dtype)) for dtype in found)
+            prefers_source = self.itemsize >= self.request.itemsize
+        reaches_target = is_even or virtual.crosses_in_parts(x)
+        if adds and not reaches_target:
             raise ValueError(
                 "beta cannot add this virtual array to an out on another device: it has a fill on a GPU, or "
                 "takes from a padded or mixed array; transfer it with device= first, and then add the result"
             )
-        return target if self.is_in_parts else source
+
+        only_moved = None if self.call.scaling or self.conj else self.request.dtype
+        is_x_aligned = source.are_aligned(trees.members(x), only_moved)
+        is_out_aligned = self.call.out is None or target.are_aligned(trees.members(self.call.out))
+        self.has_misaligned_items = not (is_x_aligned and is_out_aligned)
+        source_can, target_can = is_x_aligned and not adds, is_out_aligned and reaches_target
+        if not source_can and not target_can:
+            raise refuse_misaligned("x" if is_out_aligned else "out")
+        if source_can and (prefers_source or not target_can):
+            return source
+        self.is_in_parts = not is_even
+        return target
 
     def input(self, array: Any) -> Side:
         return Side.of(array, self.input_groups, self.lengths, self.per_item)
