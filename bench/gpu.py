@@ -69,8 +69,8 @@ def write(folder, bench, jobs, transfers, calls, checks):
     shares = {name: [case[name] for case in bench.sweep.values()] for name in SWEPT if bench.sweep}
     ranked = sorted(shares, key=lambda name: -geometric_mean(shares[name]))
     sweep = [[name, report.mean_and_worst(shares[name])] for name in ranked]
-    tables = report.table(["Choice", "Share of a copy"], sweep), gpu_jobs.table(jobs)
-    tables += gpu_link.table(transfers), calls
+    tables = report.table(["Choice", "Share of a copy"], sweep), report.races("Job", jobs)
+    tables += report.races("Transfer", transfers), calls
     more = "\n" + "\n\n".join(tables) + "\n"
     with (folder / "gpu.md").open("a", encoding="utf-8") as file:
         file.write(more)

@@ -10,7 +10,6 @@ import random
 from types import SimpleNamespace
 
 import numpy as np
-import report
 import virtual_jobs
 from gpu_cases import race
 
@@ -201,12 +200,3 @@ def measure(job, tiny, rounds):
     if not np.array_equal(ours, theirs):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
     return race(calls, rounds)
-
-
-def table(seconds):
-    lines = [
-        [job, name, f"{time * 1e6:,.1f}", f"{time / times['cuttpy']:.2f}"]
-        for job, times in seconds.items()
-        for name, time in times.items()
-    ]
-    return report.table(["Job", "Call", "µs", "Over cuttpy's time"], lines)

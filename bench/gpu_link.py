@@ -126,18 +126,9 @@ def measure(tiny=False, only_host=False):
     return seconds
 
 
-def table(seconds):
-    lines = [
-        [job, name, f"{taken * 1e6:,.1f}", f"{taken / times['cuttpy']:.2f}"]
-        for job, times in seconds.items()
-        for name, taken in times.items()
-    ]
-    return report.table(["Transfer", "Call", "µs", "Over cuttpy's time"], lines)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--host-share", action="store_true", help="check no bytes, and time no device's work")
     parser.add_argument("--tiny", action="store_true", help="rehearse on tiny arrays; the times mean nothing")
     args = parser.parse_args()
-    print(table(measure(args.tiny, args.host_share)))
+    print(report.races("Transfer", measure(args.tiny, args.host_share)))

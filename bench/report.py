@@ -31,6 +31,16 @@ def table(head, lines):
     return "\n".join("| " + " | ".join(cells) + " |" for cells in [head, ["---"] * len(head), *lines])
 
 
+def races(heading, seconds):
+    """`seconds` has, for each job, the time of each call by its name."""
+    lines = [
+        [job, name, f"{time * 1e6:,.1f}", f"{time / times['cuttpy']:.2f}"]
+        for job, times in seconds.items()
+        for name, time in times.items()
+    ]
+    return table([heading, "Call", "µs", "Over cuttpy's time"], lines)
+
+
 def mean_and_worst(values):
     return f"{geometric_mean(values):.2f} ({min(values):.2f})" if values else ""
 

@@ -37,6 +37,15 @@ CONVERSIONS = [
 ]
 
 
+def check_on_instruction_set(check, name, monkeypatch):
+    """A few hundred cases of one fuzzer. Two thirds of them take the routes of large arrays."""
+    tunings.use_host(monkeypatch, name)
+    for seed in range(300):
+        if seed == 100:
+            tunings.shrink_the_machine(monkeypatch)
+        check(seed, devices.Host(), 40_000)
+
+
 def draw_shape(rng, itemsize, most_bytes, least_rank=0):
     shape = [
         rng.choice(EXTENTS)

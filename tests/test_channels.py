@@ -2,7 +2,7 @@
 
 import itertools
 
-import devices
+import fuzz
 import numpy as np
 import pytest
 import tunings
@@ -220,11 +220,7 @@ def test_an_out_whose_axes_interleave_is_refused_untouched():
 
 @pytest.mark.parametrize("name", native.instruction_sets())
 def test_random_cases_on_every_instruction_set(name, monkeypatch):
-    tunings.use_host(monkeypatch, name)
-    for seed in range(300):
-        if seed == 100:
-            tunings.shrink_the_machine(monkeypatch)
-        fuzzer.check(seed, devices.Host(), 40_000)
+    fuzz.check_on_instruction_set(fuzzer.check, name, monkeypatch)
 
 
 @pytest.mark.parametrize("device", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)

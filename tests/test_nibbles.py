@@ -4,7 +4,7 @@ import pickle
 import random
 from pathlib import Path
 
-import devices
+import fuzz
 import numpy as np
 import packed_weights
 import pytest
@@ -220,11 +220,7 @@ def test_slabs_of_the_cells_make_up_the_result():
 
 @pytest.mark.parametrize("name", native.instruction_sets())
 def test_random_cases_on_every_instruction_set(name, monkeypatch):
-    tunings.use_host(monkeypatch, name)
-    for seed in range(300):
-        if seed == 100:
-            tunings.shrink_the_machine(monkeypatch)
-        fuzzer.check(seed, devices.Host(), 40_000)
+    fuzz.check_on_instruction_set(fuzzer.check, name, monkeypatch)
 
 
 @pytest.mark.parametrize("device", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
