@@ -45,7 +45,7 @@ def pad(x: object, /, widths: object, fill: object = 0) -> Virtual:
     source = as_member(x)
     numbers, shape = _widths(widths, len(source.shape)), []
     for axis, length in enumerate(source.shape):
-        shape.append(check_length(numbers[2 * axis] + length + numbers[2 * axis + 1]))
+        shape.append(check_length(numbers[2 * axis] + _known(length, axis) + numbers[2 * axis + 1]))
     padded = tuple(shape)
     return Virtual(PAD, numbers, (source,), as_fill(fill, padded), padded)
 
@@ -71,7 +71,7 @@ def roll(x: object, /, shift: t.Integers, axis: t.Integers) -> Virtual:
     shifts = [0] * len(shape)
     for number, each in enumerate(axes):
         each = check_axis(each, len(shape), "axis")
-        shifts[each] = (shifts[each] + given[number]) % (shape[each] or 1)
+        shifts[each] = (shifts[each] + given[number]) % (_known(shape[each], each) or 1)
     return Virtual(ROLL, tuple(shifts), (source,), None, shape)
 
 
@@ -79,9 +79,9 @@ def roll(x: object, /, shift: t.Integers, axis: t.Integers) -> Virtual:
 def take(x: object, /, indices: object, axis: SupportsIndex = 0) -> Virtual:
     """The items of `x` at these indices of `axis`. A negative index counts from the end.
 
-    `indices` has one dimension, and is on the host or on the device of `x`. It is read when the transpose
-    runs. On the host, an index out of range raises `IndexError` then, and `out` may repeat none. On a GPU,
-    one out of range reads as zero and writes nothing.
+    `indices` has one dimension, and is on the host or on the device of `x`. An array is read when the
+    transpose runs. On the host, an index out of range raises `IndexError` then, and `out` may repeat none. On
+    a GPU, one out of range reads as zero and writes nothing.
 
     >>> import numpy as np, cuttpy
     >>> cuttpy.transpose(take(np.arange(6).reshape(3, 2), [2, 0]))
@@ -91,7 +91,7 @@ def take(x: object, /, indices: object, axis: SupportsIndex = 0) -> Virtual:
     source, chosen = as_member(x), as_indices(indices)
     shape = list(source.shape)
     axis = _axis(axis, len(shape), "take")
-    length, shape[axis] = shape[axis], chosen.shape[0]
+    length, shape[axis] = _known(shape[axis], axis), chosen.shape[0]
     if length == 0 and shape[axis] != 0:
         raise IndexError(f"cannot take anything from axis {axis}, which has size 0")
     return Virtual(TAKE, (axis,), (source,), chosen, tuple(shape))
@@ -144,6 +144,20 @@ def _axis(axis: Any, rank: int, function: str) -> int:
     return 0 if axis is None else check_axis(integer(axis, "axis"), rank, "axis")
 
 
+def _known(length: Any, axis: int) -> Any:
+    """Dask gives NaN for a length that it has not computed."""
+    if isinstance(length, float):
+        raise ValueError(
+            f"the length of axis {axis} is unknown; call compute_chunk_sizes() on the array first"
+        )
+    return length
+
+
+def _has_entries(value: Any) -> bool:
+    """An array with no dimensions is one number."""
+    return is_sequence(value) or bool(getattr(value, "ndim", 0))
+
+
 def _widths(widths: Any, rank: int) -> tuple[int, ...]:
     """Two for each axis."""
     rows = widths.tolist() if hasattr(widths, "tolist") else widths
@@ -151,7 +165,7 @@ def _widths(widths: Any, rank: int) -> tuple[int, ...]:
         rows = [0] * rank
         for axis, width in widths.items():
             rows[_axis(axis, rank, "pad")] = width
-    elif not is_sequence(rows) or not any([hasattr(row, "__len__") for row in rows]):  # noqa: C419
+    elif not is_sequence(rows) or (len(rows) and not any([_has_entries(row) for row in rows])):  # noqa: C419
         rows = [rows]
     if len(rows) not in (1, rank):
         raise ValueError(
@@ -159,7 +173,7 @@ def _widths(widths: Any, rank: int) -> tuple[int, ...]:
         )
     numbers = []
     for row in rows:
-        pair = row if is_sequence(row) or getattr(row, "ndim", None) else (row,)
+        pair = row if _has_entries(row) else (row,)
         if len(pair) not in (1, 2):
             raise ValueError(
                 f"widths has {len(pair)} numbers where (before, after) belongs; give a pair for each axis"

@@ -174,6 +174,15 @@ def conversion_fields(dtype: Any, is_scaled: bool, conj: bool, wanted: Any) -> t
     return epilogue and (str(result), epilogue.arithmetic, epilogue.conj, epilogue.limits)
 
 
+def converts(dtype: Any, wanted: Any) -> bool:
+    """Whether the `dtype` keyword takes an input of this dtype. torch.compile calls this too."""
+    try:
+        conversion_fields(dtype, False, False, wanted)
+    except TypeError:
+        return False
+    return True
+
+
 def find_conversion(dtype: Any, scaling: Scaling | None, conj: bool, wanted: Any) -> Conversion | None:
     """None where the items of an array of this `dtype`, as its library spells that, stay as they are."""
     if scaling is None and not conj and wanted is None:

@@ -10,7 +10,7 @@ does: a node's parts in order, and then its own `extra`.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,7 @@ ROLES = MEMBER, INDICES, FILL = "member", "indices", "fill"
 
 MOST_MEMBERS, MOST_DEPTH = 1 << 16, 32
 _SHOWN_PARTS = 3
+_MODES_OF_NUMPY = "constant", "edge", "reflect", "symmetric", "wrap"
 
 
 class Virtual:
@@ -78,6 +79,10 @@ class Virtual:
 
     def __repr__(self) -> str:
         return f"<Virtual {tuple(self.shape)} {_dtype_name(self.dtype)}: {_spelled(self)}>"
+
+    def __array__(self, *arguments: object, **keywords: object) -> NoReturn:
+        """Otherwise NumPy would take it for one object, and `np.sum` would give it back."""
+        raise TypeError("only cuttpy reads a virtual array; pass cuttpy.ascontiguousarray(x) in its place")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Virtual, (self.kind, self.numbers, self.parts, self.extra, self.shape)
@@ -189,6 +194,8 @@ def constant_fill(fill: Any, dtype: np.dtype[Any]) -> Any:
             values = np.array(fill, dtype)
         if is_exact and not (values == given).all():
             raise ValueError
+        if dtype.kind in "SU" and (np.char.str_len(values) < np.char.str_len(given.astype(dtype.kind))).any():
+            raise ValueError
     except (TypeError, ValueError, OverflowError):
         raise _refuse_fill(fill, dtype) from None
     return values
@@ -204,9 +211,9 @@ def check_whole(fill: Any, bounds: tuple[int, int], dtype: Any) -> None:
 
 
 def _refuse_fill(fill: Any, dtype: Any) -> ValueError:
-    return ValueError(
-        f"fill={fill!r} is not a value of {dtype}, the result's dtype; factors do not apply to a fill"
-    )
+    is_mode = isinstance(fill, str) and fill in _MODES_OF_NUMPY
+    cause = "pad takes a constant, and has no modes" if is_mode else "factors do not apply to a fill"
+    return ValueError(f"fill={fill!r} is not a value of {dtype}, the result's dtype; {cause}")
 
 
 def _dtype_name(dtype: Any) -> str:

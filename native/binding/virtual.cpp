@@ -239,6 +239,9 @@ void VirtualCopy::prepare(Prepared& prepared, const Arguments& call, Offset dst)
     const Offset address = call.inputs[take.operand];
     operands.indices.push_back(take.on_host ? Offset(prepared.indices.data() + prepared.indices.size())
                                             : address);
+    if (!take.on_host && take.count && (address | (take.count > 1 ? take.stride : 0)) % take.item_bytes)
+      throw nb::value_error(
+          "on a GPU, the address and stride of indices must be multiples of their item size");
     if (!take.on_host || read_indices(take, address, prepared.indices)) continue;
     std::vector<char> given(take.count * take.item_bytes);
     for (Offset i = 0; i < take.count; i++)

@@ -331,9 +331,12 @@ def test_misaligned_items_that_no_device_can_convert_are_refused_before_anything
         (halves("cuda:0"), halves("cuda:1"), {"alpha": 2}, "out"),
         (take(pad(halves("cuda:0"), 0), range(96)), on_host, {"alpha": 2}, "x"),
         (pad(put(card, LARGE[:80], "cuda:0"), ((0, 16), (0, 0)), fill), on_host, {}, "fill"),
+        (take(halves("cuda:0"), put_misaligned(card, np.arange(96), "cuda:0")), on_host, {}, "indices"),
     ]:
         with pytest.raises(ValueError, match=f"strides of {name} must be multiples of the item size"):
             cuttpy.transpose(x, (0, 1), out=out, memory=2048, **keywords)
+    with pytest.raises(ValueError, match="stride of indices must be multiples"):
+        cuttpy.transpose(take(halves("cuda:0"), put_misaligned(card, np.arange(96), "cuda:0")))
     assert not on_host.any()
     assert not any(crossed(card, direction) for direction in DIRECTIONS)
 

@@ -100,12 +100,20 @@ def test_torch_compile(torch):
     assert torch.equal(compiled[3][1], torch.tensor(A).T)
 
 
+def test_torch_compile_takes_no_mask_for_indices(torch):
+    compiled = torch.compile(lambda x: transpose(take(x, [True, False])), backend="eager")
+    with pytest.raises(TypeError, match="must hold integers"):
+        compiled(torch.ones(2, 2))
+
+
 def test_other_devices(torch):
     a, b = torch.tensor(A, device="meta"), torch.tensor(B, device="meta")
     result = job(a, b, torch.tensor(INDICES, device="meta"))
     assert (result.device.type, result.shape, result.dtype) == ("meta", EXPECTED.shape, torch.float32)
     with pytest.raises(IndexError, match="index 8 is out of bounds"):
         job(a, b, [8, 0])
+    with pytest.raises(RuntimeError, match="device"):
+        transpose(stack([torch.tensor(A), a]))
 
 
 @pytest.mark.needs("jax")

@@ -10,6 +10,7 @@ import weakref
 
 import numpy as np
 import pytest
+from arrays_for_tests import assert_same
 
 from cuttpy import transpose
 from cuttpy.virtual import Virtual, concatenate, pad, roll, stack, take
@@ -135,3 +136,31 @@ def test_a_virtual_array_pickles_and_is_collected():
     del x
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize(
+    "widths", [range(2), (1, np.array(2)), [np.array([1, 2]), (0, np.array(1))]], ids=str
+)
+def test_arrays_among_the_widths_are_numpys(widths):
+    assert_same(transpose(pad(X, widths)), np.pad(X, widths).T)
+
+
+def test_no_axes_take_no_widths_and_no_indices_need_no_dtype():
+    assert transpose(pad(np.array(5), [])) == 5
+    assert transpose(take(X, np.array([]))).shape == (3, 0)
+
+
+def test_a_fill_keeps_its_unit_and_its_letters():
+    durations = transpose(pad(np.zeros(1, "m8[ms]"), (1, 0), np.timedelta64(2_000_000, "ns")))
+    assert durations[0] == np.timedelta64(2, "ms")
+    with pytest.raises(ValueError, match="fill='long' is not a value of <U2"):
+        transpose(pad(np.array(["ab"]), 1, "long"))
+    with pytest.raises(ValueError, match="has no modes"):
+        transpose(pad(X, 1, "reflect"))
+    with pytest.raises(ValueError, match="fill must be 0"):
+        transpose(pad(X.astype(pytest.importorskip("ml_dtypes").float8_e4m3fnuz), 1, 1))
+
+
+def test_numpy_does_not_take_it_for_one_object():
+    with pytest.raises(TypeError, match="only cuttpy reads"):
+        np.sum(roll(X, 1, 0))

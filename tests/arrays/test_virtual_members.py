@@ -5,8 +5,8 @@ import pytest
 from arrays_for_tests import assert_same
 from datasets_for_tests import Counted
 
-from cuttpy import plan, transpose
-from cuttpy.virtual import concatenate, pad, roll
+from cuttpy import ArraySpec, plan, transpose
+from cuttpy.virtual import concatenate, pad, roll, stack, take
 
 X = np.arange(1.0, 7).reshape(2, 3)
 MASKED = np.ma.masked_equal(X, 2)
@@ -56,6 +56,43 @@ def test_a_factor_with_named_dimensions_is_refused():
         )
 
 
+@pytest.mark.needs("xarray")
+def test_whatever_xarray_would_match_by_name_is_refused():
+    import xarray as xr
+
+    square = xr.DataArray(X[:, :2], dims=("a", "b"))
+    assert_same(transpose(stack([square, square])), np.stack([X[:, :2]] * 2).T)
+    with pytest.raises(ValueError, match=r"dimensions \('a', 'b'\) and \('b', 'a'\)"):
+        transpose(concatenate([square, square.T]))
+    with pytest.raises(TypeError, match="fill has named dimensions"):
+        pad(square, 0, square[:, 0])
+    with pytest.raises(TypeError, match=r"xarray out; pass its \.data"):
+        transpose(X[:, :2], out=roll(square.copy(), 1, 0))
+    with pytest.raises(TypeError, match="not a whole Dataset"):
+        roll(square.to_dataset(name="v"), 1, 0)
+
+
+def test_indices_are_judged_by_their_values_dtype():
+    pd = pytest.importorskip("pandas")
+    assert_same(transpose(take(X, pd.Series([1, 0], dtype="Int64"))), X[::-1].T)
+    with pytest.raises(TypeError, match="must hold integers"):
+        take(X, pd.Series([1, None], dtype="Int64"))
+
+
+@pytest.mark.needs("dask")
+def test_an_unknown_length_is_refused():
+    import dask.array as da
+
+    x = da.from_array(X)[da.from_array(X[:, 0]) > 1]
+    for call in lambda: pad(x, 1), lambda: roll(x, 1, 0), lambda: take(x, [0]):
+        with pytest.raises(ValueError, match="the length of axis 0 is unknown"):
+            call()
+
+
+def test_a_list_is_promoted_where_its_members_cannot_be_converted():
+    assert_same(transpose([np.int8([1]), np.int64([2**62 + 1])], dtype="i8"), np.int64([[1, 2**62 + 1]]))
+
+
 def test_masked_factors_and_fills_are_refused_cold_and_warm():
     for _ in range(2):
         for name in "alpha", "bias":
@@ -70,6 +107,11 @@ def test_a_list_of_numbers_is_no_part_of_an_out():
     assert_same(transpose(roll(X.tolist(), 1, 0)), X[::-1].T)
     with pytest.raises(ValueError, match="read-only"):
         transpose(X, out=roll(np.zeros((3, 2)).tolist(), 1, 0))
+
+
+def test_a_plan_takes_a_spec_for_its_indices():
+    made = plan(take(ArraySpec(X.shape, X.dtype), ArraySpec((1,), np.intp)))
+    assert_same(made.execute(take(X, [1])), X[1:].T)
 
 
 def test_a_plan_in_fortran_order_needs_no_out():

@@ -138,9 +138,11 @@ def _check_virtual(blocks: Any, is_out: bool, request: Request, end: End) -> Non
     if type(blocks) is not Virtual:
         return
     trees.check_indices(blocks, is_out)
-    fills = [array for role, array in trees.operands(blocks) if role == trees.FILL]
-    if not is_out and not end.are_aligned(fills, request.dtype):
-        raise refuse_misaligned("fill")
+    for role, array in trees.operands(blocks):
+        is_read = role == trees.INDICES or (role == trees.FILL and not is_out)
+        only_moved = request.dtype if role == trees.FILL else None
+        if is_read and isinstance(array, Block) and not end.are_aligned([array], only_moved):
+            raise refuse_misaligned(role)
     shape = tuple(blocks.shape)
     layout = Layout(shape, c_strides(shape, request.itemsize), request.dtype, request.itemsize, end.device)
     other = Block(NOWHERE, layout, end.library)

@@ -80,7 +80,7 @@ class End:
 
 def refuse_misaligned(name: str) -> ValueError:
     return ValueError(
-        f"to scale or convert on a GPU, the addresses and strides of {name} must be multiples of the item "
+        f"for a GPU to compute with them, the addresses and strides of {name} must be multiples of the item "
         "size; copy it to an aligned array first"
     )
 

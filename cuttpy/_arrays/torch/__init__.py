@@ -26,7 +26,7 @@ from ..._request.dtypes import DType
 from ..._request.factors import is_number
 from ..._request.keywords import LEGACY_STREAM, stream_handle
 from ..._request.layout import Ints, Layout, c_strides, packed_strides
-from ..._request.namespace import conversion_fields
+from ..._request.namespace import conversion_fields, converts
 from ..._request.operations import repack, sums
 from ..dispatch import apply_to
 from ..torch_import import OLDEST, is_supported
@@ -47,6 +47,7 @@ for _function in (
     patterns.from_pattern,
     patterns.parse,
     conversion_fields,
+    converts,
     sums.dtype_kind,
     repack.packed_itemsize,
 ):

@@ -18,6 +18,7 @@ from ..._request import virtual as trees
 from ..._request.call import Call
 from ..._request.devices import HOST
 from ..._request.memory import memory_bytes
+from ..._request.namespace import converts
 from ..._request.native import native
 from ..._request.operations.transfer import Transfer
 from ..._request.operations.transpose import Contiguous, Transpose, refuse_view
@@ -29,7 +30,7 @@ from ..dispatch import apply, apply_to, changed, plain_factors, with_operation
 from ..numpy import NUMPY
 from ..registry import adopt, adopt_out, is_compiling, library_of, load
 from .foreign import by_library
-from .operands import as_tuples, holds_arrays, stacked
+from .operands import as_tuples, holds_arrays, refuse_named_dimensions, stacked
 
 
 class VirtualArrays(Library):
@@ -47,8 +48,10 @@ class VirtualArrays(Library):
         if type(x) is not Virtual and type(out) is not Virtual:
             return NotImplemented if x is call.x else apply_to(call, operation, x, out)
         if type(x) is Virtual and not is_compiling():
-            _refuse_labelled_factors(x, call)
-            if any(map(_is_dataset, _of_each_type(trees.members(x)))):
+            samples = _of_each_type(trees.members(x))
+            if any(hasattr(each, "dims") for each in samples):
+                _check_labels(x, call)
+            if any(map(_is_dataset, samples)):
                 x = trees.replaced(x, lambda role, array: _read(array) if role == MEMBER else array)
                 return apply_to(call, operation, x, out)
         if inner is not operation or (out is not None and operation.may_cross and call.held is None):
@@ -89,7 +92,7 @@ def as_virtual(x: Any, dtype: Any, stream: Any) -> Any:
         virtual = stacked(x, 0)
         found = trees.members(virtual)
         owners = [library_of(each) or NUMPY for each in _of_each_type(found)]
-        if _can_join(owners) and (dtype is not None or len(trees.distinct_dtypes(found)) == 1):
+        if _can_join(owners) and _share_a_result(trees.distinct_dtypes(found), dtype):
             return _without_labels(virtual, owners)
     arrays = [_read(LIBRARY.contiguous(each, stream)) for each in x]
     owners = [library_of(each) or NUMPY for each in arrays]
@@ -101,6 +104,11 @@ def as_virtual(x: Any, dtype: Any, stream: Any) -> Any:
         return library.xp.stack(arrays, 0)
     with library.on_stream(arrays[0], stream):
         return library.xp.stack(arrays, 0)
+
+
+def _share_a_result(found: list[Any], wanted: Any) -> bool:
+    """Whether members of these dtypes need no promotion by their library."""
+    return len(found) == 1 or (wanted is not None and all([converts(each, wanted) for each in found]))  # noqa: C419
 
 
 def _can_join(owners: list[Library]) -> bool:
@@ -170,13 +178,18 @@ def _write_dataset(call: Call, x: Virtual) -> Any:
     return apply_to(call._replace(scaling=None), Transpose(tuple(range(len(result.shape)))), result, call.out)
 
 
-def _refuse_labelled_factors(x: Virtual, call: Call) -> None:
-    """Against a labelled array such a factor goes by name, but a virtual array has only positions."""
+def _check_labels(x: Virtual, call: Call) -> None:
+    """A virtual array goes by position, so this refuses what xarray would match up by name."""
     for name, factor in zip(("alpha", "beta", "bias"), call.scaling or (), strict=False):
-        if getattr(factor, "dims", None) and any(hasattr(each, "dims") for each in trees.members(x)):
-            raise TypeError(
-                f"{name} has named dimensions, and a virtual array has none to match them with; "
-                f"pass {name}.data, shaped to broadcast by position"
+        refuse_named_dimensions(factor, name)
+    orders: dict[frozenset[Any], tuple[Any, ...]] = {}
+    for member in trees.members(x):
+        library = library_of(member)
+        dims = member.dims if library and library.has_labels else ()
+        if (first := orders.setdefault(frozenset(dims), dims)) != dims:
+            raise ValueError(
+                f"members of x have dimensions {first} and {dims}, and a virtual array joins them by "
+                "position; transpose them to one order"
             )
 
 
@@ -195,7 +208,11 @@ def _write_result(call: Call, x: Any) -> Any:
 def _adopted(role: str, array: Any, is_of_out: bool, stream: Any) -> Any:
     is_written = is_of_out and role == MEMBER
     array, library = adopt_out(array, stream) if is_written else adopt(array, stream)
-    return _adopted(role, array.data, is_of_out, stream) if library.has_labels and not is_written else array
+    if library.has_labels and is_written:
+        raise TypeError(
+            f"a virtual array has no labels to match those of an {library.name} out; pass its .data"
+        )
+    return _adopted(role, array.data, is_of_out, stream) if library.has_labels else array
 
 
 def hold(x: Any, out: Any, stream: Any) -> tuple[Any, Any, Any, list[Held]]:
@@ -210,7 +227,7 @@ def hold(x: Any, out: Any, stream: Any) -> tuple[Any, Any, Any, list[Held]]:
     held = []
     for role, array, is_of_out in samples:
         library = library_of(array)
-        if library is None or (library.has_labels and not (is_of_out and role == MEMBER)):
+        if library is None or library.has_labels:
             x = trees.replaced(x, lambda role, array: _adopted(role, array, False, stream))
             if out is not None:
                 out = trees.replaced(out, lambda role, array: _adopted(role, array, True, stream))
@@ -249,8 +266,7 @@ def _transpose(call: Call, given: Any, may_cache: bool) -> Any:
         memory_bytes(call.memory)
         call = call._replace(memory=None)
 
-    state = library.state(_members(sources, library), call) if not call.plain else PLAIN
-    of_out = writer.state(_members(targets, writer), call) if targets and not call.plain else PLAIN
+    state, of_out = _state(sources, library, call), _state(targets, writer, call)
     for each in held if targets and (state or of_out) else ():
         if each.library.is_recorded(each.array):
             raise RuntimeError("out= cannot be differentiated; leave it out, or call under no_grad()")
@@ -289,9 +305,7 @@ def _transfer(call: Call) -> Any:
     sources, targets = _sides(held)
     libraries = [_library_of_members(sources, "x"), _library_of_members(targets, "out") if targets else None]
     for array, own, library in zip((x, out), (sources, targets), libraries):  # noqa: B905
-        if not library or call.plain or _is_dataset(array):
-            continue
-        if library.state(_members(own, library), call) != PLAIN:
+        if library and not _is_dataset(array) and _state(own, library, call) != PLAIN:
             return _transfer_whole(call)
     x, out = _within_reach(x, out, held, call)
     adopted = call._replace(x=x, out=out)
@@ -324,8 +338,10 @@ def _transfer_whole(call: Call) -> Any:
     )
 
 
-def _members(held: list[Held], library: Library) -> list[Any]:
-    return [each.array for each in held if each.role == MEMBER and each.library.name == library.name]
+def _state(held: list[Held], library: Library, call: Call) -> int:
+    """The highest among the members that are this library's."""
+    own = [] if call.plain else [each for each in held if each.library.name == library.name]
+    return max([PLAIN, *[library.state([each.array], call) for each in own if each.role == MEMBER]])
 
 
 def _within_reach(x: Any, out: Any, held: list[Held], call: Call) -> tuple[Any, Any]:

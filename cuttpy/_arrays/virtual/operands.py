@@ -53,6 +53,8 @@ def as_member(x: Any) -> Any:
     if isinstance(x, (list, tuple)) and holds_arrays(x):
         return stacked(x, 0)
     array = adopt(x)[0]
+    if not _is_array(array):
+        raise TypeError(f"expected an array, not a whole {type(x).__name__}; index it by an array's name")
     if isinstance(array, _ndarray) and not shares_memory(x):
         # It is a copy that the caller never sees, so it must be refused as part of an `out`.
         array = array.view()
@@ -97,11 +99,14 @@ def stacked(xs: Any, /, axis: Any) -> Virtual:
 def as_indices(indices: Any) -> Any:
     if is_compiling():
         return _traced_indices(indices)
+    if is_sequence(indices):
+        indices = np.array(indices)
+    elif not _is_array(indices) or _only_converts(indices):
+        indices = adopt(indices)[0]
     if not _is_array(indices):
-        if is_sequence(indices):
-            indices = np.array(indices, None if len(indices) else np.intp)
-        else:
-            indices = adopt(indices)[0]
+        raise TypeError(f"indices must be a sequence or an array, not {type(indices).__name__}")
+    if tuple(indices.shape) == (0,) and not _holds_integers(indices):
+        return np.zeros(0, np.intp)
     if isinstance(indices, _ndarray) and indices.dtype.kind in "iu":
         if np.ma.is_masked(indices):
             raise ValueError("indices has masked entries; pass indices.compressed()")
@@ -109,19 +114,39 @@ def as_indices(indices: Any) -> Any:
     return _checked_indices(indices)
 
 
+def _only_converts(array: Any) -> bool:
+    """Whether its values may have another dtype than it states, as pandas' nullable integers do."""
+    return type(array) is not Virtual and hasattr(array, "__array__") and not shares_memory(array)
+
+
 def _traced_indices(indices: Any) -> Any:
     import torch
 
-    return _checked_indices(torch.as_tensor(indices, dtype=torch.int64 if is_sequence(indices) else None))
+    is_empty = is_sequence(indices) and not len(indices)
+    return _checked_indices(torch.as_tensor(indices, dtype=torch.int64 if is_empty else None))
+
+
+def _holds_integers(array: Any) -> bool:
+    return "int" in str(array.dtype).lower()
 
 
 def _checked_indices(indices: Any) -> Any:
     if len(indices.shape) != 1:
         raise ValueError(f"indices must have one dimension, but has shape {tuple(indices.shape)}")
-    if "int" not in (name := str(indices.dtype)).lower():
+    if not _holds_integers(indices):
+        name = str(indices.dtype)
         fix = "; for a mask, pass the indices of its true entries" * ("bool" in name.lower())
         raise TypeError(f"indices must hold integers of at most 64 bits, not {name}{fix}")
     return indices
+
+
+def refuse_named_dimensions(array: Any, name: str) -> None:
+    """Against a labelled array it would broadcast by name, but a virtual array has only positions."""
+    if getattr(array, "dims", None) and adopt(array)[1].has_labels:
+        raise TypeError(
+            f"{name} has named dimensions, and a virtual array has none to match them with; "
+            f"pass {name}.data, shaped to broadcast by position"
+        )
 
 
 def as_fill(fill: Any, shape: Ints) -> Any:
@@ -129,6 +154,8 @@ def as_fill(fill: Any, shape: Ints) -> Any:
     if is_number(fill) and not isinstance(fill, np.generic):
         return fill
     refuse_masked(fill, "fill")
+    if not isinstance(fill, (_ndarray, np.generic)):
+        refuse_named_dimensions(fill, "fill")
     if isinstance(fill, (_ndarray, np.generic)):
         if not is_compiling() and fill.size and fill.dtype.kind in "biufc" and fill.dtype.char not in "gG":
             fill = fill.tolist()
@@ -144,6 +171,7 @@ def as_fill(fill: Any, shape: Ints) -> Any:
 
 
 def as_tuples(values: Any) -> Any:
-    if isinstance(values, np.number):
+    # A duration counts as a number, but its item may be an integer with no unit.
+    if isinstance(values, np.number) and not isinstance(values, np.timedelta64):
         return values.item()
     return tuple([as_tuples(each) for each in values]) if is_sequence(values) else values

@@ -20,6 +20,7 @@ from ..._request.dtypes import DType
 from ..._request.epilogue import Epilogue, find_epilogue
 from ..._request.factors import Scaling, is_number
 from ..._request.layout import MOST_BYTES, Ints, Layout, c_strides, packed_strides
+from ..._request.namespace import converts
 from ..._request.native import native
 from ..._request.operations.transpose import Transpose
 from ..._request.requests import Request, check_out
@@ -245,6 +246,8 @@ def _constant(fill: Any, dtype: DType) -> Any:
     """A fill, as NumPy's array of the result's items. Our own conversion makes those that NumPy lacks."""
     if not isinstance(dtype, str):
         return constant_fill(fill, dtype)
+    if not converts("float64", dtype) and np.any(fill):
+        raise ValueError(f"cuttpy converts nothing to {dtype}, so fill must be 0; or view x as integers")
     wide, size = constant_fill(fill, np.dtype(np.float64)), dtypes.itemsize(dtype)
     values = np.zeros(wide.shape, f"u{size}")
     if wide.view(np.uint64).any():
