@@ -13,6 +13,7 @@ from statistics import mean, median
 
 import numpy as np
 import report
+import virtual_calls
 
 import cuttpy
 
@@ -40,11 +41,12 @@ def warm_calls(cupy):
         ),
         "CuPy, `diagonal`": (lambda: cuttpy.diagonal(x, 0, 1, 3), lambda: x.diagonal(0, 1, 3).copy()),
     }
+    pairs |= {f"CuPy, `{name}`": pair for name, pair in virtual_calls.pairs(cupy).items()}
     if not (find_spec("torch") and (torch := import_module("torch")).cuda.is_available()):
         return pairs
     t = torch.empty(SHAPE, device="cuda")
     target, leaf = cuttpy.transpose(t, AXES), torch.empty_like(t, requires_grad=True)
-    return pairs | {
+    pairs |= {
         "torch": (lambda: cuttpy.transpose(t, AXES), lambda: t.permute(AXES).contiguous()),
         "torch, `out=`": (
             lambda: cuttpy.transpose(t, AXES, out=target),
@@ -60,6 +62,8 @@ def warm_calls(cupy):
             lambda: leaf.permute(AXES).contiguous(),
         ),
     }
+    virtual = virtual_calls.pairs(torch, device="cuda")
+    return pairs | {f"torch, `{name}`": pair for name, pair in virtual.items()}
 
 
 def microseconds(call, wait, repeats=1):

@@ -1,12 +1,15 @@
 """Virtual arrays, beside NumPy's way and beside the same transpose of a contiguous array."""
 
+import itertools
+
 import numpy as np
 import pytest
+import virtual_calls
 import virtual_jobs
 from numpy.lib.recfunctions import structured_to_unstructured
 
 import cuttpy
-from cuttpy.virtual import concatenate, pad, roll, stack, take
+from cuttpy.virtual import pad, stack
 
 
 @pytest.mark.parametrize("job", virtual_jobs.JOBS, ids=lambda job: job.__name__)
@@ -31,37 +34,38 @@ def test_mixed_records(race):
     race(calls)
 
 
-@pytest.mark.parametrize("name", ["pad", "roll", "take", "stack", "concatenate"])
+@pytest.mark.parametrize("name", virtual_calls.NAMES)
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_a_kilobyte(race, library, name):
-    xp = pytest.importorskip(library)
-    x, indices = (
-        xp.asarray(virtual_jobs.numbers(np, (16, 16), "float32")),
-        xp.asarray(np.arange(16)[::-1].copy()),
+    ours, own = virtual_calls.pairs(pytest.importorskip(library))[name]
+    assert np.array_equal(ours(), own())
+    race({"cuttpy": ours, library: own})
+
+
+@pytest.mark.parametrize("side", [32, 224])
+def test_new_ragged_batches(race, side):
+    """They outnumber those that stay cached, so each call is a first one. "warm" repeats one batch."""
+    pixels, rng = virtual_jobs.numbers(np, side * side * 3, "uint8"), np.random.default_rng(0)
+    shapes = rng.integers(3 * side // 4, side + 1, (200, 64, 2)).tolist()
+    batches = [[pixels[: h * w * 3].reshape(h, w, 3) for h, w in batch] for batch in shapes]
+    alpha, bias = np.float32([0.017, 0.018, 0.019]), np.float32([-2.1, -2.0, -1.8])
+    out, upcoming = np.empty((64, 3, side, side), np.float32), itertools.cycle(batches)
+
+    def ours(images):
+        padded = [pad(x, ((0, side - x.shape[0]), (0, side - x.shape[1]), (0, 0))) for x in images]
+        return cuttpy.transpose(stack(padded), "NHWC->NCHW", alpha=alpha, bias=bias, dtype="float32", out=out)
+
+    def own(images):
+        batch = np.zeros_like(out)
+        for place, x in zip(batch, images, strict=True):
+            place[:, : x.shape[0], : x.shape[1]] = (x * alpha + bias).transpose(2, 0, 1)
+        return batch
+
+    assert np.array_equal(ours(batches[0]), own(batches[0]))
+    race(
+        {
+            "cuttpy": lambda: ours(next(upcoming)),
+            "warm": lambda: ours(batches[0]),
+            "numpy": lambda: own(next(upcoming)),
+        }
     )
-    parts, widths = [x[k : k + 4] for k in range(0, 16, 4)], ((0, 2), (1, 1))
-    if library == "numpy":
-        own = {
-            "pad": lambda: np.pad(x, widths).T.copy(),
-            "roll": lambda: np.roll(x, 3, 0).T.copy(),
-            "take": lambda: np.take(x, indices, 0).T.copy(),
-            "stack": lambda: np.stack(parts).T.copy(),
-            "concatenate": lambda: np.concatenate(parts).T.copy(),
-        }
-    else:
-        own = {
-            "pad": lambda: xp.nn.functional.pad(x, (1, 1, 0, 2)).T.contiguous(),
-            "roll": lambda: xp.roll(x, 3, 0).T.contiguous(),
-            "take": lambda: xp.index_select(x, 0, indices).T.contiguous(),
-            "stack": lambda: xp.stack(parts).permute(2, 1, 0).contiguous(),
-            "concatenate": lambda: xp.cat(parts).T.contiguous(),
-        }
-    ours = {
-        "pad": lambda: cuttpy.transpose(pad(x, widths)),
-        "roll": lambda: cuttpy.transpose(roll(x, 3, 0)),
-        "take": lambda: cuttpy.transpose(take(x, indices)),
-        "stack": lambda: cuttpy.transpose(stack(parts)),
-        "concatenate": lambda: cuttpy.transpose(concatenate(parts)),
-    }
-    assert np.array_equal(ours[name](), own[name]())
-    race({"cuttpy": ours[name], library: own[name]})

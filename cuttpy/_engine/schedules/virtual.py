@@ -198,11 +198,10 @@ class Lowering:
             if fills and _is_same_fill(node.extra, last) and not fills[-1][0]:
                 fills.append(fills[-1])
             elif is_constant(node.extra):
-                values = _constant(node.extra, self.result.dtype)
-                if (held := values.tobytes()) not in places:
+                held, strides = _constant(node.extra, self.result)
+                if held not in places:
                     places[held] = len(constants)
                     constants += held + bytes(-len(held) % _CONSTANT_ALIGNMENT)
-                strides = _repeating(values.shape, c_strides(values.shape, values.itemsize))
                 fills.append((False, places[held], plain, strides))
             else:
                 layout = next(on_device)
@@ -242,7 +241,16 @@ def _is_same_fill(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) is tuple and repr(first) == repr(second))
 
 
-def _constant(fill: Any, dtype: DType) -> Any:
+def _constant(fill: Any, result: Layout) -> tuple[bytes, Ints]:
+    """The bytes of a fill as items of the result, and their strides."""
+    # NumPy would be a tenth of the first call of a pad with the default fill.
+    if type(fill) is int and not fill:
+        return bytes(result.itemsize), ()
+    values = _as_items(fill, result.dtype)
+    return values.tobytes(), _repeating(values.shape, c_strides(values.shape, values.itemsize))
+
+
+def _as_items(fill: Any, dtype: DType) -> Any:
     """A fill, as NumPy's array of the result's items. Our own conversion makes those that NumPy lacks."""
     if not isinstance(dtype, str):
         return constant_fill(fill, dtype)
