@@ -44,6 +44,9 @@ class Library:
     device_types: tuple[type, ...] = ()  # those of its device objects that can be hashed, and never change
     fingerprint: Callable[[Any], Fingerprint | None]  # None sends the call to Python.
     fingerprint_out: Callable[[Any], Fingerprint | None]
+    # With an `exchange_api`, that tells all but the mode of an array that is like the one before. This gives
+    # the mode from the array and its dtype, or None to ask `fingerprint`.
+    mode: Callable[[Any, Any], int | None] | None = None
     # While one of these is true, something must see each operation, and no array has a fingerprint.
     watchers: tuple[Callable[[], object], ...] = ()
     stream: Callable[[Any, int], int]  # from the `stream` keyword and a GPU's number to a handle

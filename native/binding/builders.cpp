@@ -33,6 +33,31 @@ bool read_shape(PyObject* array, Extents& shape) {
          std::all_of(shape.begin(), shape.end(), [](Offset length) { return length >= 0; });
 }
 
+// Reads the shapes of a list. DLPack is several times as quick as a tensor's attribute, but hides the
+// question from a tracer. Asking whether there is one takes as long as several attributes.
+class ShapeReader {
+ public:
+  ShapeReader(PyObject* first, Py_ssize_t count) {
+    const Library* const library = count > 4 ? library_of(first) : nullptr;
+    if (library && library->describe && !library->is_watched())
+      type_ = Py_TYPE(first), describe_ = library->describe;
+  }
+
+  bool read(PyObject* array, Extents& shape) {
+    if (Py_TYPE(array) != type_) return read_shape(array, shape);
+    nb::dlpack::dltensor tensor;
+    Extents strides;
+    if (!describe_(array, &tensor) && read_dimensions(tensor, shape, strides)) return true;
+    PyErr_Clear();
+    type_ = nullptr;  // The others are likely to fail too, which is slow.
+    return read_shape(array, shape);
+  }
+
+ private:
+  PyTypeObject* type_ = nullptr;
+  Describe* describe_ = nullptr;
+};
+
 bool from_the_start(Offset& axis, int rank) { return (axis += axis < 0 ? rank : 0) >= 0 && axis < rank; }
 
 bool read_axis(PyObject* given, int rank, Offset& axis) {
@@ -162,11 +187,12 @@ nb::object join(const Arguments& given) {
   const Py_ssize_t count = PyTuple_GET_SIZE(parts.ptr());
   Extents shape, own;
   Offset axis;
-  if (!read_shape(PyTuple_GET_ITEM(parts.ptr(), 0), shape) || shape.size() + kAddsAxis > kMaxRank ||
+  ShapeReader reader(PyTuple_GET_ITEM(parts.ptr(), 0), count);
+  if (!reader.read(PyTuple_GET_ITEM(parts.ptr(), 0), shape) || shape.size() + kAddsAxis > kMaxRank ||
       !read_axis(given[1], shape.size() + kAddsAxis, axis))
     return {};
   for (Py_ssize_t i = 1; i < count; i++) {
-    if (!read_shape(PyTuple_GET_ITEM(parts.ptr(), i), own) || own.size() != shape.size()) return {};
+    if (!reader.read(PyTuple_GET_ITEM(parts.ptr(), i), own) || own.size() != shape.size()) return {};
     for (int k = 0; k < shape.size(); k++)
       if (!kAddsAxis && k == axis ? __builtin_add_overflow(shape[k], own[k], &shape[k]) : own[k] != shape[k])
         return {};

@@ -8,6 +8,9 @@
 namespace cuttpy {
 namespace {
 
+// An array whose memory has been freed may give its offset as its address. No offset is as large as this.
+constexpr Offset kMostOffsetBytes = Offset(1) << 44;
+
 std::atomic<int> default_threads{1};
 
 // None of these is ever destroyed: Python may be gone by then.
@@ -20,8 +23,13 @@ const Library* claim(nb::handle row) {
     const nb::object found = row.attr(name);
     return found.is_none() ? nb::object() : found;
   };
-  auto* library = new Library{hook("fingerprint"), hook("fingerprint_out"), hook("stream"),
-                              hook("written"),     hook("threads"),         {}};
+  auto* library = new Library{hook("fingerprint"),
+                              hook("fingerprint_out"),
+                              hook("stream"),
+                              hook("written"),
+                              hook("threads"),
+                              hook("mode"),
+                              {}};
   for (nb::handle watcher : row.attr("watchers")) library->watchers.push_back(nb::borrow(watcher));
   library->describe = describer_in(row.attr("exchange_api"));
   for (nb::handle type : row.attr("types")) claimed.emplace_back(type.inc_ref().ptr(), library);
@@ -29,8 +37,7 @@ const Library* claim(nb::handle row) {
   return library;
 }
 
-bool read_layout(Describe* describe, nb::handle array, Fingerprint& seen) {
-  nb::dlpack::dltensor tensor;
+bool read_layout(Describe* describe, nb::handle array, nb::dlpack::dltensor& tensor, Fingerprint& seen) {
   if (describe(array.ptr(), &tensor)) return PyErr_Clear(), false;
   const bool on_host = tensor.device.device_type == nb::device::cpu::value;
   if (!on_host && tensor.device.device_type != nb::device::cuda::value) return false;
@@ -49,21 +56,6 @@ bool read_numpy(PyArrayObject* array, bool for_writing, Fingerprint& seen) {
   for (int i = 0; i < rank; i++)
     seen.shape[i] = PyArray_DIM(array, i), seen.strides[i] = PyArray_STRIDE(array, i);
   return !for_writing || PyArray_ISWRITEABLE(array);
-}
-
-bool read_by_hook(const Library& library, nb::handle array, bool for_writing, Fingerprint& seen) {
-  const nb::object found =
-      invoke(for_writing ? library.fingerprint_out_hook : library.fingerprint_hook, array);
-  const Py_ssize_t size = PyTuple_Check(found.ptr()) ? PyTuple_GET_SIZE(found.ptr()) : 0;
-  const bool brief = size == 3 && library.describe;
-  if (size != 6 && !brief) return false;
-  auto item = [&](int i) { return PyTuple_GET_ITEM(found.ptr(), i); };
-  seen.address = to_offset(item(0));
-  seen.mode = to_offset(item(brief ? 1 : 2));
-  seen.dtype = nb::borrow(item(brief ? 2 : 3));
-  if (brief) return read_layout(library.describe, array, seen);
-  seen.device = to_offset(item(1));
-  return read_integers(item(4), seen.shape) && read_integers(item(5), seen.strides);
 }
 
 }  // namespace
@@ -88,12 +80,52 @@ const Library* FingerprintReader::read(nb::handle array, bool for_writing, Finge
   const Library* const library = library_of(array);
   if (!library) return nullptr;
   if (library->is_numpy()) return read_numpy(as_array(array), for_writing, seen) ? library : nullptr;
-  if (library != unwatched_)
-    for (nb::handle watcher : library->watchers)
-      if (const nb::object answer = invoke(watcher); !answer.is(Py_False) && PyObject_IsTrue(answer.ptr()))
-        return nullptr;
+  if (library != unwatched_ && library->is_watched()) return nullptr;
   unwatched_ = library;
+  if (!for_writing && read_like_the_last(*library, array, seen)) return library;
   return read_by_hook(*library, array, for_writing, seen) ? library : nullptr;
+}
+
+bool FingerprintReader::read_by_hook(const Library& library, nb::handle array, bool for_writing,
+                                     Fingerprint& seen) {
+  const nb::object found =
+      invoke(for_writing ? library.fingerprint_out_hook : library.fingerprint_hook, array);
+  const Py_ssize_t size = PyTuple_Check(found.ptr()) ? PyTuple_GET_SIZE(found.ptr()) : 0;
+  const bool brief = size == 3 && library.describe;
+  if (size != 6 && !brief) return false;
+  auto item = [&](int i) { return PyTuple_GET_ITEM(found.ptr(), i); };
+  seen.address = to_offset(item(0));
+  seen.mode = to_offset(item(brief ? 1 : 2));
+  seen.dtype = nb::borrow(item(brief ? 2 : 3));
+  if (brief) {
+    nb::dlpack::dltensor tensor;
+    if (!read_layout(library.describe, array, tensor, seen)) return false;
+    last_type_ = array.type(), last_dtype_ = seen.dtype, last_code_ = tensor.dtype;
+    return true;
+  }
+  seen.device = to_offset(item(1));
+  return read_integers(item(4), seen.shape) && read_integers(item(5), seen.strides);
+}
+
+// In a long list, this halves the time that each tensor takes.
+bool FingerprintReader::read_like_the_last(const Library& library, nb::handle array,
+                                           Fingerprint& seen) const {
+  if (!library.mode_hook || !last_type_.is(array.type())) return false;
+  nb::dlpack::dltensor tensor;
+  if (!read_layout(library.describe, array, tensor, seen) || tensor.dtype != last_code_) return false;
+  seen.address = Offset(tensor.data) + tensor.byte_offset;
+  if (seen.address < kMostOffsetBytes || !tensor.data) return false;
+  const nb::object mode = invoke(library.mode_hook, array, last_dtype_);
+  if (mode.is_none()) return false;
+  seen.mode = to_offset(mode), seen.dtype = last_dtype_;
+  return true;
+}
+
+bool Library::is_watched() const {
+  return std::any_of(watchers.begin(), watchers.end(), [](nb::handle watcher) {
+    const nb::object answer = invoke(watcher);
+    return !answer.is(Py_False) && PyObject_IsTrue(answer.ptr());
+  });
 }
 
 Stream Library::stream(nb::handle given, int device) const {
@@ -138,6 +170,7 @@ extern "C" NB_EXPORT void cuttpy_set_num_threads(int threads) { default_threads 
 void bind_library(nb::module_& m) {
   nb::class_<Library>(m, "Library");
   m.attr("NUMPY") = nb::cast(numpy, nb::rv_policy::reference);
+  m.attr("MOST_OFFSET_BYTES") = kMostOffsetBytes;
   m.def("claim", claim, nb::rv_policy::reference);
   m.def("address", [](nb::handle array) { return Offset(PyArray_DATA(as_array(array))); });
   m.def("get_threads", cuttpy_get_num_threads);

@@ -17,11 +17,14 @@ struct Fingerprint {
 };
 
 struct Library {
-  nb::object fingerprint_hook, fingerprint_out_hook, stream_hook, written_hook, threads_hook;
+  nb::object fingerprint_hook, fingerprint_out_hook, stream_hook, written_hook, threads_hook, mode_hook;
   std::vector<nb::object> watchers;
   Describe* describe = nullptr;  // It gives the device and the layout, which the hooks then leave out.
 
   bool is_numpy() const { return !fingerprint_hook; }
+
+  // Whether a tracer or a transform must see each operation.
+  bool is_watched() const;
 
   Stream stream(nb::handle given, int device) const;
   void written(nb::handle out) const;
@@ -31,14 +34,21 @@ struct Library {
 // Null unless a row has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
 
-// Reads the arrays of one call, so it need not ask a library's watchers about each.
+// Reads the arrays of one call, so it need not ask a library every question about each.
 class FingerprintReader {
  public:
   // Gives the array's library, or null if the array needs a closer look.
   const Library* read(nb::handle array, bool for_writing, Fingerprint&);
 
  private:
+  bool read_by_hook(const Library&, nb::handle array, bool for_writing, Fingerprint&);
+  bool read_like_the_last(const Library&, nb::handle array, Fingerprint&) const;
+
   const Library* unwatched_ = nullptr;
+  // The last array that DLPack described, with its dtype as its library and as DLPack spell it.
+  nb::handle last_type_;
+  nb::object last_dtype_;
+  nb::dlpack::dtype last_code_;
 };
 
 // Whether a row has named the type of this object as that of its devices, which never change.

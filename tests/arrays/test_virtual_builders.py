@@ -116,6 +116,30 @@ def test_the_usual_arguments_run_no_python(library):
             take(x, wrong)
 
 
+def test_the_shapes_of_many_tensors_of_any_kind():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(2, 3)
+    for other in (
+        x.T.contiguous().T,
+        x[:1],
+        x[0],
+        x[:0],
+        x[0, 0],
+        x.to("meta"),
+        x.to_sparse(),
+        x.clone().requires_grad_(),
+    ):
+        for function, parts in itertools.product((stack, concatenate), ([x, other, x] * 2, [other] * 6)):
+            found = []
+            for each in function, function.__wrapped__:
+                try:
+                    found.append(each(parts).shape)
+                except ValueError as error:
+                    found.append(str(error))
+            assert found[0] == found[1]
+    assert torch.vmap(lambda row: transpose(concatenate([row] * 6)))(x).shape == (2, 18)
+
+
 @pytest.mark.parametrize("function", CASES, ids=NAMES)
 def test_it_looks_like_its_original(function):
     assert pickle.loads(pickle.dumps(function)) is function

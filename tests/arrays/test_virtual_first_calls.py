@@ -30,6 +30,23 @@ def test_each_tensor_has_its_own_strides_and_state():
     assert transpose([*parts[:3], parts[0].clone().requires_grad_()]).requires_grad
 
 
+def test_a_later_tensor_of_a_warm_call_is_read_as_closely_as_the_first():
+    torch = pytest.importorskip("torch")
+    for x in torch.arange(6.0).reshape(2, 3), torch.arange(6.0).reshape(2, 3) * 1j:
+        freed = torch.cat([x, x])[2:]
+        freed.untyped_storage().resize_(0)
+        for other in (
+            x,
+            x.conj(),
+            torch._neg_view(x),
+            x.to(torch.complex128 if x.is_complex() else torch.int32),
+        ):
+            assert torch.equal(transpose([x, other], (0, 1, 2)), torch.stack([x, other]))
+        assert transpose([x, x.clone().requires_grad_()], (0, 1, 2)).requires_grad
+        with pytest.raises(ValueError, match="storage has been freed"):
+            transpose([x, freed], (0, 1, 2))
+
+
 @pytest.mark.parametrize(
     ("last", "text"),
     [

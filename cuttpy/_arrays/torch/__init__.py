@@ -27,6 +27,7 @@ from ..._request.factors import is_number
 from ..._request.keywords import LEGACY_STREAM, stream_handle
 from ..._request.layout import Ints, Layout, c_strides, packed_strides
 from ..._request.namespace import conversion_fields, converts
+from ..._request.native import native
 from ..._request.operations import repack, sums
 from ..dispatch import apply_to
 from ..torch_import import OLDEST, is_supported
@@ -39,7 +40,8 @@ from .compat import dispatch_modes, forward_mode_active, jit_tracing, transforms
 from .namespace import XP
 
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
-_WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, 1 << 44
+_WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, native.MOST_OFFSET_BYTES
+_COMPLEX = {each for each in vars(torch).values() if isinstance(each, torch.dtype) and each.is_complex}
 _EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _dtype_of, _grad_enabled = cache(dtypes.canonical), torch.is_grad_enabled
 
@@ -54,16 +56,14 @@ for _function in (
     compat.mark_constant(_function)
 
 
-def _fingerprint(x: Any, for_writing: bool = False) -> Fingerprint | None:
+def _fingerprint(x: Any) -> Fingerprint | None:
     """The mode says whether autograd would record. Tensors that are not plain memory have no address, or
     one that is only their offset. Each question costs 1% of a small call, so the rare ones are guarded."""
-    if for_writing and x.is_inference() and _is_frozen(x):
-        return None
     try:
         address, dtype = x.data_ptr(), x.dtype
         if address < _MOST_OFFSET_BYTES and address <= _WIDEST_ITEM_BYTES * x.storage_offset():
             return None
-        if x.is_neg() or (dtype.is_complex and x.is_conj()):
+        if x.is_neg() or (dtype in _COMPLEX and x.is_conj()):
             return None
         mode = x.requires_grad and _grad_enabled()
         if _EXCHANGE_API:
@@ -72,6 +72,13 @@ def _fingerprint(x: Any, for_writing: bool = False) -> Fingerprint | None:
         return address, device, mode, dtype, x.shape, x.stride()
     except RuntimeError:
         return None
+
+
+def _mode(x: Any, dtype: Any) -> int | None:
+    """`_fingerprint` asks the same, without the time that a call of this would take."""
+    if x.is_neg() or (dtype in _COMPLEX and x.is_conj()):
+        return None
+    return x.requires_grad and _grad_enabled()
 
 
 def _is_frozen(x: Any) -> bool:
@@ -150,7 +157,7 @@ def _are_all_plain(arrays: Sequence[Any]) -> bool:
 
 class Torch(Library):
     name, xp, has_kernels, types = "torch", XP, True, _PLAIN_TYPES
-    fingerprint = staticmethod(_fingerprint)
+    fingerprint, mode = staticmethod(_fingerprint), staticmethod(_mode)
     watchers = transforms_active, dispatch_modes, jit_tracing, forward_mode_active
     written = staticmethod(compat.increment_version)
     threads = staticmethod(torch.get_num_threads)
@@ -168,7 +175,7 @@ class Torch(Library):
 
     @staticmethod
     def fingerprint_out(out: Any) -> Fingerprint | None:
-        return _fingerprint(out, True)
+        return None if out.is_inference() and _is_frozen(out) else _fingerprint(out)
 
     @staticmethod
     def stream(given: Any, device: int) -> int:
