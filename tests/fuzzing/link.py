@@ -99,7 +99,11 @@ def check_virtual(seed, rng, card, origin, target, most_bytes):
                 return array.copy()
             return card.put(np.require(array, None, "A") if tree is x and needs_aligned_x else array, place)
 
-        return replaced(tree, lambda role, array: copy(array) if role == MEMBER else np.asarray(array))
+        def other(array):
+            """The stand-in cannot upload indices that outgrow a kernel's parameters."""
+            return card.put(array.copy(), place) if place != "cpu" and array.size > 200 else array
+
+        return replaced(tree, lambda role, array: copy(array) if role == MEMBER else other(np.asarray(array)))
 
     memory, there = rng.choice([None, 4096]), put(out, target)
     try:

@@ -324,9 +324,7 @@ def run(
     if out is not None and type(out) is not Virtual:
         dst, target = addresses[-1], operands.pop().layout
     lowering = Lowering(operation, x, target, operands, scaling, owners, library, listed)
-    copy, request = lowering.copy, lowering.request
-    if out is not None or not may_cache or lowering.device != HOST:
-        addresses = listed.addresses(addresses)
+    copy, request, addresses = lowering.copy, lowering.request, listed.addresses(addresses)
     if out is not None:
         for number in copy.not_nested():
             check_no_self_overlap(_described(listed, held, number)[1])
