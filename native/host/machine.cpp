@@ -13,12 +13,15 @@ RunTasks run_boxes_baseline, run_boxes_avx2;
 RunTasks run_lines_baseline, run_lines_avx2, run_lines_avx512, run_lines_avx512vbmi;
 FindFused find_fused_baseline, find_fused_avx2, find_fused_avx512;
 AddTerm add_term_baseline, add_term_avx2;
+Scatter scatter_baseline, scatter_avx2;
+FinishScatter finish_scatter_baseline, finish_scatter_avx2;
 
 namespace {
 
 // The compiler's test of an extension includes whether the system saves its registers.
 std::vector<InstructionSet> find_instruction_sets() {
   InstructionSet set = {"portable", 1, run_boxes_baseline, add_term_baseline, run_lines_baseline, nullptr};
+  set.scatter = scatter_baseline, set.finish_scatter = finish_scatter_baseline;
 #if defined(__x86_64__)
   std::vector<InstructionSet> sets;
   // Each set starts as the one before it.
@@ -28,6 +31,7 @@ std::vector<InstructionSet> find_instruction_sets() {
 #if CUTTPY_WIDER_SETS > 0
   if (!__builtin_cpu_supports("avx2")) return sets;
   set = {"", 2, run_boxes_avx2, add_term_avx2, run_lines_avx2, find_fused_avx2};
+  set.scatter = scatter_avx2, set.finish_scatter = finish_scatter_avx2;
   add("avx2");
 #endif
 #if CUTTPY_WIDER_SETS > 1

@@ -14,6 +14,8 @@ struct InstructionSet {
   AddTerm* add_term;
   RunTasks* run_lines;
   FindFused* find_fused;
+  Scatter* scatter = nullptr;
+  FinishScatter* finish_scatter = nullptr;
 };
 
 // Lists the sets that this build has and this processor can run, the best last.

@@ -180,7 +180,8 @@ struct Output {
   Offset runs_per_chain;
   const char* from;
   char* to;
-  Carry* carries;  // one for each chain, or null for plain stores
+  Carry* carries;         // one for each chain, or null for plain stores
+  Offset later_runs = 0;  // So many more follow in the table and among the carries, and are written next.
 };
 
 // One loop of a problem may have a table of addresses on a side, as a virtual array's does. It is laid out
@@ -194,6 +195,8 @@ CUTTPY_INLINE Offset corrected(Offset offset, const Offset* corrections) {
   return corrections ? offset + corrections[((offset >> (kEntryShift - 1)) + 1) >> 1] : offset;
 }
 
+class Prefetcher;
+
 struct Call {
   const char* src;
   char* dst;
@@ -202,6 +205,8 @@ struct Call {
   // also lie whole among that route's columns, and then `columns` has their real offsets.
   const Offset *src_corrections = nullptr, *dst_corrections = nullptr;
   const Offsets* columns = nullptr;
+  // A caller whose boxes are in the cache may have them pace its own prefetches.
+  Prefetcher* ahead = nullptr;
 };
 
 struct Scratch {
@@ -211,5 +216,26 @@ struct Scratch {
 
 // Runs some consecutive tasks on the calling thread. A task is a sweep of boxes, or a few bands of lines.
 using RunTasks = void(const Recipe&, const Call&, const Scratch&, Offset first_task, Offset tasks);
+
+// Padding to write on both sides of each run. Then the runs of a chain are those whose margins touch.
+struct Margins {
+  Offset before, after;
+  char fill[2 * kLineBytes];  // one item, repeated. Its size divides a line.
+};
+
+// Runs to write with non-temporal stores, through an epilogue with no beta.
+struct Scattered {
+  Output output;
+  Epilogue epilogue;
+  const Scaling* scaling;
+  FindFused* find_fused;
+  const Margins* margins;  // or null. If `output.from` is null, the runs are all of the margins' fill.
+};
+
+// A run's last bytes may stay in its carry.
+using Scatter = void(const Scattered&, Prefetcher&);
+
+// Writes what the carries still hold, and lets other threads see all that was scattered.
+using FinishScatter = void(Carry*, Offset count);
 
 }  // namespace cuttpy

@@ -1,5 +1,6 @@
 // Runs some sweeps of boxes on the calling thread.
 #include "moves.h"
+#include "nontemporal.h"
 #include "tile.h"
 #include "writer.h"
 
@@ -20,6 +21,21 @@ Summer* summer_for(const Writer& writer, Format format) {
   if (writer.added_part_bytes == 4)
     return format == Format::float32 ? sum_strips<float, 4> : sum_strips<float, 8>;
   return format == Format::float64 ? sum_strips<double, 8> : sum_strips<double, 16>;
+}
+
+// A flush prefetches the partial lines of its later runs by itself, but has no time to for the first few.
+CUTTPY_INLINE void fetch_first_partial_lines(const Box& box, const char* to, const Carry* carries) {
+  for (Offset k = 0; box.runs_per_chain == 1 && k < least(kRunsAhead, box.flushed.starts.count); k++)
+    fetch_partial_lines(to + box.flushed.starts.entries[k].to, carries[k]);
+}
+
+// One entry of a table may end in a partial line, and the next start in another.
+CUTTPY_INLINE void fetch_between_entries(const Box& box, const char* to, const char* next) {
+  const Table runs = box.flushed.starts;
+  const char* const end = to + runs.entries[runs.count - 1].to + box.flushed.bytes;
+  if (runs.count != box.runs_per_chain || next == end) return;
+  if (phase_of(end)) __builtin_prefetch(end, 1);
+  if (phase_of(next)) __builtin_prefetch(next, 1);
 }
 
 // Counts through the boxes.
@@ -80,12 +96,12 @@ void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scrat
     const Place place = next.place;
     sweeps -= next.advance();
     const Box &box = recipe.boxes[place.edges], &next_box = recipe.boxes[next.place.edges];
-    const bool fetch_next = recipe.prefetch && sweeps > 0;
+    const bool fetch_next = recipe.prefetch && sweeps > 0 && !call.ahead;
     const char* from = call.src + corrected(place.src, call.src_corrections);
     char* const to = call.dst + corrected(place.dst, call.dst_corrections);
     const char* const next_from =
         call.src + corrected(next.place.src, call.src_corrections) + next_box.src_low;
-    Prefetcher src_ahead, dst_ahead;
+    Prefetcher own_ahead, &src_ahead = call.ahead ? *call.ahead : own_ahead, dst_ahead;
 
     if (summer && box.summed.along_src.count > 1) {
       if (fetch_next) src_ahead = {next_from, next_box.src_runs, &Offsets::from, box.bytes};
@@ -106,6 +122,11 @@ void CUTTPY_ENTRY(run_boxes)(const Recipe& recipe, const Call& call, const Scrat
     if (writer.adds && fetch_next && !moves)
       dst_ahead = {call.dst + corrected(next.place.dst, call.dst_corrections), next_box.flushed, &Offsets::to,
                    flushed_bytes};
+    if (writer.nontemporal && flushed_bytes) {
+      fetch_first_partial_lines(box, to, scratch.carries + place.first_carry);
+      if (call.dst_corrections && sweeps > 0)
+        fetch_between_entries(box, to, call.dst + corrected(next.place.dst, call.dst_corrections));
+    }
     if (packs) {
       run_move(box.pack, from, scratch.stage + box.pack_at, src_ahead);
       from = scratch.stage + box.pack_at;

@@ -199,6 +199,9 @@ Piece FactorWindow::first_piece(const char* to, Offset count, bool by_block) {
 }
 
 LikeRuns FactorWindow::runs_like(const char* to, Offset bytes) const {
+  if (is_uniform_)
+    if (const u64 room = find(channels_->count, u64(to) - channels_->origin).room; room >= 2 * u64(bytes))
+      return {0, reinterpret_cast<const char*>(u64(to) + room - bytes)};
   if (!channels_->repeating) return {0, to};
   const u64 room = find(channels_->repeating - 1, u64(to) - channels_->origin).room;
   return {Offset(channels_->levels[channels_->repeating - 1].stride),

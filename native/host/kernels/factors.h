@@ -27,7 +27,8 @@ struct Piece {
   Sharing sharing;
 };
 
-// The runs that have the factors of a given one start `stride` bytes apart, and no later than `last`.
+// The runs that have the factors of a given one start `stride` bytes apart, or anywhere after it if that is
+// 0, and no later than `last`.
 struct LikeRuns {
   Offset stride;
   const char* last;

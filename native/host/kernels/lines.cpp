@@ -314,6 +314,19 @@ void copy_band(const Walker& walker, const Band& band, const Band& next) {
   });
 }
 
+// Columns from a table may each be on small pages. A burst of prefetches has the TLB look up their next pages
+// side by side, where the stores would wait for one at a time.
+void open_pages(const Lines& lines, const Band& band) {
+  constexpr Offset kPageBytes = 4096, kAheadBytes = kPageBytes / 2;
+  const Offset done = band.to - band.share_to;
+  if (done % kAheadBytes >= band.rows.count * lines.dst_unit_bytes || done + kAheadBytes >= band.share_bytes)
+    return;
+  for (Offset c = 0; c < band.columns; c++)
+    if (const char* const later = band.to + lines.columns.entries[c].to + kAheadBytes;
+        std::uintptr_t(later) % kPageBytes < kAheadBytes)
+      __builtin_prefetch(later, 0, 2);
+}
+
 struct Kernels {
   decltype(&copy_band<1, false>) copy_band[2];
   decltype(&transpose_into<1>) transpose_into;
@@ -397,6 +410,7 @@ void CUTTPY_ENTRY(run_lines)(const Recipe& recipe, const Call& call, const Scrat
   for (bool more = bands.next(next, tables), turn = true; more; turn = !turn) {
     const Band band = next;
     more = bands.next(next, tables + turn * most_rows);
+    if (call.columns) open_pages(lines, band);
     if (copies) {
       kKernels[__builtin_ctzll(lines.dst_unit_bytes)].copy_band[band.joins](walker, band, next);
     } else {

@@ -66,26 +66,28 @@ CUTTPY_INLINE void write_nontemporal(Make make, char* to, Offset bytes, Carry& c
 }
 
 // A run that does not continue its carry takes plain stores, which would hold up all the others. So their
-// lines are prefetched a few runs before.
-CUTTPY_INLINE void fetch_partial_lines(const Offsets* run, const Offsets* last, char* to,
-                                       const Carry* carry) {
-  constexpr Offset kRunsAhead = 4;
-  if (last - run > kRunsAhead && carry[kRunsAhead].end != to + run[kRunsAhead].to) {
-    if (carry[kRunsAhead].bytes) __builtin_prefetch(carry[kRunsAhead].end, 1);
-    if (phase_of(to + run[kRunsAhead].to)) __builtin_prefetch(to + run[kRunsAhead].to, 1);
-  }
-  __builtin_prefetch(carry + 4 * kRunsAhead);
+// lines are prefetched so many runs before.
+constexpr Offset kRunsAhead = 4;
+
+CUTTPY_INLINE void fetch_partial_lines(const char* to, const Carry& carry) {
+  if (carry.end == to) return;
+  if (carry.bytes) __builtin_prefetch(carry.end, 1);
+  if (phase_of(to)) __builtin_prefetch(to, 1);
 }
 
 // Calls write(from, to, carry, prefetcher) for each run. With no carries, it passes one that is not used.
 template <class Write>
 CUTTPY_INLINE void for_each_run(const Output& output, Prefetcher& prefetcher, Write write) {
-  const auto [runs, per_chain, from, to, carries] = output;
+  const auto [runs, per_chain, from, to, carries, later_runs] = output;
   const Offsets *run = runs.starts.entries, *const last = run + runs.starts.count;
   Carry unused, *carry = carries ? carries : &unused;
   Prefetcher ahead = prefetcher;
   for (Offset in_chain = 0; run != last; run++) {
-    if (carries && per_chain == 1) fetch_partial_lines(run, last, to, carry);
+    if (carries && per_chain == 1) {
+      if (last - run + later_runs > kRunsAhead)
+        fetch_partial_lines(to + run[kRunsAhead].to, carry[kRunsAhead]);
+      __builtin_prefetch(carry + 4 * kRunsAhead);
+    }
     write(from + run->from, to + run->to, *carry, ahead);
     if (carries && ++in_chain == per_chain) in_chain = 0, carry++;
   }

@@ -27,6 +27,24 @@ __attribute__((noinline)) void copy_runs_nontemporal(const Output& output, Prefe
                });
 }
 
+// A margin of less than a line joins the bytes that the carry holds.
+CUTTPY_INLINE void write_margin(const char* fill, char* to, Offset bytes, Carry& carry) {
+  if (bytes >= kLineBytes) {
+    Prefetcher none;
+    return write_nontemporal<1>([=](Offset at)
+                                    CUTTPY_LAMBDA { return load_line(fill + (at & (kLineBytes - 1))); },
+                                to, bytes, carry, none);
+  }
+  if (!bytes) return;
+  const Offset held = phase_of(to);
+  if (carry.end != to || carry.bytes != held) return release(carry), copy_short(to, fill, bytes);
+  const Line last = load_line(carry.last_bytes), line = load_line(fill);
+  if (held + bytes >= kLineBytes) store_nontemporal(to - held, join(last, line, held));
+  store_line(carry.last_bytes, join(last, line, kLineBytes - bytes));
+  carry.end = to + bytes;
+  carry.bytes = phase_of(to + bytes);
+}
+
 // memcpy takes `rep movsb` for a long run, which on Zen 3 is 15 times slower if the target is just past the
 // source's place in a page.
 CUTTPY_INLINE void copy_plainly(const char* from, char* to, Offset bytes) {
@@ -63,20 +81,36 @@ bool items_are_aligned(const Output& output, Offset item_bytes) {
 
 }  // namespace
 
-void Writer::choose_kernels(const Recipe& recipe) {
-  const Epilogue& epilogue = recipe.epilogue;
+void CUTTPY_ENTRY(scatter)(const Scattered& runs, Prefetcher& ahead) {
+  if (const Output& output = runs.output; !output.from) {
+    // Each run is written as the margin of nothing, with its own place as a source that is never read.
+    return for_each_run({output.runs, output.runs_per_chain, output.to, output.to, output.carries}, ahead,
+                        [&](const char*, char* to, Carry& carry, Prefetcher& paced) CUTTPY_LAMBDA {
+                          paced.worked(output.runs.bytes);
+                          write_margin(runs.margins->fill, to, output.runs.bytes, carry);
+                        });
+  }
+  Writer writer(runs);
+  Prefetcher none;
+  runs.margins ? writer.write_with_margins(runs.output, *runs.margins, ahead)
+               : writer.write(runs.output, ahead, none);
+}
+
+void CUTTPY_ENTRY(finish_scatter)(Carry* carries, Offset count) {
+  for (Offset i = 0; i < count; i++) release(carries[i]);
+  fence_nontemporal();
+}
+
+void Writer::choose_kernels(const Epilogue& epilogue, FindFused* find_fused) {
   const Scaling& scaling = *scaling_;
-  if (!adds && recipe.find_fused) fused_ = recipe.find_fused(epilogue, scaling, converter_.from_bytes);
+  if (!adds && find_fused) fused_ = find_fused(epilogue, scaling, converter_.from_bytes);
   if (!adds || epilogue.from != epilogue.to || epilogue.conjugate || scaling.has_factor_arrays()) return;
   if (scaling.alpha_kind == kComplex || scaling.beta_kind == kComplex) return;
   if (epilogue.to == Format::float32 || epilogue.to == Format::complex64) added_part_bytes = 4;
   if (epilogue.to == Format::float64 || epilogue.to == Format::complex128) added_part_bytes = 8;
 }
 
-void Writer::release_carries() {
-  for (Offset i = 0; i < carry_count_; i++) release(carries_[i]);
-  fence_nontemporal();
-}
+void Writer::release_carries() { CUTTPY_ENTRY(finish_scatter)(carries_, carry_count_); }
 
 CUTTPY_INLINE void Writer::convert(const char* from, char* to, Offset count, Carry& carry,
                                    Prefetcher& src_ahead, Prefetcher& dst_ahead) {
@@ -111,7 +145,8 @@ void Writer::write_fused(const Output& output, Prefetcher& ahead) {
     const LikeRuns like = are_chained ? LikeRuns{0, start} : converter_.runs_like(start, bytes);
     for (together = 1; run + together < runs; together++) {
       const Offsets* const next = starts + run + together;
-      if (next->to - next[-1].to != like.stride || output.to + next->to > like.last) break;
+      const Offset apart = next->to - next[-1].to;
+      if ((like.stride ? apart != like.stride : apart < 0) || output.to + next->to > like.last) break;
     }
     Carry* const carries =
         output.carries ? output.carries + (are_chained ? run / output.runs_per_chain : run) : nullptr;
@@ -124,7 +159,8 @@ void Writer::write_fused(const Output& output, Prefetcher& ahead) {
           piece.sharing != Sharing::all)
         now -= kLineBytes;
       if (now >= kLineBytes) {
-        fused_.write({{{starts + run, together}, now}, 1, from, output.to + done, carries}, piece,
+        const Offset later = are_chained || now < bytes ? 0 : runs - run - together;
+        fused_.write({{{starts + run, together}, now}, 1, from, output.to + done, carries, later}, piece,
                      fused_.reversed_bytes, ahead);
         continue;
       }
@@ -133,6 +169,34 @@ void Writer::write_fused(const Output& output, Prefetcher& ahead) {
         convert(from + starts[run + k].from, output.to + done + starts[run + k].to, piece.count,
                 carries ? carries[k] : unused, ahead, none);
       }
+    }
+  }
+}
+
+void Writer::write_with_margins(const Output& output, const Margins& margins, Prefetcher& ahead) {
+  const Offset bytes = output.runs.bytes, per_chain = output.runs_per_chain,
+               between = margins.after + margins.before;
+  const bool is_fused = fused_.write && bytes >= kLineBytes && items_are_aligned(output, converter_.to_bytes);
+  const Offset chain_items = is_fused ? (per_chain * (bytes + between) - between) / converter_.to_bytes : 0;
+  Carry* carry = output.carries;
+  Prefetcher none;
+  for (const Offsets *run = output.runs.starts.entries, *const last = run + output.runs.starts.count;
+       run != last; carry++) {
+    // Most chains have one alpha and one bias throughout, which are then looked up only once.
+    const Piece piece = is_fused ? converter_.first_piece(output.to + run->to, chain_items) : Piece{};
+    const bool is_uniform = is_fused && piece.sharing == Sharing::all && piece.count == chain_items;
+    if (last - run > per_chain) fetch_partial_lines(output.to + run[per_chain].to - margins.before, carry[1]);
+    write_margin(margins.fill, output.to + run->to - margins.before, margins.before, *carry);
+    for (Offset left = per_chain; left--; run++) {
+      const Output one = {{{run, 1}, bytes}, 1, output.from, output.to, carry};
+      if (is_uniform) {
+        fused_.write(one, piece, fused_.reversed_bytes, ahead);
+      } else if (converter_) {
+        write(one, ahead, none);
+      } else {
+        copy_nontemporal(output.from + run->from, output.to + run->to, bytes, *carry, ahead);
+      }
+      write_margin(margins.fill, output.to + run->to + bytes, left ? between : margins.after, *carry);
     }
   }
 }

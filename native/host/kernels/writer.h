@@ -18,11 +18,19 @@ class Writer {
         carries_(carries),
         carry_count_(nontemporal ? recipe.carries : 0) {
     for (Offset i = 0; i < carry_count_; i++) carries[i].end = nullptr, carries[i].bytes = 0;
-    if (converter_) choose_kernels(recipe);
+    if (converter_) choose_kernels(recipe.epilogue, recipe.find_fused);
+  }
+
+  // The caller looks after these carries.
+  CUTTPY_INLINE explicit Writer(const Scattered& runs)
+      : adds(false), nontemporal(true), converter_(runs.epilogue, runs.scaling), scaling_(runs.scaling) {
+    if (converter_) choose_kernels(runs.epilogue, runs.find_fused);
   }
 
   // `dst_ahead` advances only where the destination is read.
   void write(Output, Prefetcher& src_ahead, Prefetcher& dst_ahead);
+
+  void write_with_margins(const Output&, const Margins&, Prefetcher&);
 
   // Whether a fused kernel gives the same result wherever an element goes, as `convert_plainly` needs.
   CUTTPY_INLINE bool can_convert_plainly() const { return fused_.write && !scaling_->has_factor_arrays(); }
@@ -42,7 +50,7 @@ class Writer {
   int added_part_bytes = 0;
 
  private:
-  void choose_kernels(const Recipe&);
+  void choose_kernels(const Epilogue&, FindFused*);
   void release_carries();
   void convert(const char* from, char* to, Offset count, Carry&, Prefetcher& src_ahead,
                Prefetcher& dst_ahead);
@@ -51,8 +59,8 @@ class Writer {
   Converter converter_;  // false for a plain copy
   Fused fused_ = {};
   const Scaling* scaling_;
-  Carry* carries_;
-  Offset carry_count_;
+  Carry* carries_ = nullptr;
+  Offset carry_count_ = 0;
 };
 
 }  // namespace CUTTPY_ISA

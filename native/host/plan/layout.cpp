@@ -208,6 +208,10 @@ void Program::lay_out_stage(Box& box, const Problem& problem, const BoxLoops& lo
     starts.push({loops[i].length, bytes, loops[i].to});
     bytes *= loops[i].length;
   }
+  // An epilogue takes the runs of one channel together, since they have the same factors.
+  if (problem.epilogue.present && box.runs_per_chain == 1 && !starts.empty() &&
+      starts[0].length <= kCacheWays)
+    starts.sort_by([](const Loop& loop) { return std::abs(loop.to); });
   box.flushed = {table(starts), run_bytes};
   lay_out_moves(box, staged, problem.src_size, bytes, machine);
 
