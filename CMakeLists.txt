@@ -54,13 +54,17 @@ endif()
 
 if(CUTTPY_DRIVER)
   add_executable(driver tests/native/driver.cpp native/batch/blocks.cpp native/batch/host.cpp
-                        native/batch/overlap.cpp)
-  target_link_libraries(driver PRIVATE engine)
+                        native/batch/overlap.cpp native/virtual/pieces.cpp)
+  # As one file, these are several times as quick to compile.
+  file(GLOB virtual_sources CONFIGURE_DEPENDS native/virtual/host.cpp native/virtual/host/*.cpp)
+  add_library(virtual OBJECT ${virtual_sources})
+  set_target_properties(virtual PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(driver PRIVATE virtual engine)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB module_sources CONFIGURE_DEPENDS native/batch/*.cpp native/binding/*.cpp native/cuda/*.cpp
-                                             native/virtual/*.cpp)
+                                             native/virtual/*.cpp native/virtual/host/*.cpp)
   nanobind_add_module(_cuttpy_native NOMINSIZE ${module_sources})
   target_link_libraries(_cuttpy_native PRIVATE engine Python::NumPy ${CMAKE_DL_LIBS})
   # native/binding/memo.cpp uses this private function of CPython's where it exists.

@@ -7,6 +7,7 @@ import struct
 from pathlib import Path
 
 import arrays_for_tests as reference
+import nests
 import numpy as np
 import tunings
 from fuzz import ITEM_SIZES, draw_shape, draw_view
@@ -21,6 +22,7 @@ from cuttpy._planner.inplace.tuning import for_host
 from cuttpy._request.channels import find_channels
 from cuttpy._request.epilogue import Epilogue
 from cuttpy._request.key import make_key
+from cuttpy._request.layout import c_strides
 from cuttpy._request.native import native
 
 MACHINE_FIELDS = re.findall(r" X\((\w+)\)", (Path(__file__).parents[1] / "native/host/machine.h").read_text())
@@ -90,6 +92,18 @@ def loops(moved, out):
     return [*zip(out.shape, moved.strides, out.strides, strict=True)]
 
 
+def factor_tables(values, alpha, bias, shape, strides, size):
+    """`alpha` and `bias` are views of the two `values`, with the axes of the result."""
+    channels = find_channels(
+        shape, strides, size, *[np.broadcast_to(each, shape).strides for each in (alpha, bias)]
+    )
+    held = [
+        (int(each.dtype.kind == "c"), native.FACTOR_FORMATS.get(each.dtype.name, 0), first, array(each))
+        for each, first in zip(values, channels.firsts, strict=True)
+    ]
+    return 1, tuple(held), channels.low, channels.cycle, list(channels.levels)
+
+
 def copy(rng, most_bytes, threads):
     dtype = np.dtype(f"V{rng.choice(ITEM_SIZES)}")
     shape, axes = copied_shape(rng, dtype.itemsize, most_bytes)
@@ -126,13 +140,7 @@ def scaled(rng, most_bytes, threads):
             for _ in range(2)
         ]
         alpha, bias = (each.transpose(axes) for each in values)
-        weights = [np.broadcast_to(each, moved.shape).strides for each in (alpha, bias)]
-        channels = find_channels(moved.shape, out.strides, dst.itemsize, *weights)
-        held = [
-            (int(each.dtype.kind == "c"), native.FACTOR_FORMATS.get(each.dtype.name, 0), first, array(each))
-            for each, first in zip(values, channels.firsts, strict=True)
-        ]
-        tables = 1, tuple(held), channels.low, channels.cycle, list(channels.levels)
+        tables = factor_tables(values, alpha, bias, out.shape, out.strides, dst.itemsize)
         factors = 1 + 0j, complex(beta)
     expected = reference.scaled(moved, out, dst, alpha, beta, converts.conj, bias)
     arrays = array(x, source), array(out, target, expected)
@@ -220,7 +228,53 @@ def in_place(rng, most_bytes, threads):
     return "inplace", array(x, None, x.transpose(axes).reshape(shape)), scratch, steps
 
 
-KINDS = [copy] * 12 + [scaled] * 6 + [summed, summed, batch, in_place, in_place]
+def virtual(rng, most_bytes, threads):
+    call, constants = nests.Call(rng, min(most_bytes, 100_000)), bytearray()
+    size, expected = call.dtype.itemsize, {id(member): items for member, items in call.expected()}
+    kinds = [(items(each.itemsize, call.converts and epilogue(each, call.dtype)), 0) for each in call.dtypes]
+
+    def nest(node, is_out):
+        if node.kind == "member":
+            name, kind = (
+                "result" if node is call.out else "member",
+                0 if is_out else call.dtypes.index(node.array.dtype),
+            )
+            return (
+                name,
+                array(node.array, node.memory, expected.get(id(node))),
+                kind,
+                list(node.shape),
+                list(node.array.strides),
+            )
+        parts, own = [nest(part, is_out) for part in node.parts], node.array
+        if node.kind == "pad" and not is_out:
+            parts.append(
+                (
+                    "fill",
+                    len(constants),
+                    len(kinds),
+                    list(node.shape),
+                    list(np.broadcast_to(own, node.shape).strides),
+                )
+            )
+            constants.extend(own.tobytes())
+        indices = (array(own), own.size, own.itemsize, own.itemsize, is_out) if node.kind == "take" else ()
+        return node.kind, parts, node.numbers, indices
+
+    trees, shape = (nest(call.x, False), nest(call.out, True)), call.out.shape
+    is_virtual, varies, tables = call.out.kind != "member", np.ndim(call.alpha) > 0, 0
+    strides = c_strides(shape, size) if is_virtual else call.out.array.strides
+    if varies:
+        moved = [call.moved(np.broadcast_to(each, call.x.shape)) for each in (call.alpha, call.bias)]
+        tables = factor_tables([call.alpha, call.bias], *moved, shape, strides, size)
+    plan = [*kinds, (items(size), -1)], bytes(constants), math.prod(shape) * size, varies, is_virtual
+    arrangement = call.parts, call.splits, call.axes, [1] * len(shape)
+    at_strides = [strides[call.axes.index(part)] for part in range(len(shape))]
+    return "virtual", plan, trees, arrangement, at_strides, 1 + 0j, complex(call.beta), tables
+
+
+# Their number is prime, so that each kind meets every size and core below.
+KINDS = [copy] * 12 + [scaled] * 6 + [summed, summed, batch, in_place, in_place] + [virtual] * 6
 
 
 def write_cases(path, monkeypatch, count):

@@ -1,16 +1,14 @@
-// Runs the copies of a virtual array on the host.
+// Runs the copies of a virtual array on the host. Each step of that has a file in host/:
 //
-// A copy is cut into boxes, and an ordinary Program moves each. Lookups mostly just say where a box starts.
-// A loop with a lookup may also have to lie inside the box, as the columns of a matrix do. A large box's
-// Program can often follow that loop's table by itself. Any other such box goes through a thread's buffers,
-// which stay in the cache:
-//
-//   members --gather--> buffer --Program--> buffer --scatter--> members
-//
-// An end with no such loop needs no buffer.
+//   groups     finds the copies that share cache lines, and so should move together
+//   margins    finds the padding that a copy can write along with its own rows
+//   job        cuts a copy or a group into boxes, which threads take a few at a time
+//   mover      moves one copy's share of a box, with an ordinary Program
+//   transfer   gathers a box into a buffer, and scatters it from one
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "../host/machine.h"
 #include "pieces.h"
@@ -26,22 +24,18 @@ class HostCopies {
   // It is safe to call from several threads at once.
   void run(const Operands&, int threads) const;
 
-  bool shares() const { return plan_.bytes >= 2 * bytes_per_thread_; }
-  Offset buffer_bytes() const { return buffer_bytes_; }  // for each thread
+  bool shares() const { return plan_.bytes >= 2 * machine_.bytes_per_thread; }
+  Offset buffer_bytes() const;  // for each thread
 
  private:
-  class Job;
-
-  // Some consecutive boxes of one job.
-  struct Task {
-    const Job* job;
-    Offset first, count;
-  };
+  class Schedule;
 
   const Plan& plan_;
-  std::vector<std::unique_ptr<Job>> jobs_;
-  std::vector<Task> tasks_;
-  Offset bytes_per_thread_, buffer_bytes_ = 0;
+  const Machine machine_;
+  const std::unique_ptr<Schedule> overwriting_;
+  // A call with a beta must read the result, so the first such call may need a schedule of its own.
+  mutable std::unique_ptr<Schedule> adding_;
+  mutable std::mutex adding_mutex_;
 };
 
 }  // namespace cuttpy::pieces

@@ -326,13 +326,15 @@ void Plan::join(const Array& x, const Array& out, const Arrangement& arrangement
         low[part] = std::max(source.low[part], target->low[part]);
         const Offset length = std::min(source.high[part], target->high[part]) - low[part];
         if (length <= 0) break;
-        copy.loops.push_back({length, {}, {}, factors_vary ? at_strides.at(part) : 0});
+        copy.loops.push_back({length, {}, {}, at_strides.at(part)});
         copy.at += low[part] * at_strides.at(part);
       }
       if (copy.loops.size() < parts.size()) continue;
       copy.kind = source.piece->kind;
       reader.describe(copy, kFrom, *source.piece, low);
       writer.describe(copy, kTo, *target->piece, low);
+      copy.parts = copy.loops, copy.low = low;
+      for (CopyLoop& loop : copy.loops) loop.at *= factors_vary;
       simplify(copy);
       copies.push_back(copy);
       check_count(copies.size());

@@ -100,6 +100,10 @@ struct Copy {
   Offset at;
   int kind;
   std::vector<CopyLoop> loops;  // in the destination's order, and none of length 1
+  // The same elements with one loop for each of the Arrangement's parts, and the first index of each. All of
+  // these loops have their `at`, which the others have only if the factors vary.
+  std::vector<CopyLoop> parts;
+  std::vector<Offset> low;
 
   // The loop's stride in bytes if a lookup's positions stood for themselves. Members count as far apart.
   Offset apparent_stride(const CopyLoop&, int end) const;

@@ -21,6 +21,7 @@
 #include "float_mode.h"
 #include "host/inplace.h"
 #include "host/sum.h"
+#include "virtual/host.h"
 
 using namespace cuttpy;
 
@@ -58,8 +59,11 @@ class Case {
   }
 
   bool passes() {
-    const std::map<std::string_view, void (Case::*)()> kinds = {
-        {"copy", &Case::copy}, {"sum", &Case::sum}, {"batch", &Case::batch}, {"inplace", &Case::inplace}};
+    const std::map<std::string_view, void (Case::*)()> kinds = {{"copy", &Case::copy},
+                                                                {"sum", &Case::sum},
+                                                                {"batch", &Case::batch},
+                                                                {"inplace", &Case::inplace},
+                                                                {"virtual", &Case::nests}};
     (this->*kinds.at(bytes()))();
     return std::all_of(expected_.begin(), expected_.end(), [](const auto& each) {
       return std::string_view(each.first, each.second.size()) == each.second;
@@ -71,23 +75,7 @@ class Case {
     const Items read = items();
     const char* const src = array();
     char* const dst = array();
-    const std::complex<double> alpha = factor(), beta = factor();
-    Scaling scaling;
-    {
-      const DefaultFloatMode as_in_the_binding;
-      scaling = make_scaling(alpha, beta);
-    }
-    if (number()) {
-      scaling.alpha_kind = factor_table(scaling.alphas);
-      scaling.bias_kind = factor_table(scaling.biases);
-      Channels& channels = scaling.channels;
-      channels.origin = u64(dst + number());
-      channels.cycle = u32(number());
-      for (Offset levels = number(); levels--;) {
-        const Offset stride = number(), alpha_weight = number(), bias_weight = number();
-        channels.add(stride, alpha_weight, bias_weight, read.dst_size);
-      }
-    }
+    const Scaling scaling = factors(Offset(dst), read.dst_size);
     program(read).run({src, dst, &scaling}, threads_);
   }
 
@@ -162,6 +150,70 @@ class Case {
     }
   }
 
+  void nests() {
+    pieces::Plan plan;
+    for (Offset kinds = number(); kinds--;) plan.kinds.push_back({items(), int(number())});
+    const std::string_view constants = bytes();
+    plan.constants.assign(constants.begin(), constants.end());
+    plan.bytes = number(), plan.factors_vary = number(), plan.has_virtual_out = number();
+    const pieces::Array x = nest(plan), out = nest(plan);
+    const pieces::Arrangement arrangement = {numbers(), numbers(), numbers(), numbers()};
+    plan.join(x, out, arrangement, numbers());
+
+    const Offset result = plan.has_virtual_out ? 0 : addresses_.back();
+    const Scaling scaling = factors(result, plan.kinds[0].items.dst_size), unscaled = make_scaling(1, 0);
+    pieces::Operands operands = {addresses_.data(), result, {&unscaled, &scaling, &scaling}, {}};
+    std::deque<std::vector<Offset>> indices;
+    for (const pieces::Take& take : plan.takes) {
+      if (!read_indices(take, addresses_[take.operand], indices.emplace_back())) std::abort();
+      operands.indices.push_back(Offset(indices.back().data()));
+    }
+    pieces::HostCopies(plan, machine_).run(operands, threads_);
+  }
+
+  pieces::Array nest(pieces::Plan& plan) {
+    const std::string_view node = bytes();
+    auto operand = [&] { return addresses_.push_back(Offset(array())), int(addresses_.size() - 1); };
+    if (node == "member" || node == "fill" || node == "result") {
+      pieces::Place place =
+          node == "fill" ? pieces::Place{pieces::kConstants, number()} : pieces::Place{operand(), 0};
+      if (node == "result") place.operand = pieces::kResult;
+      const int kind = int(number());
+      const std::vector<Offset> shape = numbers();
+      return plan.strided(place, kind, shape, numbers());
+    }
+    std::vector<pieces::Array> parts;
+    for (Offset count = number(); count--;) parts.push_back(nest(plan));
+    const std::vector<Offset> given = numbers();
+    if (node == "pad") return plan.pad(parts[0], given, parts.size() > 1 ? &parts[1] : nullptr);
+    if (node == "roll") return plan.roll(parts[0], given);
+    if (node != "take") return plan.concatenate(parts, int(given[0]), node == "stack");
+    const Offset length = parts[0].shape[given[0]];
+    return plan.take(parts[0], int(given[0]),
+                     {operand(), number(), number(), number(), length, true, true, bool(number())});
+  }
+
+  Scaling factors(Offset dst, Offset dst_size) {
+    const std::complex<double> alpha = factor(), beta = factor();
+    Scaling scaling;
+    {
+      const DefaultFloatMode as_in_the_binding;
+      scaling = make_scaling(alpha, beta);
+    }
+    if (number()) {
+      scaling.alpha_kind = factor_table(scaling.alphas);
+      scaling.bias_kind = factor_table(scaling.biases);
+      Channels& channels = scaling.channels;
+      channels.origin = u64(dst + number());
+      channels.cycle = u32(number());
+      for (Offset levels = number(); levels--;) {
+        const Offset stride = number(), alpha_weight = number(), bias_weight = number();
+        channels.add(stride, alpha_weight, bias_weight, dst_size);
+      }
+    }
+    return scaling;
+  }
+
   // The cases take turns among the planner's first few choices, and the rule.
   const Program& program(const Items& read) {
     Problem problem(read);
@@ -188,6 +240,11 @@ class Case {
     Extents list;
     for (Offset size = number(); size--;) list.push(number());
     return list;
+  }
+
+  std::vector<Offset> numbers() {
+    const Extents list = extents();
+    return {list.begin(), list.end()};
   }
 
   Loops loops() {
@@ -230,6 +287,7 @@ class Case {
   int threads_;
   std::deque<Fenced> arrays_;
   std::deque<Program> programs_;
+  std::vector<Offset> addresses_;  // of a virtual array's operands
   std::vector<std::pair<const char*, std::string_view>> expected_;
 };
 

@@ -51,7 +51,7 @@ def test_under_sanitizers(sanitizer, tmp_path, monkeypatch, full):
     # built. The threads share their work in the same way on all of them.
     wider = len({"avx2", "avx512"} & set(native.instruction_sets())) if full or sanitizer != "thread" else 0
     driver = build(sanitizer.partition(",")[0], sanitizing(sanitizer), f"-DCUTTPY_WIDER_SETS={wider}")
-    check([*FIXED_ADDRESSES, driver], tmp_path, monkeypatch, 6000 if full else 700)
+    check([*FIXED_ADDRESSES, driver], tmp_path, monkeypatch, 7500 if full else 880)
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
