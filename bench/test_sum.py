@@ -41,3 +41,18 @@ def test_sum(race, name, fresh):
 
     assert np.array_equal(cuttpy.transpose_sum(terms), calls())
     race({"beta=1 calls": calls, "numpy": numpy, "cuttpy": lambda: cuttpy.transpose_sum(terms, out=given)})
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sum_with_beta(race, name):
+    shape, orders = SUMS[name]
+    t, ours, theirs = np.random.default_rng(0).random(shape), np.ones(shape), np.ones(shape)
+    terms = [(sign, t, axes) for sign, axes in zip([1, -1, -1, 1, 1, -1], orders, strict=False)]
+
+    def calls():
+        for alpha, x, axes in terms:
+            cuttpy.transpose(x, axes, alpha=alpha, beta=1, out=theirs)
+        return theirs
+
+    assert np.array_equal(cuttpy.transpose_sum(terms, out=ours, beta=1), calls())
+    race({"beta=1 calls": calls, "cuttpy": lambda: cuttpy.transpose_sum(terms, out=ours, beta=1)})
