@@ -64,7 +64,7 @@ else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB module_sources CONFIGURE_DEPENDS native/batch/*.cpp native/binding/*.cpp native/cuda/*.cpp
-                                             native/virtual/*.cpp native/virtual/host/*.cpp)
+                                             native/virtual/*.cpp native/virtual/*/*.cpp)
   nanobind_add_module(_cuttpy_native NOMINSIZE ${module_sources})
   target_link_libraries(_cuttpy_native PRIVATE engine Python::NumPy ${CMAKE_DL_LIBS})
   # native/binding/memo.cpp uses this private function of CPython's where it exists.

@@ -15,8 +15,8 @@ def numbers(xp, shape, dtype, seed=0):
     return xp.asarray(np.random.default_rng(seed).integers(0, 256, shape, np.uint8).astype(dtype))
 
 
-def _calls(xp, virtual, own, axes, **keywords):
-    dense = cuttpy.ascontiguousarray(virtual())
+def _calls(xp, virtual, own, axes, dense_dtype=None, **keywords):
+    dense = cuttpy.ascontiguousarray(virtual(), dense_dtype)
     out = cuttpy.transpose(dense, axes, **keywords)
     return {
         "cuttpy": lambda: cuttpy.transpose(virtual(), axes, out=out, **keywords),
@@ -113,5 +113,26 @@ def cache_pages(xp, size):
     }
 
 
+def aligned_records(xp, size):
+    """CuPy has no records, so each field is a strided view of their bytes."""
+    kinds = ["f8", "i4", "u1", "f4", "i2", "i8", "u2", "f4"] * 2
+    record, count = (
+        np.dtype([(f"f{k}", kind) for k, kind in enumerate(kinds)], align=True),
+        size(1_000_000, 300),
+    )
+    data, fields = xp.zeros((count, record.itemsize), "uint8"), []
+    for k, (kind, offset) in enumerate(record.fields.values()):
+        fields.append(data.view(kind)[:, offset // kind.itemsize])
+        fields[-1][...] = numbers(xp, count, kind, k)
+    return _calls(
+        xp,
+        lambda: fields,
+        lambda: xp.stack([x.astype("float32") for x in fields], 1),
+        (1, 0),
+        "float32",
+        dtype="float32",
+    )
+
+
 JOBS = shifted_windows, odd_fftshift, padded_scale_swizzle, ragged_images, frames_to_a_clip
-JOBS += columns_to_a_matrix, a_matrix_to_columns, cache_pages
+JOBS += columns_to_a_matrix, a_matrix_to_columns, cache_pages, aligned_records

@@ -30,26 +30,39 @@ constexpr bool kOnlyMoves<Bits<Bytes>> = true;
 template <class Op, int Count>
 using FactorsOf = AnyFactors<typename Op::Value, CUTTPY_INDEX, Count, sizeof(typename Op::Out)>;
 
-// Writes Count elements with one aligned store. Without MayAdd, the caller knows that beta is 0. With
-// IsPrepared, it has called `factors.prepare`.
+// The word that Count neighbours become. Being integers keeps its load and its store one instruction each.
+template <class Op, int Count>
+using WordOf = typename Bits<Count * sizeof(typename Op::Out)>::In;
+
+// Gives the word that is to replace the one at `old`. `offset` is its place for the factors, which the caller
+// has prepared. Without MayAdd, the caller knows that beta is 0.
+template <class Op, bool MayAdd, class Index, int Count, class Factors>
+CUTTPY_INLINE WordOf<Op, Count> make_word(const char* old, Index offset,
+                                          const Pack<typename Op::In, Count>& in, const Scaling& scaling,
+                                          Factors&& factors) {
+  union {
+    WordOf<Op, Count> word;
+    Pack<typename Op::Out, Count> pack;
+  } out = {};
+  if constexpr (kOnlyMoves<Op>) {
+    out.pack = in;
+  } else {
+    const bool adds = MayAdd && scaling.beta_kind != kZero;
+    if (adds) out.word = *reinterpret_cast<const WordOf<Op, Count>*>(old);
+    Op::apply(offset, in.item, out.pack.item, adds, scaling, factors);
+  }
+  return out.word;
+}
+
+// Writes Count elements with one aligned store. With IsPrepared, the caller has called `factors.prepare`.
 template <class Op, bool MayAdd, bool IsPrepared = false, class Index, int Count, class Factors>
 CUTTPY_INLINE void put(char* dst, Index offset, const Pack<typename Op::In, Count>& in,
                        const Scaling& scaling, Factors&& factors) {
   char* const to = dst + offset;
-  auto& target = *reinterpret_cast<Pack<typename Op::Out, Count>*>(to);
   if constexpr (kOnlyMoves<Op>) {
-    target = in;
+    *reinterpret_cast<Pack<typename Op::Out, Count>*>(to) = in;
   } else {
     if constexpr (!IsPrepared) factors.prepare(offset);
-    // Moving the pack as integers keeps the load and the store one instruction each.
-    using Word = typename Bits<sizeof target>::In;
-    union {
-      Word word;
-      Pack<typename Op::Out, Count> pack;
-    } out = {};
-    const bool adds = MayAdd && scaling.beta_kind != kZero;
-    if (adds) out.word = *reinterpret_cast<const Word*>(to);
-    Op::apply(offset, in.item, out.pack.item, adds, scaling, factors);
-    *reinterpret_cast<Word*>(to) = out.word;
+    *reinterpret_cast<WordOf<Op, Count>*>(to) = make_word<Op, MayAdd>(to, offset, in, scaling, factors);
   }
 }

@@ -252,8 +252,11 @@ class CachedFactors {
         repeating_(repeating_levels(scaling.channels, spacing)),
         first_places_(scaling) {}
 
+  // Whether the word at this offset has the factors that were prepared last.
+  CUTTPY_INLINE bool holds(Index offset) const { return Index(offset - first_) < count_; }
+
   CUTTPY_INLINE void prepare(Index offset) {
-    if (Index(offset - first_) >= count_) look_up(offset);
+    if (!holds(offset)) look_up(offset);
   }
 
   CUTTPY_INLINE void apply(Index, Value (&values)[Count]) {

@@ -19,6 +19,40 @@ CUTTPY_INLINE T& shared_at(u32 address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+// These take 1, 2, 4, 8 or 16 aligned bytes at an address that came as a number. In C++ that would be a
+// generic access, and a vector would be split. NVRTC 12.4 and 13.0 can hang on __cvta_global_to_generic in a
+// loop.
+template <class T>
+CUTTPY_INLINE T load_global(u64 address) {
+  u32 v[4];
+  if constexpr (sizeof(T) == 1) asm volatile("ld.global.u8 %0, [%1];" : "=r"(v[0]) : "l"(address));
+  if constexpr (sizeof(T) == 2) asm volatile("ld.global.u16 %0, [%1];" : "=r"(v[0]) : "l"(address));
+  if constexpr (sizeof(T) == 4) asm volatile("ld.global.u32 %0, [%1];" : "=r"(v[0]) : "l"(address));
+  if constexpr (sizeof(T) == 8)
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v[0]), "=r"(v[1]) : "l"(address));
+  if constexpr (sizeof(T) == 16)
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                 : "l"(address));
+  T value;
+  memcpy(&value, v, sizeof value);
+  return value;
+}
+
+template <class T>
+CUTTPY_INLINE void store_global(u64 address, const T& value) {
+  u32 v[4] = {};
+  memcpy(v, &value, sizeof value);
+  if constexpr (sizeof(T) == 1) asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(v[0]));
+  if constexpr (sizeof(T) == 2) asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(v[0]));
+  if constexpr (sizeof(T) == 4) asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(v[0]));
+  if constexpr (sizeof(T) == 8)
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(v[0]), "r"(v[1]));
+  if constexpr (sizeof(T) == 16)
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v[0]), "r"(v[1]), "r"(v[2]),
+                 "r"(v[3]));
+}
+
 // Zero-extends 1, 2 or 4 bytes. Written in C++, the narrow loads would each cost a conversion too.
 template <int Bytes>
 CUTTPY_INLINE u32 load_shared(u32 address) {
@@ -32,11 +66,18 @@ CUTTPY_INLINE u32 load_shared(u32 address) {
 // From sm_80 on, a thread can copy to shared memory without waiting for the data.
 constexpr bool kCopiesAreAsync = __CUDA_ARCH__ >= 800;
 
-// Starts to copy 16 aligned bytes. They have arrived after finish_copies().
+// Starts to copy 4, 8 or 16 aligned bytes. They have arrived after finish_copies(). Only the widest copy can
+// bypass the L1 cache, and only that one is used before sm_80.
+template <int Bytes = 16>
 CUTTPY_INLINE void start_copy(u32 to, const char* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(Bytes) : "memory");
+  }
 #else
+  static_assert(Bytes == 16);
   shared_at<uint4>(to) = *reinterpret_cast<const uint4*>(from);
 #endif
 }

@@ -10,6 +10,7 @@ import pytest
 import tunings
 from arrays_for_tests import assert_same, random_bytes, random_numbers
 from emulator import driver
+from fuzzing import pieces
 from fuzzing import virtual as fuzzing
 from numpy.exceptions import AxisError
 
@@ -106,6 +107,11 @@ def test_packed_records_round_once():
 def test_random_nests(device):
     for seed in range(150 if device.name == "cpu" else 25):
         fuzzing.check(seed, device, 20_000)
+
+
+def test_random_large_pieces(device):
+    for seed in range(25 if device.name == "gpu" else 60):
+        pieces.check(seed, device, 30_000)
 
 
 def test_random_nests_take_the_routes_of_large_arrays(monkeypatch):

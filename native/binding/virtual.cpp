@@ -347,14 +347,15 @@ void bind_virtual(nb::module_& m) {
       .def("add_factor_arrays",
            [](VirtualCopy& self, const FactorArrays& factors) { self.factors_.push_back(factors); })
       // `result` is the Layout of the result, as the factors see it, and `at_strides` are those of its parts.
-      // `target` is a Machine, or for a GPU, whether its kernels take the larger size of parameter.
+      // `target` is a Machine, or for a GPU, whether its kernels take the larger size of parameter, and an
+      // SM's bytes of shared memory.
       .def(
           "lower",
           [](VirtualCopy& self, nb::handle x, nb::handle out, const OperandList* listed, nb::list samples,
              nb::list fills, nb::bytes constants, nb::handle arrangement, nb::handle result,
              nb::handle at_strides, Offset bytes, bool factors_vary, nb::handle target) {
             pieces::Plan& plan = self.plan_;
-            const bool on_gpu = PyBool_Check(target.ptr()), wide = target.ptr() == Py_True;
+            const bool on_gpu = PyTuple_Check(target.ptr()), wide = on_gpu && nb::cast<bool>(target[0]);
             plan.constants.assign(constants.c_str(), constants.c_str() + constants.size());
             plan.bytes = bytes;
             plan.factors_vary = factors_vary;
@@ -370,7 +371,7 @@ void bind_virtual(nb::module_& m) {
                         {numbers("parts"), numbers("splits"), numbers("axes"), numbers("merges")},
                         to_vector(at_strides));
             if (on_gpu) {
-              self.on_gpu_ = std::make_unique<GpuCopies>(plan, wide);
+              self.on_gpu_ = std::make_unique<GpuCopies>(plan, wide, to_offset(target[1]));
               self.kernels_.resize(2 * self.on_gpu_->groups.size());
             } else {
               self.on_host_ = std::make_unique<pieces::HostCopies>(plan, nb::cast<const Machine&>(target));

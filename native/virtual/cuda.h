@@ -2,9 +2,9 @@
 // needs no GPU.
 #pragma once
 
-#include <memory>
+#include <optional>
 
-#include "pieces.h"
+#include "cuda/tile.h"
 
 namespace cuttpy::pieces {
 
@@ -20,9 +20,9 @@ class GpuCopies {
   // The most members in one lookup, so that a table has room for those of both ends.
   static Offset most_members(bool wide);
 
-  // The plan must outlive this. `wide` allows the larger size of kernel parameter.
-  GpuCopies(const Plan&, bool wide);
-  ~GpuCopies();
+  // The plan must outlive this. `wide` allows the larger size of kernel parameter, and `sm_bytes` is an SM's
+  // shared memory.
+  GpuCopies(const Plan&, bool wide, Offset sm_bytes);
 
   // The constants and the host's indices, which a kernel must be given.
   std::vector<char> host_values(const Operands&) const;
@@ -36,14 +36,15 @@ class GpuCopies {
   bool needs_upload;
 
  private:
-  struct Tile;
   class Table;
 
   const Plan& plan_;
   bool wide_;
+  Offset tile_bytes_;
+  std::vector<FieldGroup> field_groups_;
   std::vector<Offset> values_at_;  // for each take
   Offset value_bytes_;
-  std::vector<Tile> tiles_;
+  std::vector<std::optional<Tile>> tiles_;
 };
 
 }  // namespace cuttpy::pieces

@@ -69,7 +69,7 @@ def _library(kernel):
     macros = [f"-DCUTTPY_{name}={value}" for name, value in kernel.macros]
     macros += [f'-DCUTTPY_FILE="{kernel.entry}.cu"', f"-DCUTTPY_ENTRY={kernel.entry}"]
     # Conversions have many kernel types that each run briefly, so compiling takes most of their time.
-    if not isinstance(kernel.element, int):
+    if any("Convert" in str(value) for _, value in kernel.macros):
         macros += ["-O0", "-Dalways_inline=unused"]
     name = hashlib.sha256(repr(kernel).encode()).hexdigest()[:16]
     return build(

@@ -19,6 +19,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 Dim threadIdx, blockIdx, blockDim;
@@ -84,7 +85,7 @@ enum class State { running, at_barrier, at_shuffle, at_vote, done };
 struct Fiber {
   ucontext_t context;
   State state;
-  std::vector<std::pair<char*, const char*>> copies;
+  std::vector<std::tuple<char*, const char*, unsigned>> copies;
   std::vector<std::pair<unsigned, unsigned>> shared_accesses;  // addresses and sizes, if they are counted
   unsigned offered, received;
   std::vector<char> stack = std::vector<char>(kStackBytes);
@@ -150,7 +151,7 @@ void run_block(bool has_barrier) {
 std::size_t count_sectors_copied() {
   std::set<Address> sectors;
   for (unsigned thread = 0; thread < blockDim.x; thread++)
-    for (auto [to, from] : fibers[thread].copies) sectors.insert(Address(from) / 32);
+    for (auto [to, from, bytes] : fibers[thread].copies) sectors.insert(Address(from) / 32);
   return sectors.size();
 }
 
@@ -188,14 +189,14 @@ char* find_shared(unsigned address, unsigned bytes) {
   return checked_shared(address, bytes);
 }
 
-void start_copy(unsigned to, const char* from) {
-  require(Address(from) % 16 == 0, "misaligned copy");
-  require(memory->holds(Address(from), Address(from) + 16), "stray copy");
-  fibers[threadIdx.x].copies.emplace_back(checked_shared(to, 16), from);
+void queue_copy(unsigned to, const char* from, unsigned bytes) {
+  require(Address(from) % bytes == 0, "misaligned copy");
+  require(memory->holds(Address(from), Address(from) + bytes), "stray copy");
+  fibers[threadIdx.x].copies.emplace_back(checked_shared(to, bytes), from, bytes);
 }
 
 void finish_copies() {
-  for (auto [to, from] : fibers[threadIdx.x].copies) std::memcpy(to, from, 16);
+  for (auto [to, from, bytes] : fibers[threadIdx.x].copies) std::memcpy(to, from, bytes);
 }
 
 void wait_for_block() { pause_in(State::at_barrier); }

@@ -10,7 +10,7 @@ extern Dim threadIdx, blockIdx, blockDim;
 constexpr unsigned kSharedBase = 1024;
 
 char* find_shared(unsigned address, unsigned bytes);
-void start_copy(unsigned to, const char* from);
+void queue_copy(unsigned to, const char* from, unsigned bytes);
 void finish_copies();
 void wait_for_block();
 unsigned from_next_lane(unsigned value);

@@ -48,6 +48,21 @@ T& shared_at(u32 address) {
   return *reinterpret_cast<T*>(find_shared(address, sizeof(T)));
 }
 
+template <class T>
+T load_global(u64 address) {
+  return *reinterpret_cast<const T*>(address);
+}
+
+template <class T>
+void store_global(u64 address, const T& value) {
+  *reinterpret_cast<T*>(address) = value;
+}
+
+template <int Bytes = 16>
+void start_copy(u32 to, const char* from) {
+  queue_copy(to, from, Bytes);
+}
+
 template <int Bytes>
 u32 load_shared(u32 address) {
   return Bytes == 1 ? shared_at<u8>(address) : Bytes == 2 ? shared_at<u16>(address) : shared_at<u32>(address);

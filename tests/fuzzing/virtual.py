@@ -24,6 +24,7 @@ CONVERSIONS = [
     (["i2", "f4", "i8"], "f8"),
     (["f4", "f2"], "f2"),
     (["f4"], "i1"),
+    (["u1", "i2"], "f2"),
 ]
 
 
@@ -64,11 +65,16 @@ class Tree:
         self.members.append((view, memory, labels := self.labels(shape)))
         return self.device.put(view), labels
 
-    def pad(self, shape, axis, depth, layout):
-        rng, widths = self.rng if layout is None else random.Random(layout), []
+    def draw_widths(self, rng, shape, axis):
+        widths = []
         for length in shape:
             before = rng.choice([0, 0, 1, 3, length // 2]) % (length + 1)
             widths.append((before, rng.choice([0, 0, 1, 2, length // 3]) % (length - before + 1)))
+        return widths
+
+    def pad(self, shape, axis, depth, layout):
+        rng = self.rng if layout is None else random.Random(layout)
+        widths = self.draw_widths(rng, shape, axis)
         inner = tuple(length - sum(pair) for length, pair in zip(shape, widths, strict=True))
         part, labels = self.draw(inner, depth, layout)
         own = (
@@ -105,7 +111,8 @@ class Tree:
         indices, _ = draw_view(rng, (count,), dtype, aligned=True, writable=True)
         indices[...] = [index - length * (dtype.kind == "i" and rng.random() < 0.2) for index in chosen]
         labels = labels.take(chosen, axis) if count else labels[(slice(None),) * axis + (slice(0),)]
-        if self.device.name == "cpu" or rng.random() < 0.4:
+        # The emulator cannot upload indices that outgrow a kernel's parameters.
+        if self.device.name == "cpu" or (rng.random() < 0.4 and (count < 2000 or self.device.name == "gpu")):
             return virtual.take(part, rng.choice([indices, indices.tolist()]), axis), labels
         # Which arithmetic a stray zero gets, if any, depends on what is first along the axis.
         if (
@@ -152,21 +159,32 @@ def draw_factor(rng, device, shape, axis, numbers):
     return reference.random_numbers(own, "f4", rng.getrandbits(32))
 
 
+def draw_dtypes(rng, device, item_sizes):
+    """Those of the members, and the result's. Items that are only moved are void."""
+    if rng.random() < 0.4:
+        sources, result = rng.choice(CONVERSIONS[: 2 if device.name == "emulated" else None])
+    else:
+        sources = [result := f"V{rng.choice(item_sizes)}"]
+    return [np.dtype(each) for each in sources], np.dtype(result)
+
+
 def check(seed, device, most_bytes):
     rng = random.Random(seed)
-    converts = rng.random() < 0.4
-    sources, result = rng.choice(CONVERSIONS[: 2 if device.name == "emulated" else None])
-    if not converts:
-        sources = [result := f"V{rng.choice(ITEM_SIZES)}"]
-    sources, result = [np.dtype(each) for each in sources], np.dtype(result)
+    sources, result = draw_dtypes(rng, device, ITEM_SIZES)
     parts = draw_shape(rng, 8, min(most_bytes, 8_000_000) // rng.choice([1, 4, 50]))
-    pattern, lengths, shape, moved = draw_pattern(rng, parts)
     source, target = Tree(rng, device, sources, result, False), Tree(rng, device, [result], result, True)
-    x, labels = source.draw(shape, rng.choice([0, 1, 1, 2, 2, 3]))
+    depths = rng.choice([0, 1, 1, 2, 2, 3]), rng.choice([0, 1, 1, 2, 3])
+    compare(seed, draw_pattern(rng, parts), source, target, depths)
+
+
+def compare(seed, drawn_pattern, source, target, depths):
+    """It draws both sides from their Trees, and the keywords."""
+    rng, device, result = source.rng, source.device, source.result_dtype
+    pattern, lengths, shape, moved = drawn_pattern
+    converts = result.kind != "V"
+    x, labels = source.draw(shape, depths[0])
     labels = moved(labels)
-    out, places = (
-        target.draw(labels.shape, rng.choice([0, 1, 1, 2, 3])) if rng.random() < 0.6 else (None, None)
-    )
+    out, places = target.draw(labels.shape, depths[1]) if rng.random() < 0.6 else (None, None)
 
     keywords = {"lengths": lengths, "order": rng.choice("CCF"), "threads": rng.choice([None, None, 1, 3])}
     alpha, bias, beta = 1, 0, 0

@@ -147,9 +147,9 @@ class Lowering:
     def _target(self) -> Any:
         if self.device == HOST:
             return machine.MACHINE
-        from ..._backends.cuda import batches
+        from ..._backends.cuda import pieces
 
-        return batches.takes_wide(self.device)
+        return pieces.target(self.device)
 
     def _checked_result(self, out: Any, operands: list[Operand]) -> Layout:
         """For a virtual `out`, this is the contiguous array that it stands for."""
