@@ -1,6 +1,6 @@
 // Moves all the pieces of a virtual array in one launch. A block moves one tile of one piece, through shared
 // memory: it reads the tile in the source's order, and writes it in the destination's. piece_places.cuh
-// finds the addresses.
+// finds the addresses, and piece_fields.cuh loads the tiles that several narrow pieces share.
 //
 // An end is *packed* if its threads move several neighbouring elements as one aligned word. The elements
 // before a run's first word and after its last go singly, in a short pass of their own. So no thread touches
@@ -50,7 +50,7 @@ CUTTPY_INLINE void load_share(const Block& block, const Share<kFrom>& share) {
   });
 }
 
-// A packed end loads its words, and then its edges with the code for single elements.
+// A packed end loads its words, and then its heads and tails with the code for single elements.
 CUTTPY_INLINE void load_tile(const Block& block) {
   Share<kFrom> share(block);
   if (share.is_idle()) return;

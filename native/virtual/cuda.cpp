@@ -13,7 +13,6 @@ static_assert(sizeof(Narrow) + 16 <= kNarrowParameterBytes && sizeof(Wide) + 16 
               offsetof(Narrow, table) == offsetof(Wide, table));
 
 Offset capacity(bool wide) { return wide ? sizeof(Wide::table) : sizeof(Narrow::table); }
-Offset aligned(Offset bytes, Offset to) { return ceil_div(bytes, to) * to; }
 
 // The host's indices travel in the fewest bytes that hold them.
 Offset index_bytes(const Take& take) {

@@ -2,9 +2,6 @@
 
 #include <array>
 
-#include "../../../kernels/pieces.cuh"
-#include "../../../kernels/plan.cuh"
-
 namespace cuttpy::pieces {
 namespace {
 

@@ -3,9 +3,6 @@
 #include <numeric>
 #include <utility>
 
-#include "../../../kernels/pieces.cuh"
-#include "../../../kernels/plan.cuh"
-
 namespace cuttpy::pieces {
 namespace {
 
@@ -17,7 +14,6 @@ constexpr Offset kStepCost = 25, kEdgesCost = 60, kFactorsCost = 60, kSegmentCos
 constexpr Offset kSpareWarps = 2;
 // A run of whole words ends at this length even if it is not aligned, so that shared memory can pad it.
 constexpr Offset kLongRunBytes = 64;
-constexpr Offset kSectorBytes = 32;
 
 class Search {
  public:

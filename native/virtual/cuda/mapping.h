@@ -10,7 +10,11 @@
 
 #include <limits>
 
+#include "../../family.h"
 #include "../pieces.h"
+
+#include "../../../kernels/pieces.cuh"
+#include "../../../kernels/plan.cuh"
 
 namespace cuttpy::pieces {
 

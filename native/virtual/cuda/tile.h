@@ -4,8 +4,6 @@
 #include "fields.h"
 #include "mapping.h"
 
-#include "../../../kernels/pieces.cuh"
-
 namespace cuttpy::pieces {
 
 // All that a tile depends on besides its copy, and that may differ between calls.
@@ -35,11 +33,13 @@ Offset tile_bytes(const Plan&, Offset sm_bytes);
 Tile choose_tile(const Plan&, const Copy&, const TileKey&, const Channels&, Offset tile_bytes);
 Tile choose_tile(const Plan&, const FieldGroup&, const TileKey&, Offset tile_bytes);
 
+inline Offset aligned(Offset bytes, Offset to) { return ceil_div(bytes, to) * to; }
+
 // Appends some records to a table, and gives their place there. Each starts on a multiple of 16 bytes.
 template <class T>
 u16 append(std::vector<char>& table, const T* records, std::size_t count = 1) {
   const std::size_t at = table.size();
-  table.resize(at + ceil_div(count * sizeof(T), 16) * 16);
+  table.resize(at + aligned(count * sizeof(T), 16));
   std::copy_n(reinterpret_cast<const char*>(records), count * sizeof(T), table.data() + at);
   return u16(at);
 }
