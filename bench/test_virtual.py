@@ -2,6 +2,8 @@
 
 import itertools
 
+import mmap
+
 import numpy as np
 import pytest
 import virtual_calls
@@ -17,6 +19,25 @@ def test_job(race, job):
     calls = job(np, lambda real, rehearsed: real)
     assert np.array_equal(calls["cuttpy"](), calls["numpy"]())
     race(calls)
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_NOHUGEPAGE"), reason="needs Linux")
+def test_columns_by_page_size(race):
+    """NumPy asks for huge pages for a large array, and so for the plain result but not for a column."""
+    matrix = virtual_jobs.numbers(np, (20_000, 1000), "float32")
+    memory = mmap.mmap(-1, matrix.nbytes, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    huge, small = matrix.T.copy(), np.ndarray(matrix.T.shape, "float32", memory)
+    small[...] = huge
+    columns, rows = [row.copy() for row in huge], list(matrix.T.copy())
+    race(
+        {
+            "cuttpy": lambda: cuttpy.transpose(matrix, out=stack(columns)),
+            "columns on huge pages": lambda: cuttpy.transpose(matrix, out=stack(rows)),
+            "plain": lambda: cuttpy.transpose(matrix, out=huge),
+            "plain on small pages": lambda: cuttpy.transpose(matrix, out=small),
+        }
+    )
 
 
 def test_mixed_records(race):
