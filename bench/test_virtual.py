@@ -1,7 +1,6 @@
 """Virtual arrays, beside NumPy's way and beside the same transpose of a contiguous array."""
 
 import itertools
-
 import mmap
 
 import numpy as np
