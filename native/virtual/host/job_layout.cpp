@@ -171,9 +171,12 @@ void Job::cut_alone(const Machine& machine, bool adds) {
   } else if (method.is_buffered[kFrom] || method.is_buffered[kTo]) {
     const Offset most = std::max<Offset>(1, box_bytes / widest(items));
     const int end = method.is_buffered[kFrom] ? kFrom : kTo;
+    Offset run = kGatheredRunBytes / item_bytes(items, end);
+    // The columns of a take come in any order, so a box uses more of each line the more of them it has.
+    if (end == kFrom && from[loop] && std::abs(from[loop]) < kLineBytes)
+      run = std::max(run, most * items.dst_size / kLineBytes);
     if (are_sparse(copy, items, loop, end)) (end == kFrom ? from : to)[loop] = 1;
-    if (count(box_) > most + most / 2)
-      box_ = grow(box_, from, to, end, kGatheredRunBytes / item_bytes(items, end), most);
+    if (count(box_) > most + most / 2) box_ = grow(box_, from, to, end, run, most);
     limit_factor_levels();
   }
   if (method.is_buffered[kFrom] || method.is_buffered[kTo])

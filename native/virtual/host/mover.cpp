@@ -68,6 +68,7 @@ void Mover::prefetch(Workspace& workspace, const Extents& starts) const {
   if (const auto [low, high] = std::minmax_element(entries, entries + count);
       *high - *low < count * std::max(kLineBytes / 2, run.bytes()))
     run.high += *high - *low, entries[0] = *low, count = 1;
+  if (count * Offset(source_starts_.size()) > NontemporalWriter::kMostRanges) return;
   for (Offset e = 0; e < count; e++)
     for (const Offsets start : source_starts_)
       workspace.writer.prefetch(entries[e] + start.from + run.low, run.bytes());

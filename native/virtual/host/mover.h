@@ -74,6 +74,7 @@ class Mover {
   bool only_fills() const { return method_.margins && is_constant(copy_); }
   Offset entry_bytes(int end) const { return whole_lines(entry_counts_[end] * sizeof(Offset)); }
 
+  bool moves_entry_by_entry(int end, const Extents& box) const;
   void lay_out_buffers(const Extents& box, Extents (&strides)[2], const Machine&);
   void lay_out_prefetch(const Extents& box, const Extents& strides);
   bool lay_out_with_table(const Problem&, const Machine&);

@@ -23,9 +23,10 @@ Machine with_cache_share(Machine machine, double share) {
   return machine;
 }
 
-Numbers without_single_indices(const Numbers& order, const Extents& box) {
+// The loops on which the box has more than one index, the fastest first.
+Numbers order_within(const Extents& box, const Extents& strides) {
   Numbers kept;
-  for (int i : order)
+  for (int i : by_stride(strides))
     if (box[i] > 1) kept.push(i);
   return kept;
 }
@@ -84,7 +85,7 @@ bool Mover::lay_out(const Machine& machine) {
   if (plan_.factors_vary && kind_.factors != kNone && !method_.scatter_converts &&
       (method_.is_buffered[kTo] || copy_.ends[kTo].place.operand == kStage)) {
     moves_factors_ = true;
-    for (int i : without_single_indices(by_stride(strides[kTo]), box))
+    for (int i : order_within(box, strides[kTo]))
       factor_loops_.push_back({box[i], copy_.loops[i].at, strides[kTo][i]});
   }
   const Problem problem = make_problem(items_, box, strides[kFrom], strides[kTo]);
@@ -101,23 +102,26 @@ bool Mover::lay_out(const Machine& machine) {
   return true;
 }
 
+// Whether each entry lies by itself in this end's buffer, which suits entries of many elements. But many
+// columns of a take are read a row at a time, or each line would be fetched once for each of them.
+bool Mover::moves_entry_by_entry(int end, const Extents& box) const {
+  const Offset entries = entry_counts_[end];
+  if (entries == 1 || count(box) / entries < kLeastElements / 2) return false;
+  const Offset apart = std::abs(copy_.apparent_stride(copy_.loops[method_.entry_loop], end));
+  return end == kTo || apart >= kLineBytes || entries * apart <= kLineBytes / 2;
+}
+
 // Changes `strides` from those of memory to those that the Program sees.
 void Mover::lay_out_buffers(const Extents& box, Extents (&strides)[2], const Machine& machine) {
   const Extents in_memory[2] = {strides[kFrom], strides[kTo]};
   Numbers orders[2];
-  int entry_loops[2];
-  bool has_long_entries[2];
   for (int end : {kFrom, kTo}) {
-    entry_loops[end] = entry_counts_[end] > 1 ? method_.entry_loop : kNone;
-    has_long_entries[end] =
-        entry_loops[end] != kNone && count(box) / entry_counts_[end] >= kLeastElements / 2;
-    Numbers& order = orders[end] = without_single_indices(by_stride(in_memory[end]), box);
-    // Entries of many elements gain nothing from lying among one another in a buffer.
-    if (has_long_entries[end]) order.sort_by([&](int i) { return i == entry_loops[end]; });
+    orders[end] = order_within(box, in_memory[end]);
+    if (moves_entry_by_entry(end, box)) orders[end].sort_by([&](int i) { return i == method_.entry_loop; });
   }
   auto transfer = [&](int end, const Extents& in_buffer) {
-    return Transfer(box, orders[end], entry_loops[end], {item_bytes(kind_.items, end), in_memory[end]},
-                    {item_bytes(items_, end), in_buffer});
+    return Transfer(box, orders[end], entry_counts_[end] > 1 ? method_.entry_loop : kNone,
+                    {item_bytes(kind_.items, end), in_memory[end]}, {item_bytes(items_, end), in_buffer});
   };
   if (only_fills()) {
     transfers_[straight_ = kTo] = transfer(kTo, in_memory[kTo]);
@@ -136,7 +140,7 @@ void Mover::lay_out_buffers(const Extents& box, Extents (&strides)[2], const Mac
     room_[end] = entry_bytes(end) + buffer.bytes;
   }
 
-  if (has_long_entries[kFrom] && transfers_[kFrom].run_bytes() < kWidestElementBytes) {
+  if (moves_entry_by_entry(kFrom, box) && transfers_[kFrom].run_bytes() < kWidestElementBytes) {
     Extents entry = box;
     entry[method_.entry_loop] = 1;
     const Items bytes = {kind_.items.src_size, kind_.items.src_size, {}};
@@ -160,7 +164,7 @@ void Mover::lay_out_prefetch(const Extents& box, const Extents& strides) {
     if (box[i] > 1 && !(i == method_.entry_loop && has_table(kFrom))) loops.push({box[i], strides[i], 0});
   SourceRuns runs = source_runs(loops, kind_.items.src_size + method_.gap_bytes);
   runs.run.high -= method_.gap_bytes;
-  if (count(runs.starts) > NontemporalWriter::kMostRanges) return;
+  if (std::max(count(runs.starts), entry_counts_[kFrom]) > NontemporalWriter::kMostRanges) return;
   source_run_ = runs.run;
   source_starts_.resize(count(runs.starts));
   fill_table(source_starts_.data(), runs.starts);

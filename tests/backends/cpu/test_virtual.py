@@ -85,3 +85,12 @@ def test_factors_follow_a_box_of_more_axes_than_they_have_levels():
     alpha = (np.arange(2**rank, dtype="f4") % 7).reshape((2,) * rank + (1,))
     x = virtual.concatenate([halves[0][..., None], halves[1][..., None].astype("i2")], -1)
     assert_same(cuttpy.transpose(x, range(rank + 1), alpha=alpha, dtype="f4"), alpha * np.stack(halves, -1))
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0)])
+@pytest.mark.parametrize(("rows", "columns", "taken"), [(9000, 3, 3), (900, 50, 40), (40, 700, 5000)])
+def test_few_and_many_columns_of_a_take(monkeypatch, axes, rows, columns, taken):
+    tunings.shrink_the_machine(monkeypatch)
+    tunings.use_host(monkeypatch, l2_bytes=128 << 10)
+    x, indices = random_numbers((rows, columns), "u2"), np.random.default_rng(0).integers(0, columns, taken)
+    assert_same(cuttpy.transpose(virtual.take(x, indices, 1), axes), x[:, indices].transpose(axes))
