@@ -44,8 +44,8 @@ class Library:
     device_types: tuple[type, ...] = ()  # those of its device objects that can be hashed, and never change
     fingerprint: Callable[[Any], Fingerprint | None]  # None sends the call to Python.
     fingerprint_out: Callable[[Any], Fingerprint | None]
-    # With an `exchange_api`, that tells all but the mode of an array that is like the one before. This gives
-    # the mode from the array and its dtype, or None to ask `fingerprint`.
+    # A quicker `fingerprint` for an array to which `exchange_api` gives the same dtype as to the one before.
+    # It takes the array and the dtype of that one, and gives the mode, or None if `fingerprint` must look.
     mode: Callable[[Any, Any], int | None] | None = None
     # While one of these is true, something must see each operation, and no array has a fingerprint.
     watchers: tuple[Callable[[], object], ...] = ()

@@ -34,7 +34,7 @@ struct Library {
 // Null unless a row has claimed the array's very type, or it is NumPy's.
 const Library* library_of(nb::handle array);
 
-// Reads the arrays of one call, so it need not ask a library every question about each.
+// Reads the fingerprints of one call's arrays. What it learns from one array makes the next quicker to read.
 class FingerprintReader {
  public:
   // Gives the array's library, or null if the array needs a closer look.
@@ -44,7 +44,7 @@ class FingerprintReader {
   bool read_by_hook(const Library&, nb::handle array, bool for_writing, Fingerprint&);
   bool read_like_the_last(const Library&, nb::handle array, Fingerprint&) const;
 
-  const Library* unwatched_ = nullptr;
+  const Library* unwatched_ = nullptr;  // This one has been asked for tracers already, and has none.
   // The last array that DLPack described, with its dtype as its library and as DLPack spell it.
   nb::handle last_type_;
   nb::object last_dtype_;

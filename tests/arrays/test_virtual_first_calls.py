@@ -47,6 +47,16 @@ def test_a_later_tensor_of_a_warm_call_is_read_as_closely_as_the_first():
             transpose([x, freed], (0, 1, 2))
 
 
+def test_dtypes_that_dlpack_confuses_stay_apart():
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(2, 3, dtype=torch.uint8)
+    with pytest.raises(ValueError, match="has dtype uint4"):
+        cuttpy.transpose_many([x, x.view(torch.uint4)])
+    transpose(stack([x, x]))
+    with pytest.raises(TypeError, match="dtypes uint8 and uint4"):
+        transpose(stack([x, x.view(torch.uint4)]))
+
+
 @pytest.mark.parametrize(
     ("last", "text"),
     [

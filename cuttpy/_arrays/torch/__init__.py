@@ -41,7 +41,10 @@ from .namespace import XP
 
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _WIDEST_ITEM_BYTES, _MOST_OFFSET_BYTES = 16, native.MOST_OFFSET_BYTES
-_COMPLEX = {each for each in vars(torch).values() if isinstance(each, torch.dtype) and each.is_complex}
+_DTYPES = {each for each in vars(torch).values() if isinstance(each, torch.dtype)}
+_COMPLEX = {each for each in _DTYPES if each.is_complex}
+# DLPack does not say all of these: it has no conjugate bit, and it gives uint4 and others the code of a byte.
+_AMBIGUOUS = _COMPLEX | {each for each in _DTYPES if each.itemsize == 1}
 _EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _dtype_of, _grad_enabled = cache(dtypes.canonical), torch.is_grad_enabled
 
@@ -75,8 +78,8 @@ def _fingerprint(x: Any) -> Fingerprint | None:
 
 
 def _mode(x: Any, dtype: Any) -> int | None:
-    """`_fingerprint` asks the same, without the time that a call of this would take."""
-    if x.is_neg() or (dtype in _COMPLEX and x.is_conj()):
+    """`_fingerprint` repeats these questions, because calling this function would slow it down."""
+    if x.is_neg() or (dtype in _AMBIGUOUS and (x.dtype is not dtype or x.is_conj())):
         return None
     return x.requires_grad and _grad_enabled()
 
