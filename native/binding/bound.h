@@ -66,7 +66,7 @@ struct Bound {
   nb::object current_gpu;
   Offset bound_for_gpu = 0;
 
-  // It holds only for a first input and an `out` whose addresses have none of these bits.
+  // A call goes back to Python if the address of its first input, or of `out`, has one of these bits.
   Offset src_misalignment = 0, dst_misalignment = 0;
 
   nb::object other_streams;   // (x, out, the work's stream) -> the streams to order this call with

@@ -17,7 +17,7 @@ using Arguments = PyObject* [kMostParameters];
 
 nb::object as_tuple(const Extents& numbers) { return to_tuple(numbers.begin(), numbers.size()); }
 
-// A tracer's lengths are symbols, which are not read.
+// False for an array that a tracer has given symbols as its lengths.
 bool read_shape(PyObject* array, Extents& shape) {
   if (PyArray_CheckExact(array)) {
     const PyArrayObject* const own = reinterpret_cast<PyArrayObject*>(array);
@@ -33,8 +33,8 @@ bool read_shape(PyObject* array, Extents& shape) {
          std::all_of(shape.begin(), shape.end(), [](Offset length) { return length >= 0; });
 }
 
-// Reads the shapes of a list. DLPack is several times as quick as a tensor's attribute, but hides the
-// question from a tracer. Asking whether there is one takes as long as several attributes.
+// Reads the shapes of a list's arrays. DLPack is several times as quick as a tensor's attribute, but a tracer
+// would not see it. Checking for a tracer takes as long as several attributes, so only a long list does that.
 class ShapeReader {
  public:
   ShapeReader(PyObject* first, Py_ssize_t count) {
@@ -141,7 +141,7 @@ nb::object read_indices(PyObject* given, Offset& count) {
   return array;
 }
 
-// These give null to decline.
+// From here on, a null result leaves the call to Python.
 
 nb::object over_one(Node kind, nb::object numbers, PyObject* x, nb::handle extra, const Extents& shape) {
   return VirtualNode::make(kind, std::move(numbers), checked(PyTuple_Pack(1, x)), extra, as_tuple(shape));

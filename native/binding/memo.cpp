@@ -20,8 +20,7 @@ namespace {
 // The most entries for one executable. They differ in dtype, library, keywords or dimensions of length 1.
 constexpr std::size_t kMostAliases = 64;
 // The Bound of a virtual array has a program for each piece, and may take megabytes. Ragged batches bring a
-// new one at each call, so the least recently used go when all take more than this, unless only a few are
-// left.
+// new one at each call. So the memo drops the least recently used beyond so many bytes, but keeps a few.
 constexpr Offset kMostVirtualBytes = 32 << 20;
 constexpr std::size_t kLeastVirtualEntries = 8;
 

@@ -1,6 +1,6 @@
 // The operands of a call that has a virtual array: those of `x`, and then those of `out`.
 //
-// A first call has too many members for Python to look at each. So Python checks and describes only samples.
+// A first call may have too many members for Python to look at each. So it checks and describes only samples.
 // A member is a sample unless an earlier one on its side has the same fingerprint, but for its address, shape
 // and strides. Indices, fills, and arrays with no fingerprint are always samples.
 #pragma once

@@ -26,7 +26,7 @@ struct VirtualNode {
     if (node.has_own_operand()) visit(node.extra, &node);
   }
 
-  // A tuple.
+  // Gives a tuple of the tree's members, without its indices and fills.
   static nb::object members(nb::handle tree);
 
   // Whether `extra` is a take's indices, or a fill that is not held by value.

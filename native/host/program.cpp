@@ -13,7 +13,6 @@ namespace {
 constexpr Offset kGrainBytes = 128 << 10;
 constexpr Offset kMostBurstBytes = 32 << 10;
 
-Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
 Offset stage_room(const Recipe& recipe) { return whole_lines(recipe.stage_bytes); }
 Offset carry_room(const Recipe& recipe) { return whole_lines(recipe.carries * sizeof(Carry)); }
 

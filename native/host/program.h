@@ -10,6 +10,8 @@
 
 namespace cuttpy {
 
+inline Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
+
 class Program {
  public:
   Program() = default;

@@ -8,11 +8,14 @@
 namespace cuttpy::pieces {
 namespace {
 
+// A thread takes about this much of a job at a time.
 constexpr Offset kTaskBytes = 128 << 10;
+// A call that needs no more memory than this allocates none.
 constexpr Offset kStackBufferBytes = 8 << 10;
 
 }  // namespace
 
+// All the jobs of a plan, and the tasks that they are cut into.
 class HostCopies::Schedule {
  public:
   Schedule(const Plan& plan, const Machine& machine, bool adds) : machine_(machine) {
@@ -28,7 +31,7 @@ class HostCopies::Schedule {
     }
   }
 
-  // Only the stage and non-temporal stores keep a schedule from serving calls with a beta.
+  // Whether it serves a call with a beta. A stage and non-temporal stores both write without reading.
   bool can_add() const { return !stage_bytes_ && !nontemporal_runs_; }
 
   Offset thread_bytes() const {
@@ -54,6 +57,7 @@ class HostCopies::Schedule {
       Workspace workspace = workspace_of(0);
       return run_tasks(workspace, 0, tasks_.size(), 1);
     }
+    // All threads work on each large job together. The tasks of the others are then shared out.
     Offset other_bytes = 0;
     for (const auto& job : jobs_) {
       if (job->is_shared(threads)) {
@@ -73,7 +77,7 @@ class HostCopies::Schedule {
   }
 
  private:
-  // It leaves out the jobs that so many threads have shared.
+  // It skips the jobs that all `threads` have already done together.
   void run_tasks(Workspace& workspace, Offset first, Offset count, int threads) const {
     for (const Job::Task *task = tasks_.data() + first, *const end = task + count; task != end; task++)
       if (threads == 1 || !task->job->is_shared(threads))
@@ -100,9 +104,8 @@ void HostCopies::run(const Operands& operands, int threads) const {
     if (!adding_) adding_ = std::make_unique<Schedule>(plan_, machine_, true);
     schedule = adding_.get();
   }
-  schedule->run(operands, threads == 1
-                              ? 1
-                              : int(std::clamp<Offset>(plan_.bytes / machine_.bytes_per_thread, 1, threads)));
+  if (threads > 1) threads = std::clamp<Offset>(plan_.bytes / machine_.bytes_per_thread, 1, threads);
+  schedule->run(operands, threads);
 }
 
 }  // namespace cuttpy::pieces

@@ -1,10 +1,12 @@
 // Runs the copies of a virtual array on the host. Each step of that has a file in host/:
 //
-//   groups     finds the copies that share cache lines, and so should move together
-//   margins    finds the padding that a copy can write along with its own rows
-//   job        cuts a copy or a group into boxes, which threads take a few at a time
-//   mover      moves one copy's share of a box, with an ordinary Program
-//   transfer   gathers a box into a buffer, and scatters it from one
+//   groups       finds the copies that share cache lines, and so should move together
+//   margins      finds the padding that a copy can write along with its own rows
+//   job          cuts a copy or a group into boxes, which threads take a few at a time
+//   mover        moves one copy's share of a box, with an ordinary Program
+//   factors      lets that Program find its alpha and bias when it writes to a buffer
+//   transfer     gathers a box into a buffer, and scatters it from one
+//   nontemporal  writes a scatter with non-temporal stores, and prefetches the next box meanwhile
 #pragma once
 
 #include <memory>

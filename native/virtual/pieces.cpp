@@ -334,7 +334,8 @@ void Plan::join(const Array& x, const Array& out, const Arrangement& arrangement
       reader.describe(copy, kFrom, *source.piece, low);
       writer.describe(copy, kTo, *target->piece, low);
       copy.parts = copy.loops, copy.low = low;
-      for (CopyLoop& loop : copy.loops) loop.at *= factors_vary;
+      // Unless the factors need `at`, it should keep no loops from merging.
+      for (CopyLoop& loop : copy.loops) loop.at = factors_vary ? loop.at : 0;
       simplify(copy);
       copies.push_back(copy);
       check_count(copies.size());

@@ -100,8 +100,8 @@ struct Copy {
   Offset at;
   int kind;
   std::vector<CopyLoop> loops;  // in the destination's order, and none of length 1
-  // The same elements with one loop for each of the Arrangement's parts, and the first index of each. All of
-  // these loops have their `at`, which the others have only if the factors vary.
+  // These are the same elements, with one loop for each of the Arrangement's parts, and the first index of
+  // each. `at` is always set in `parts`, but in `loops` only if the factors vary.
   std::vector<CopyLoop> parts;
   std::vector<Offset> low;
 

@@ -243,7 +243,7 @@ def _is_same_fill(first: Any, second: Any) -> bool:
 
 def _constant(fill: Any, result: Layout) -> tuple[bytes, Ints]:
     """The bytes of a fill as items of the result, and their strides."""
-    # NumPy would be a tenth of the first call of a pad with the default fill.
+    # Converting the default fill with NumPy would take a tenth of a pad's first call.
     if type(fill) is int and not fill:
         return bytes(result.itemsize), ()
     values = _as_items(fill, result.dtype)

@@ -9,17 +9,22 @@ namespace {
 constexpr std::size_t kMostCopies = 1024;
 // Copies that share only their source each write runs of their own, which more copies would make too short.
 constexpr std::size_t kMostSourceSharers = 64;
+// These count the machine's long runs. In a result that is too large for the cache, copies move together if
+// they meet more often than this in the source or in the result. And a longer row has no margins.
+constexpr Offset kLeastRunsApart[2] = {2, 3}, kMostRunsInRow = 32;
 
 class Grouper {
  public:
   Grouper(const Plan& plan, const Machine& machine, bool adds) : plan_(plan) {
     const bool is_large = is_nontemporal(plan, machine, adds);
     const Offset in_cache = plan.bytes > machine.l2_bytes ? machine.long_run_bytes : kLineBytes / 2;
-    least_apart_[kFrom] = is_large ? 2 * machine.long_run_bytes : in_cache;
-    least_apart_[kTo] = is_large ? 3 * machine.long_run_bytes : in_cache;
-    longest_row_ = is_large && !plan.has_virtual_out ? 32 * machine.long_run_bytes : 0;
+    for (int end : {kFrom, kTo})
+      least_apart_[end] = is_large ? kLeastRunsApart[end] * machine.long_run_bytes : in_cache;
+    longest_row_ = is_large && !plan.has_virtual_out ? kMostRunsInRow * machine.long_run_bytes : 0;
   }
 
+  // Adds these copies to `groups`. It cuts them into slabs along the slowest part that allows it, and
+  // recurses.
   void divide(Copies copies) {
     Offset elements = 0;
     for (const Copy* copy : copies) elements += copy->elements();
@@ -53,7 +58,8 @@ class Grouper {
   struct Runs {
     Offset bytes = 0, count = 0, most_of_one_copy = 0;
 
-    // Whether one copy meets another so often. One copy's runs do not count, as they may be those of a view.
+    // Whether copies meet more often than once in `distance` bytes. The copy with the most runs is left out,
+    // because a strided view has short runs even where it meets no other copy.
     bool meet_within(Offset distance) const { return count - most_of_one_copy > bytes / distance; }
   };
 
@@ -68,7 +74,7 @@ class Grouper {
     return runs;
   }
 
-  // A slab of this copy must be so long on the part, for its runs to be long on both ends.
+  // Gives the fewest indices of the part that leave this copy long runs on both ends.
   Offset least_length(const Copy& copy, int part) const {
     Offset length = 1;
     for (int end : {kFrom, kTo})
@@ -78,8 +84,8 @@ class Grouper {
     return length;
   }
 
-  // Gives the slabs that lie side by side along the part. Where only the source is shared, as the fields of a
-  // record share it, no stride shows which copies do, so a slab takes as many as it may.
+  // Gives the slabs that lie side by side along the part. Copies may share only their source, as the fields
+  // of a record do. No stride shows which of them share it, so each slab then takes as many as it may.
   std::vector<Copies> cut(Copies& copies, int part, bool shares_only_source) const {
     std::stable_sort(copies.begin(), copies.end(),
                      [&](const Copy* a, const Copy* b) { return a->low[part] < b->low[part]; });
@@ -105,7 +111,7 @@ class Grouper {
   }
 
   const Plan& plan_;
-  Offset longest_row_;     // that may have margins, or 0
+  Offset longest_row_;     // A row of more bytes has no margins.
   Offset least_apart_[2];  // Copies that meet no more often than once in so many bytes move by themselves.
 };
 

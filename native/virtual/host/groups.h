@@ -22,7 +22,8 @@ namespace cuttpy::pieces {
 
 struct Group {
   Copies copies;
-  // Only a group of one copy can have these. It is the copy that lies between them, or one that is all fill.
+  // Only a group of one copy has margins. That copy lies between them, or else is all fill and they are
+  // empty.
   std::optional<Margins> margins;
   bool shares_result = false, shares_source = false;  // Several copies have parts of the same lines there.
   Offset run_bytes = 0;                               // the mean length of their runs in the result

@@ -3,13 +3,15 @@
 
 namespace cuttpy::pieces {
 
+// Gives the first index of a box on each loop.
 Extents Job::starts_of(Offset number) const {
   Extents starts;
-  for (int i = 0; i < box_.size(); i++) {
-    const Offset across = number ? ceil_div(lengths_[i], box_[i]) : 1;
-    starts.push(number ? number % across * box_[i] : 0);
-    number = number ? number / across : 0;
+  for (int i = 0; number; i++) {
+    const Offset across = ceil_div(lengths_[i], box_[i]);
+    starts.push(number % across * box_[i]);
+    number /= across;
   }
+  while (starts.size() < box_.size()) starts.push(0);
   return starts;
 }
 
@@ -37,7 +39,7 @@ bool Job::is_still_in_stage(const Placed& placed, const Extents& box_starts) con
          box_starts[i] - box_[i] >= placed.copy.low[i];
 }
 
-// Lists the box's source for the writer, and gives the work that the box will be.
+// Tells the writer what to prefetch of the box's source. It gives the box's work, in the Prefetcher's unit.
 Offset Job::prefetch(Workspace& workspace, const Extents& box_starts) const {
   Extents starts;
   Offset work_bytes = 1;
@@ -60,9 +62,14 @@ void Job::run(Workspace& workspace, Offset first, Offset count, const Task* next
     Extents following = box_starts;
     for (int i = 0; i < box_.size() && (following[i] += box_[i]) >= lengths_[i]; i++) following[i] = 0;
     if (nontemporal_runs) {
-      workspace.writer.start_box(number + 1 < first + count ? prefetch(workspace, following)
-                                 : next ? next->job->prefetch(workspace, next->job->starts_of(next->first))
-                                        : 1);
+      // The next box's work stands in for this one's, which is about the same.
+      Offset work_bytes = 1;
+      if (number + 1 < first + count) {
+        work_bytes = prefetch(workspace, following);
+      } else if (next) {
+        work_bytes = next->job->prefetch(workspace, next->job->starts_of(next->first));
+      }
+      workspace.writer.start_box(work_bytes);
     }
     if (stage_bytes) {
       workspace.stage_origin = Offset(workspace.stage);

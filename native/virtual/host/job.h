@@ -53,8 +53,9 @@ class Job {
   bool can_convert_last() const;
   void add_stage(bool is_planar, const Extents& from, const Machine&);
   void limit_factor_levels();
-  bool factors_vary(const Placed& placed) const {
-    return plan_.factors_vary && placed.kind->factors != kNone;
+  // A Program finds its factors from an address in the result, which says nothing within a virtual `out`.
+  bool needs_buffer_for_factors(const Placed& placed) const {
+    return plan_.has_virtual_out && factors_vary(plan_, *placed.kind);
   }
   Extents largest_share(const Placed&) const;
   Method choose_buffers(const Placed&, int entry_loop) const;
@@ -66,11 +67,11 @@ class Job {
   bool is_still_in_stage(const Placed&, const Extents& box_starts) const;
   Offset prefetch(Workspace&, const Extents& box_starts) const;
 
-  Offset sharing_threads_ = PTRDIFF_MAX;
+  Offset sharing_threads_ = PTRDIFF_MAX;  // With so many threads or more, they work on each box together.
   const Plan& plan_;
   std::optional<Margins> margins_;
-  Kind stage_kind_;
-  std::vector<Placed> placed_;
+  Kind stage_kind_;             // a plain move of the stage's items
+  std::vector<Placed> placed_;  // With a stage, the last one writes that to the result.
   Extents lengths_, box_;
 };
 

@@ -4,19 +4,21 @@
 namespace cuttpy::pieces {
 namespace {
 
-// A loop with a lookup stays outside the box if each of its indices has this much to move, and its neighbours
-// are this far apart on both ends.
+// An entry is what one index of a loop with a lookup has to move. That loop stays outside the box if its
+// entries are this large, and this far apart on both ends.
 constexpr Offset kLeastEntryBytes = 2 << 10, kLeastEntryDistance = 1 << 10;
-// These bound a box's tables, and the carries of one with margins.
+// A box has no more entries than this, and one with margins has about so many runs at most.
 constexpr Offset kMostEntries = 4096, kMostRuns = 512;
-// A box that goes through buffers has about this share of the L2 cache, and runs of this length in members.
-constexpr Offset kBoxesInL2 = 4, kGatheredRunBytes = 512;
+// The L2 cache holds about so many of the boxes that go through buffers.
+constexpr Offset kBoxesInL2 = 4;
 // An epilogue is slow on shorter runs.
 constexpr Offset kNarrowBytes = 128;
 // A stage is planar if the runs of its copies are shorter than this, or than twice this with an epilogue.
 constexpr Offset kPlanarRunBytes = 8;
 // All threads work on a box together unless each thread would get this many such boxes.
 constexpr Offset kBoxesPerThread = 16;
+// A Program makes its own non-temporal stores only for runs of so many of the machine's long runs.
+constexpr Offset kLongRunsForProgram = 64;
 
 // Gives the loop with a lookup whose indices are closest in memory, or kNone if none is longer than 1.
 int nearest_lookup(const Copy& copy, const Extents& box, u64* distance = nullptr) {
@@ -32,7 +34,7 @@ int nearest_lookup(const Copy& copy, const Extents& box, u64* distance = nullptr
   return nearest;
 }
 
-// The box of one index of every lookup.
+// Gives the box that has one index of each loop with a lookup, and all of every other loop.
 Extents one_entry(const Copy& copy) {
   Extents box;
   for (const CopyLoop& loop : copy.loops) box.push(loop.is_plain() ? loop.length : 1);
@@ -86,7 +88,8 @@ Job::Job(const Plan& plan, const Group& group, const Machine& machine, bool adds
     sharing_threads_ = plan.bytes / kBoxesPerThread / box_bytes + 1;
 }
 
-// Only the parts are common to all copies, and only on those does a factor's place depend linearly.
+// A group's loops are the parts, because each copy has merged its own loops differently. So are those of a
+// copy whose factors vary, because a merged loop may not step evenly through the factors.
 void Job::place(const Group& group) {
   placed_.reserve(group.copies.size() + 1);
   const Copy& first = *group.copies[0];
@@ -121,7 +124,7 @@ bool Job::follow_table_in_program(const Machine& machine) {
   Method method;
   const int loop = method.entry_loop = nearest_lookup(copy, lengths_);
   if (loop == kNone || widest(items) >= kLeastEntryBytes || skips_entries(plan_, copy, loop) ||
-      (factors_vary(placed) && plan_.has_virtual_out))
+      needs_buffer_for_factors(placed))
     return false;
   for (int end : {kFrom, kTo}) {
     Span span = {};
@@ -188,19 +191,20 @@ void Job::cut_together(const Group& group, const Machine& machine, bool adds) {
   const bool may_have_stage = group.shares_result && !plan_.has_virtual_out && !adds;
   const bool converts = std::any_of(placed_.begin(), placed_.end(),
                                     [](auto& each) { return each.kind->items.epilogue.present; });
-  const bool is_planar = may_have_stage && group.run_bytes < kPlanarRunBytes << converts;
+  const bool is_planar = may_have_stage && group.run_bytes < (converts ? 2 : 1) * kPlanarRunBytes;
 
   // The box suits the largest copy, and reads all of the lines that it shares with the others.
   auto weight = [](const Placed& each) { return each.kind->factors == kNone ? 0 : each.copy.elements(); };
   const Placed& largest = *std::max_element(placed_.begin(), placed_.end(),
                                             [&](auto& a, auto& b) { return weight(a) < weight(b); });
   Extents from = strides_of(largest.copy, kFrom), to = strides_of(largest.copy, kTo);
-  Offset run = std::max(kLeastElements * is_planar, kGatheredRunBytes / largest.kind->items.src_size),
-         size = 1;
+  Offset run = kGatheredRunBytes / largest.kind->items.src_size, size = 1;
+  if (is_planar) run = std::max(run, kLeastElements);
+  // Where only the source is shared, the loops that go from copy to copy count as its fastest.
   for (int i = 0; i < from.size() && !group.shares_result; i++)
     if (largest.copy.loops[i].length == 1) from[i] = 1, run *= lengths_[i];
   for (const Placed& placed : placed_) size = std::max(size, widest(placed.kind->items));
-  // Each of many narrow copies needs all the elements that it can get.
+  // A box is larger if it is planar, because each of its narrow copies has only a small share of it.
   if (is_planar) size = std::max(size / 2, largest.kind->items.dst_size);
   box_ = grow(lengths_, from, to, kFrom, run, std::max<Offset>(1, machine.l2_bytes / kBoxesInL2 / size));
   limit_factor_levels();
@@ -221,7 +225,7 @@ void Job::cut_together(const Group& group, const Machine& machine, bool adds) {
     Method& method =
         methods.emplace_back(choose_buffers(placed, nearest_lookup(placed.copy, largest_share(placed))));
     method.is_cached = placed.copy.ends[kFrom].place.operand != kStage;
-    method.gap_bytes = group.shares_source * 2 * machine.long_run_bytes;
+    method.gap_bytes = group.shares_source ? 2 * machine.long_run_bytes : 0;
     prefetches |= choose_stores(placed, method, machine, adds);
   }
   for (std::size_t k = 0; k < placed_.size(); k++) {
@@ -230,7 +234,8 @@ void Job::cut_together(const Group& group, const Machine& machine, bool adds) {
   }
 }
 
-// Where one epilogue serves all the copies and does not narrow their items, the stage's copy can have it.
+// Whether the epilogue can wait for the copy out of the stage. All copies must have the same one, and it must
+// not narrow their items.
 bool Job::can_convert_last() const {
   const Kind* const kind = placed_[0].kind;
   return kind->items.epilogue.present && kind->items.src_size <= kind->items.dst_size &&
@@ -272,7 +277,7 @@ void Job::add_stage(bool is_planar, const Extents& from, const Machine& machine)
   placed_.push_back({std::move(last), converts_last ? kind : &stage_kind_, {}});
 }
 
-// Each loop of a buffer may be one level of the factors' Channels.
+// Each loop of a buffer may take one level of the factors' Channels, which has only kMostLevels.
 void Job::limit_factor_levels() {
   for (int i = 0, levels = 0; i < box_.size() && plan_.factors_vary; i++)
     if (box_[i] > 1 && ++levels > kMostLevels) box_[i] = 1;
@@ -295,14 +300,13 @@ Method Job::choose_buffers(const Placed& placed, int entry_loop) const {
     method.is_buffered[end] = entry_loop != kNone && copy.loops[entry_loop].lookup[end] != kNone;
   const bool is_narrow = plan_.copies.size() > 1 && count(share) > kLeastElements &&
                          run_bytes(share, strides_of(copy, kTo), items.dst_size) < kNarrowBytes;
-  // Only a scatter can leave some entries out, and no factor can be found from an address in a copy.
-  method.is_buffered[kTo] |= skips_entries(plan_, copy, entry_loop) ||
-                             (factors_vary(placed) && plan_.has_virtual_out) ||
+  // Only a scatter can leave some entries out.
+  method.is_buffered[kTo] |= skips_entries(plan_, copy, entry_loop) || needs_buffer_for_factors(placed) ||
                              (is_narrow && items.epilogue.present);
   return method;
 }
 
-// Gives whether the stores are non-temporal.
+// Decides whether the copy has non-temporal stores, and what makes them. It gives true if it has.
 bool Job::choose_stores(const Placed& placed, Method& method, const Machine& machine, bool adds) const {
   const Items& items = placed.kind->items;
   const Extents to = strides_of(placed.copy, kTo);
@@ -319,24 +323,26 @@ bool Job::choose_stores(const Placed& placed, Method& method, const Machine& mac
 
   // A Program's own non-temporal stores save a pass, but leave partial lines at the ends of a box's runs.
   const bool reorders = !to.empty() && by_stride(strides_of(placed.copy, kFrom))[0] != by_stride(to)[0];
-  method.is_buffered[kTo] |= run < 64 * machine.long_run_bytes || !reorders;
+  method.is_buffered[kTo] |= run < kLongRunsForProgram * machine.long_run_bytes || !reorders;
   method.scatter_converts =
-      method.is_buffered[kTo] && items.epilogue.present && !(factors_vary(placed) && plan_.has_virtual_out);
+      method.is_buffered[kTo] && items.epilogue.present && !needs_buffer_for_factors(placed);
   return true;
 }
 
+// Makes the copy's movers. It gives false only if a Program is to follow a table, and cannot.
 bool Job::lay_out(Placed& placed, const Method& method, const Machine& machine) {
   // On each loop, the grid leaves a copy's first box, those in the middle, and its last.
-  std::vector<Extents> shapes = {largest_share(placed)};
+  std::vector<Extents> shapes = {box_};
   for (int i = 0; i < box_.size(); i++) {
     const Offset length = placed.copy.loops[i].length,
                  head = std::min(length, box_[i] - placed.copy.low[i] % box_[i]);
+    const Offset middle = length - head >= box_[i] ? box_[i] : 0, tail = (length - head) % box_[i];
     const std::size_t count = shapes.size();
-    List<Offset, 3> extents;
-    for (Offset extent : {head, length - head >= box_[i] ? box_[i] : 0, (length - head) % box_[i]})
-      if (extent && !extents.has(extent)) extents.push(extent);
-    shapes.resize(count * extents.size());
-    for (std::size_t k = shapes.size(); k--;) (shapes[k] = shapes[k % count])[i] = extents[k / count];
+    for (std::size_t k = 0; k < count; k++) {
+      shapes[k][i] = head;
+      for (Offset extent : {middle, tail})
+        if (extent && extent != head) shapes.emplace_back(shapes[k])[i] = extent;
+    }
   }
   placed.movers.clear();
   Offset runs = 0;

@@ -3,6 +3,9 @@
 namespace cuttpy::pieces {
 namespace {
 
+// A box has room for about so many rows of the greatest length.
+constexpr Offset kLongestRowsInBox = 16;
+
 // Gives the length of the copy's runs in the result, or 0 if they have a lookup or are too long for a box.
 Offset find_row_bytes(const Copy& copy, Offset item_bytes, Offset most_row_bytes) {
   Offset bytes = item_bytes;
@@ -12,9 +15,9 @@ Offset find_row_bytes(const Copy& copy, Offset item_bytes, Offset most_row_bytes
     bytes *= loop.length;
   }
   if (bytes == item_bytes || bytes > most_row_bytes) return 0;
-  // A box has whole rows, and must still have room for long runs of the source.
-  const Offset read_for_each = std::min(std::abs(copy.loops[0].stride[kFrom]), 8 * kLineBytes);
-  return bytes / item_bytes * read_for_each <= 16 * most_row_bytes ? bytes : 0;
+  // A box has whole rows. Where they cross the source, each of their elements should bring a run of it.
+  const Offset source_run_bytes = std::min(std::abs(copy.loops[0].stride[kFrom]), kGatheredRunBytes);
+  return bytes / item_bytes * source_run_bytes <= kLongestRowsInBox * most_row_bytes ? bytes : 0;
 }
 
 // Whether the two copies differ only on the part that ends the inner one's rows.

@@ -10,7 +10,7 @@
 
 namespace cuttpy::pieces {
 
-// Gives margins of no width if the copy writes one value throughout, as margins do.
+// If the copy writes one value throughout, this gives margins of no width that hold the value.
 std::optional<Margins> as_fill(const Plan&, const Copy&);
 
 struct Padded {

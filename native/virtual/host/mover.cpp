@@ -126,6 +126,7 @@ void Mover::run(Workspace& workspace, const Extents& starts, int threads) const 
   if (straight_ == kNone) {
     Scaling moved;
     const Scaling* own = scaling;
+    // With a beta, the Program adds to what the destination holds.
     if (method_.is_buffered[kTo] && items_.epilogue.present && scaling->beta_kind != kZero)
       transfers_[kTo].gather(entries[kTo], ends[kTo], nullptr);
 

@@ -11,7 +11,6 @@
 
 #include <memory>
 
-#include "../../host/program.h"
 #include "transfer.h"
 
 namespace cuttpy::pieces {
@@ -34,13 +33,13 @@ struct Workspace {
 
 // How all the boxes of a copy move.
 struct Method {
-  int entry_loop = kNone;  // the one loop with a lookup that is inside the box
-  bool is_buffered[2] = {};
+  int entry_loop = kNone;    // the one loop with a lookup that is inside the box
+  bool is_buffered[2] = {};  // for each end
   bool program_follows_table = false;
   bool needs_lines = false;       // The entries are too short for that Program to take one at a time.
   bool is_cached = false;         // Other work on the box's lines comes just before it or just after.
   bool is_prefetched = false;     // Its source is in the cache, and its work paces the next prefetches.
-  bool is_nontemporal = false;    // That is how it is written, by its scatter if it has one.
+  bool is_nontemporal = false;    // Its scatter has such stores, or its Program if it has no scatter.
   bool scatter_converts = false;  // The scatter has the epilogue, in place of the Program.
   Offset gap_bytes = 0;  // A shorter gap in its source is prefetched too, since other copies read it.
   const Margins* margins = nullptr;
@@ -65,7 +64,7 @@ class Mover {
   bool shares() const { return program_ && program_->shares(); }
   Offset buffer_bytes() const { return room_[kFrom] + room_[kTo]; }
   Offset nontemporal_runs() const;
-  Offset work_bytes() const;  // what it tells the prefetcher of one box
+  Offset work_bytes() const;  // the sum of what one box reports to Prefetcher::worked
 
  private:
   bool has_table(int end) const {
@@ -86,7 +85,7 @@ class Mover {
   const Copy& copy_;
   const Kind& kind_;
   const Method method_;
-  const Items items_;  // those of the Program, whose work a scatter may finish
+  const Items items_;  // the Program's. They are only moved if the scatter converts them.
   const std::vector<Offset> box_;
 
   Offset entry_counts_[2];
@@ -94,9 +93,11 @@ class Mover {
   Offset room_[2] = {};                // for each end's entries and its buffer
   int straight_ = kNone;               // This end's transfer has no buffer, but does the Program's work too.
   std::unique_ptr<Program> gatherer_;  // It gathers an entry of many short runs faster than a Transfer does.
-  bool has_table_in_columns_ = false, moves_factors_ = false;
+  bool has_table_in_columns_ =
+      false;  // The Program takes the `lines` route, and the entries are its columns.
+  bool moves_factors_ = false;
   std::vector<Loop> factor_loops_;  // as factors.h wants them
-  Span source_run_;                 // the first to prefetch in each entry
+  Span source_run_;                 // Each entry has a run like this to prefetch at each of those starts.
   std::vector<Offsets> source_starts_;
   std::unique_ptr<Program> program_;
 };

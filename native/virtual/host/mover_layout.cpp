@@ -5,7 +5,7 @@
 namespace cuttpy::pieces {
 namespace {
 
-// From this size on, ranking a box's choices takes a negligible share of one call.
+// A copy of this size has its Programs' choices ranked, which then takes a negligible share of one call.
 constexpr Offset kRankedBytes = 4 << 20;
 
 Problem make_problem(const Items& items, const Extents& box, const Extents& from, const Extents& to) {
@@ -16,7 +16,8 @@ Problem make_problem(const Items& items, const Extents& box, const Extents& from
   return problem;
 }
 
-// A box that is this share of a call is in the cache if the whole call is. With a share of 0, it always is.
+// Gives the machine that a box's Program is planned for. The box is this share of the call, and should count
+// as cached only if the whole call does. With a share of 0, it always counts as cached.
 Machine with_cache_share(Machine machine, double share) {
   for (Offset* bytes : {&machine.cached_bytes, &machine.sequential_cached_bytes})
     *bytes = share ? Offset(*bytes * share) : PTRDIFF_MAX;
@@ -80,9 +81,9 @@ bool Mover::lay_out(const Machine& machine) {
     if (method_.program_follows_table && has_table(end)) strides[end][method_.entry_loop] = kEntryStride;
   if (method_.is_buffered[kFrom] || method_.is_buffered[kTo]) lay_out_buffers(box, strides, machine);
   if (straight_ != kNone) return true;
-  program_.reset(new Program);
+  program_.reset(new Program);  // std::make_unique would clear its kilobytes of tables.
 
-  if (plan_.factors_vary && kind_.factors != kNone && !method_.scatter_converts &&
+  if (factors_vary(plan_, kind_) && !method_.scatter_converts &&
       (method_.is_buffered[kTo] || copy_.ends[kTo].place.operand == kStage)) {
     moves_factors_ = true;
     for (int i : order_within(box, strides[kTo]))
@@ -95,7 +96,7 @@ bool Mover::lay_out(const Machine& machine) {
   // A box that fits the L2 cache would otherwise be offered no non-temporal stores.
   if (method_.is_nontemporal && !is_cached) seen.l2_bytes = std::min(seen.l2_bytes, problem.bytes());
   if (method_.program_follows_table) return lay_out_with_table(problem, seen);
-  if (copy_.elements() * std::max(kind_.items.src_size, kind_.items.dst_size) >= kRankedBytes)
+  if (copy_.elements() * widest(kind_.items) >= kRankedBytes)
     for (const Choice& choice : choices(problem, seen))
       if (program_->lay_out(problem, choice, seen)) return true;
   lay_out_by_rule(*program_, problem, seen);
@@ -144,11 +145,12 @@ void Mover::lay_out_buffers(const Extents& box, Extents (&strides)[2], const Mac
     Extents entry = box;
     entry[method_.entry_loop] = 1;
     const Items bytes = {kind_.items.src_size, kind_.items.src_size, {}};
-    lay_out_by_rule(*(gatherer_ = std::unique_ptr<Program>(new Program)),
-                    make_problem(bytes, entry, in_memory[kFrom], strides[kFrom]),
+    gatherer_.reset(new Program);
+    lay_out_by_rule(*gatherer_, make_problem(bytes, entry, in_memory[kFrom], strides[kFrom]),
                     with_cache_share(machine, 0));
     return;
   }
+  // A box that keeps its order and its items needs no Program, unless the transfer's runs would get shorter.
   if (items_.epilogue.present || !std::equal(orders[0].begin(), orders[0].end(), orders[1].begin())) return;
   const int end = method_.is_buffered[kFrom] ? kFrom : kTo;
   Transfer straight = transfer(end, strides[!end]);

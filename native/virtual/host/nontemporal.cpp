@@ -5,7 +5,7 @@
 namespace cuttpy::pieces {
 namespace {
 
-// A shorter range is prefetched with the lines that follow it, up to a whole chunk.
+// Each range is prefetched as whole chunks, so longer chunks would waste more on the short ranges.
 constexpr Offset kMostChunkBytes = 1 << 10;
 
 }  // namespace

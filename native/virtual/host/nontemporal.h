@@ -1,7 +1,9 @@
-// Has one thread's state for the boxes that it writes with non-temporal stores.
+// Holds one thread's state for the boxes that it writes with non-temporal stores.
 //
-// Each run leaves its last partial line in a carry, for the next box to continue. And all the work on a box
-// paces the prefetches for the source of the next one. They must be spread so evenly, because a core drops
+// Each run leaves its last partial line in a carry, for the next box to continue. The destructor writes what
+// the carries still hold, and fences the stores.
+//
+// The prefetches for the next box's source are spread over all the work on this box, because a core drops
 // those that it has no room for.
 #pragma once
 

@@ -1,8 +1,8 @@
-// What every step of the host's plan asks about the loops of a copy.
+// Facts about the loops of a copy, which all the files of this folder use.
 #pragma once
 
 #include "../../box.h"
-#include "../../host/machine.h"
+#include "../../host/program.h"
 #include "../pieces.h"
 
 namespace cuttpy::pieces {
@@ -11,8 +11,8 @@ using Copies = std::vector<const Copy*>;
 
 // A smaller copy takes longer to start than to move.
 constexpr Offset kLeastElements = 512;
-
-inline Offset whole_lines(Offset bytes) { return ceil_div(bytes, kLineBytes) * kLineBytes; }
+// A box that goes through a buffer should have runs of this length in its members.
+constexpr Offset kGatheredRunBytes = 512;
 
 inline Offset item_bytes(const Items& items, int end) {
   return end == kFrom ? items.src_size : items.dst_size;
@@ -20,6 +20,12 @@ inline Offset item_bytes(const Items& items, int end) {
 
 inline Offset widest(const Items& items) { return std::max(items.src_size, items.dst_size); }
 
+// Whether the alpha or the bias of these items depends on an element's place.
+inline bool factors_vary(const Plan& plan, const Kind& kind) {
+  return plan.factors_vary && kind.factors != kNone;
+}
+
+// Whether it reads a fill that the plan holds.
 inline bool is_constant(const Copy& copy) { return copy.ends[kFrom].place.operand == kConstants; }
 
 inline Extents lengths_of(const Copy& copy) {

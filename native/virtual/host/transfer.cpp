@@ -74,7 +74,7 @@ void Transfer::copy_sized(Entries entries, char* buffer, Prefetcher* paced) cons
     }
     return;
   }
-  // Short entries are far apart, and so slow to arrive that many of the paced prefetches are dropped.
+  // A core drops many of the paced prefetches for short, scattered entries, so those are prefetched again.
   const bool prefetches = !paced || (count > 1 && bytes < kPacedBytes);
   const Offset fetched_bytes = !Bytes && prefetches ? std::min(bytes + kLineBytes - 1, kAheadBytes) : 0;
   const Offset ahead = fetched_bytes ? ceil_div(kAheadBytes, whole_lines(bytes) * runs_per_entry()) : 0;

@@ -38,10 +38,12 @@ class Transfer {
   // `order` has the box's loops, the fastest first. `entry_loop` may be kNone.
   Transfer(const Extents& box, const Numbers& order, int entry_loop, Strided in_memory, Strided in_buffer);
 
-  // If the memory is in the cache, these pace the given prefetches. Otherwise they make their own.
+  // With `paced`, the memory should be in the cache already, and these advance that Prefetcher as they work.
+  // With null, they prefetch their own memory.
   void gather(Entries, char* buffer, Prefetcher* paced) const;
   void scatter(Entries, const char* buffer, Prefetcher* paced) const;
-  // Only this can have an epilogue, and so items of another size in the buffer.
+  // This scatter has non-temporal stores. Only it can have an epilogue, and so items of another size in the
+  // buffer. With a null buffer, it writes the margins' fill throughout.
   void scatter(Entries, const char* buffer, const Epilogue&, const Scaling*, const Margins*,
                NontemporalWriter&) const;
 
@@ -62,7 +64,7 @@ class Transfer {
   Offset run_bytes_ = 0, entry_pitch_ = 0;
   Loop inner_ = {1, 0, 0};  // `from` is in memory, and `to` in the buffer
   std::vector<Offsets> repeats_;
-  bool entries_are_fastest_ = false;
+  bool entries_are_fastest_ = false;  // The innermost loop is the one over entries.
 };
 
 }  // namespace cuttpy::pieces
