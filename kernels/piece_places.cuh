@@ -134,9 +134,17 @@ CUTTPY_INLINE u32 follow(const Block& block, const PieceLookup& lookup, long lon
     if (index < step->low || index >= step->high) return kSkipped;
     position = index + step->shift;
   }
-  if (!lookup.member_count) return address += position * lookup.stride, 0;
-  if (position >= lookup.member_count) return kSkipped;
-  return address += block.at<u64>(lookup.members_at)[position], 0;
+  const long long* const members = block.at<long long>(lookup.members_at);
+  if (lookup.has_shards) {
+    u32 low = 0;
+#pragma unroll 1
+    for (u32 count = lookup.member_count; count > 1; count -= count / 2)
+      if (members[lookup.member_count + low + count / 2 - 1] <= position) low += count / 2;
+    address += members[low];
+  } else if (lookup.member_count) {
+    return position < lookup.member_count ? address += members[position], 0 : kSkipped;
+  }
+  return address += position * lookup.stride, 0;
 }
 
 template <int End, bool IsLane>

@@ -66,10 +66,11 @@ struct PieceStep {
 
 struct PieceLookup {
   long long start, stride;
-  u16 member_count;  // 0 unless it ends in the members' addresses
+  u16 member_count;  // 0 unless it adds a member's address
   u16 members_at, steps_at;
   Sum position;
   u8 step_count, is_in_lanes;
+  u8 has_shards;  // The members are shards, and their ends follow their addresses.
 };
 
 // How the threads cover a tile on one end. What every thread needs has whole words, which take no conversion.

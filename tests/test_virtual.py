@@ -87,6 +87,19 @@ def test_new_indices_never_plan_again(device, indices_on_device):
         assert launches(device) == 1
 
 
+@pytest.mark.parametrize("count", [2, 7, 600])
+def test_a_take_from_shards_is_one_piece(device, count):
+    shards = [random_bytes((2 + k % 4, 5), np.int16, k, skew=2 * k) for k in range(count)]
+    table, held = np.concatenate(shards), [device.put(shard) for shard in shards]
+    indices = np.random.default_rng(0).permutation(len(table))
+    x = take(concatenate(held), device.put(indices))
+    assert_same(device.get(transpose(x)), table[indices].T)
+    copies = 2 if count > 512 and device.name != "cpu" else 1
+    assert f"{copies}, with {copies} lookups" in cuttpy.plan(x).explain()
+    transpose(device.put(~table[indices].T), out=x)
+    assert_same(np.concatenate([device.get(shard) for shard in held]), ~table)
+
+
 def test_members_of_mixed_dtypes(device):
     fields = [random_numbers((700,), dtype, k) for k, dtype in enumerate(["u1", "f8", "f8", "u1"])]
     x = stack([device.put(field) for field in fields], 1)

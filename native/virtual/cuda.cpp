@@ -22,6 +22,7 @@ Offset index_bytes(const Take& take) {
 // The positions in the table of members that a lookup can reach.
 Span members_reached(const Plan& plan, const Copy& copy, int end, int number) {
   const Lookup& lookup = copy.ends[end].lookups[number];
+  if (!lookup.ends_in_members) return lookup.shards;
   Span span = Span{0, 1}.at(lookup.start);
   for (const CopyLoop& loop : copy.loops)
     if (loop.lookup[end] == number) span.stretch(loop.length, loop.stride[end]);
@@ -41,7 +42,7 @@ Offset most_table_bytes(const Plan& plan, const Copy& copy) {
     for (std::size_t k = 0; k < copy.ends[end].lookups.size(); k++) {
       const Lookup& lookup = copy.ends[end].lookups[k];
       bytes += sizeof(PieceLookup);
-      if (lookup.ends_in_members) bytes += sizeof(u64) * (members_reached(plan, copy, end, k).bytes() + 1);
+      bytes += sizeof(u64) * (members_reached(plan, copy, end, k).bytes() + lookup.shards.bytes() + 1);
       for (int step = lookup.step; step != kNone; step = plan.steps[step].next) bytes += sizeof(PieceStep);
     }
   }
@@ -162,21 +163,15 @@ class GpuCopies::Table {
     return found == kinds.end() ? 0 : u8(found - kinds.begin() + 1);
   }
 
-  Offset address(const Place& place) const {
-    const int operand = place.operand;
-    return place.offset + (operand >= 0            ? operands_.addresses[operand]
-                           : operand == kResult    ? operands_.result
-                           : operand == kConstants ? uploaded_
-                                                   : 0);
-  }
+  Offset address(const Place& place) const { return operands_.address(place, uploaded_); }
 
   // It includes the first member that a lookup reaches. The table has the others' distances from that one.
   Offset first_address(const Copy& copy, int end) const {
     const End& own = copy.ends[end];
     Offset first = address(own.place);
     for (std::size_t k = 0; k < own.lookups.size(); k++)
-      if (own.lookups[k].ends_in_members)
-        first += address(plan_.members[members_reached(plan_, copy, end, k).low]);
+      if (const Span reached = members_reached(plan_, copy, end, k); reached.bytes())
+        first += address(plan_.members[reached.low]);
     return first;
   }
 
@@ -185,7 +180,7 @@ class GpuCopies::Table {
     Offset bits = 0;
     for (std::size_t k = 0; k < own.lookups.size(); k++) {
       bits |= own.lookups[k].stride;
-      const Span reached = own.lookups[k].ends_in_members ? members_reached(plan_, copy, end, k) : Span{};
+      const Span reached = members_reached(plan_, copy, end, k);
       for (Offset i = reached.low; i < reached.high; i++)
         bits |= address(plan_.members[i]) - address(plan_.members[reached.low]);
     }
@@ -195,13 +190,17 @@ class GpuCopies::Table {
   // The table has only the members that the lookup reaches, so their positions count from the first of those.
   PieceLookup describe_lookup(PieceLookup made, const Copy& copy, int end, int number) {
     const Lookup& lookup = copy.ends[end].lookups[number];
-    const Span reached = lookup.ends_in_members ? members_reached(plan_, copy, end, number) : Span{};
-    made.start = lookup.start - (lookup.step == kNone ? reached.low : 0);
+    const Span reached = members_reached(plan_, copy, end, number);
+    const Offset first = lookup.ends_in_members ? reached.low : 0;
+    made.start = lookup.start - (lookup.step == kNone ? first : 0);
     made.stride = lookup.stride;
     made.member_count = u16(reached.bytes());
     std::vector<Offset> distances(reached.bytes());
     for (Offset i = reached.low; i < reached.high; i++)
       distances[i - reached.low] = address(plan_.members[i]) - address(plan_.members[reached.low]);
+    if ((made.has_shards = lookup.shards.bytes() > 0))
+      distances.insert(distances.end(), plan_.shard_ends.begin() + reached.low,
+                       plan_.shard_ends.begin() + reached.high);
     made.members_at = append(data_, distances.data(), distances.size());
     made.steps_at = u16(data_.size());
     for (int k = lookup.step; k != kNone; k = plan_.steps[k].next, made.step_count++) {
@@ -213,7 +212,7 @@ class GpuCopies::Table {
                           take.length,
                           step.low,
                           step.high,
-                          step.shift - (step.next == kNone ? reached.low : 0),
+                          step.shift - (step.next == kNone ? first : 0),
                           u8(take.item_bytes),
                           take.is_signed,
                           false,

@@ -32,13 +32,23 @@ Piece cropped(Piece piece, int axis, Offset low, Offset high) {
   return piece;
 }
 
+bool same_axes(const Piece::Axis& x, const Piece::Axis& y) {
+  return x.low == y.low && x.length == y.length && x.lookup.start == y.lookup.start &&
+         (x.lookup.stride == y.lookup.stride || (x.length == 1 && !x.lookup.start)) &&
+         x.lookup.step == y.lookup.step;
+}
+
+// Whether `b` goes on where `a` ends along `axis`, with the same layout.
+bool continues(const Piece& a, const Piece& b, int axis) {
+  for (int k = 0; k < int(a.axes.size()); k++)
+    if (k != axis && !same_axes(a.axes[k], b.axes[k])) return false;
+  const Piece::Axis &x = a.axes[axis], &y = b.axes[axis];
+  return a.place.operand >= 0 && b.place.operand >= 0 && a.kind == b.kind && x.lookup.is_plain() &&
+         y.lookup.is_plain() && x.lookup.stride == y.lookup.stride && x.low + x.length == y.low;
+}
+
 // Whether two arrays that are one index long on `axis` differ in nothing but their members' addresses.
 bool are_alike(const Array& a, const Array& b, int axis) {
-  auto same_axes = [](const Piece::Axis& x, const Piece::Axis& y) {
-    return x.low == y.low && x.length == y.length && x.lookup.start == y.lookup.start &&
-           (x.lookup.stride == y.lookup.stride || (x.length == 1 && !x.lookup.start)) &&
-           x.lookup.step == y.lookup.step;
-  };
   auto same_pieces = [&](const Piece& x, const Piece& y) {
     if (x.place.operand == kMemberTable || y.place.operand == kMemberTable) return false;
     if (x.place.operand == kConstants || y.place.operand == kConstants)
@@ -250,7 +260,32 @@ Array Plan::roll(Array array, const Offsets& shifts) const {
   return array;
 }
 
+// Each piece of a take looks at every index, so the fewer there are, the better.
+void Plan::join_shards(Array& array, int axis) {
+  std::vector<Piece> joined;
+  for (auto first = array.pieces.begin(), end = first; first != array.pieces.end(); first = end) {
+    // A shard takes twice a member's room in a GPU's table.
+    const auto limit = first + std::min<Offset>(most_members / 2, array.pieces.end() - first);
+    for (end++; end < limit && continues(end[-1], *end, axis);) end++;
+    Piece& piece = joined.emplace_back(*first);
+    if (end - first == 1) continue;
+    Piece::Axis& all = piece.axes[axis];
+    all.length = all.lookup.start = 0;
+    all.lookup.shards = Span{0, end - first}.at(members.size());
+    shard_ends.resize(members.size());
+    for (auto shard = first; shard != end; shard++) {
+      const Piece::Axis& own = shard->axes[axis];
+      members.push_back(
+          {shard->place.operand, shard->place.offset + (own.lookup.start - all.length) * own.lookup.stride});
+      shard_ends.push_back(all.length += own.length);
+    }
+    piece.place = {kMemberTable, 0};
+  }
+  array.pieces = std::move(joined);
+}
+
 Array Plan::take(Array array, int axis, const Take& take) {
+  if (array.pieces.size() > 1) join_shards(array, axis);
   takes.push_back(take);
   Array taken = {array.shape, {}};
   taken.shape.at(axis) = take.count;

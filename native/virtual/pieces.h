@@ -45,6 +45,9 @@ struct Lookup {
   Offset stride = 0;
   int step = kNone;
   bool ends_in_members = false;
+  // A take from several members, laid end to end, also adds the address of the one that has the position.
+  // These are their places in the table of members.
+  Span shards = {};
 
   bool is_plain() const { return step == kNone && !ends_in_members; }
 };
@@ -126,6 +129,7 @@ struct Plan {
   std::vector<Take> takes;
   std::vector<Step> steps;
   std::vector<Place> members;
+  std::vector<Offset> shard_ends;  // For each of those that is a shard, the position after its last.
   std::vector<char> constants;
   std::vector<Copy> copies;
   Offset bytes = 0;                   // of the result
@@ -140,6 +144,9 @@ struct Plan {
   Array take(Array, int axis, const Take&);
   Array concatenate(std::vector<Array>, int axis, bool is_new_axis);
 
+  // Makes one piece of neighbours along `axis` that differ only in their members and their lengths.
+  void join_shards(Array&, int axis);
+
   // Lists the copies. `at_strides` are the result's, as the factors see it.
   void join(const Array& x, const Array& out, const Arrangement&, const std::vector<Offset>& at_strides);
 };
@@ -151,6 +158,15 @@ struct Operands {
   const Scaling* scalings[3];  // by Kind::factors plus 1. There is one for each precision of arithmetic.
   // For each take, the address of its indices. The host's have been checked, and are Offsets from 0 up.
   std::vector<Offset> indices;
+
+  // A place that is no array's counts from 0, unless it is among the constants.
+  Offset address(const Place& place, Offset constants = 0) const {
+    const int operand = place.operand;
+    return place.offset + (operand >= 0            ? addresses[operand]
+                           : operand == kResult    ? result
+                           : operand == kConstants ? constants
+                                                   : 0);
+  }
 };
 
 // Appends a take's indices, counted from 0. False if one is out of range, or repeats where it is written.

@@ -15,9 +15,12 @@ bool follow(const Plan& plan, const Operands& operands, const Lookup& lookup, Of
     if (index < step.low || index >= step.high) return false;
     position = index + step.shift, number = step.next;
   }
-  if (!lookup.ends_in_members) return address += position * lookup.stride, true;
-  const Place& member = plan.members[position];
-  return address += operands.addresses[member.operand] + member.offset, true;
+  if (lookup.ends_in_members) return address += operands.address(plan.members[position]), true;
+  if (const auto [low, high] = lookup.shards; low < high) {
+    const auto ends = plan.shard_ends.begin();
+    address += operands.address(plan.members[std::upper_bound(ends + low, ends + high, position) - ends]);
+  }
+  return address += position * lookup.stride, true;
 }
 
 }  // namespace
@@ -26,7 +29,6 @@ bool follow(const Plan& plan, const Operands& operands, const Lookup& lookup, Of
 bool Mover::locate(const Workspace& workspace, int end, const Extents& starts, Offset* addresses) const {
   const Operands& operands = workspace.operands;
   const End& own = copy_.ends[end];
-  const int operand = own.place.operand;
   const int inner = has_table(end) ? copy_.loops[method_.entry_loop].lookup[end] : kNone;
   auto offset = [&](int lookup) {
     Offset sum = 0;
@@ -34,12 +36,8 @@ bool Mover::locate(const Workspace& workspace, int end, const Extents& starts, O
       if (copy_.loops[i].lookup[end] == lookup) sum += starts[i] * copy_.loops[i].stride[end];
     return sum;
   };
-  Offset address = own.place.offset + offset(kNone) +
-                   (operand >= 0            ? operands.addresses[operand]
-                    : operand == kResult    ? operands.result
-                    : operand == kConstants ? Offset(plan_.constants.data())
-                    : operand == kStage     ? workspace.stage_origin
-                                            : 0);
+  Offset address = operands.address(own.place, Offset(plan_.constants.data())) + offset(kNone);
+  if (own.place.operand == kStage) address += workspace.stage_origin;
   for (int k = 0; k < int(own.lookups.size()); k++)
     if (k != inner && !follow(plan_, operands, own.lookups[k], own.lookups[k].start + offset(k), address))
       return false;
