@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import as_strided
 import cuttpy
 from cuttpy import transpose
 from cuttpy._arrays.numpy import NumPy
-from cuttpy._engine.cache import memo
 from cuttpy.virtual import concatenate, pad, roll, stack
 
 
@@ -96,8 +95,12 @@ def test_ragged_batches_do_not_fill_the_memo(monkeypatch):
     monkeypatch.setattr(
         cuttpy._engine.schedules.virtual, "Lowering", lambda *given: lowered.append(None) or lower(*given)
     )
-    for count in range(300, 340):
-        transpose(concatenate([rows[: 2 + k % 3] for k in range(count)]))
+    batches = [concatenate([rows[: 2 + k % 3] for k in range(count)]) for count in range(300, 340)]
+    for batch in batches:
+        transpose(batch)
         transpose(often)
     assert len(lowered) == 40
-    assert 8 <= len(memo) < 20
+    # The memo also has the entries of plans that other tests hold, so this counts the batches that are warm.
+    while len(lowered) == 40 and batches:
+        transpose(batches.pop())
+    assert 8 <= 40 - len(batches) < 20
