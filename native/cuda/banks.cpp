@@ -3,7 +3,7 @@
 namespace cuttpy {
 namespace {
 
-constexpr int kBankBytes = 4, kWavefrontBytes = 128, kSampledWarps = 5, kSampledColumns = 4;
+constexpr int kSampledWarps = 5, kSampledColumns = 4;
 
 ReadDigit weigh(const std::vector<ReadDigit>& digits, u32 number) {
   ReadDigit sum = {};

@@ -8,6 +8,8 @@
 
 namespace cuttpy {
 
+constexpr Offset kBankBytes = 4, kWavefrontBytes = 128;
+
 // One digit of a thread's number, or of a column's, and what each unit of it adds.
 struct ReadDigit {
   Offset length;

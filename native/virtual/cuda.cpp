@@ -72,7 +72,6 @@ class GpuCopies::Table {
         Offset uploaded)
       : owner_(owner), plan_(owner.plan_), group_(group), operands_(operands), uploaded_(uploaded) {
     if (!owner.needs_upload) data_ = values;
-    value_bytes_ = data_.size();
   }
 
   bool empty() const { return pieces_.empty(); }
@@ -142,7 +141,7 @@ class GpuCopies::Table {
     char* const table = bytes.data() + offsetof(Narrow, table);
     std::memcpy(table, pieces_.data(), pieces_.size() * sizeof(PieceCopy));
     std::copy(data_.begin(), data_.end(), table + pieces_.size() * sizeof(PieceCopy));
-    data_.resize(value_bytes_), pieces_.clear(), have_equal_blocks_ = true;
+    data_.resize(owner_.needs_upload ? 0 : owner_.value_bytes_), pieces_.clear(), have_equal_blocks_ = true;
     return {group_,
             narrow ? kNarrowParameterBytes : kWideParameterBytes,
             std::exchange(blocks_, 0),
@@ -233,7 +232,7 @@ class GpuCopies::Table {
   const int group_;
   const Operands& operands_;
   const Offset uploaded_;
-  Offset value_bytes_, blocks_ = 0, shared_bytes_ = 0;
+  Offset blocks_ = 0, shared_bytes_ = 0;
   bool have_equal_blocks_ = true;
   std::vector<PieceCopy> pieces_;
   std::vector<char> data_;

@@ -157,7 +157,7 @@ def _capping_bytes(recipe: CudaRecipe, architecture: str) -> int:
     A GPU that the table lacks is capped as far as it can be without opting in to more."""
     if not (resident_blocks := recipe.choice and recipe.choice.resident_blocks):
         return 0
-    sm_bytes, reserved_bytes = SHARED_MEMORY.get(architecture, SHARED_MEMORY["90"])
+    sm_bytes, reserved_bytes = tuning.shared_memory(architecture)
     units = sm_bytes // (resident_blocks + 1) // SHARED_UNIT_BYTES + 1
     return min(units * SHARED_UNIT_BYTES - reserved_bytes, most_shared_bytes(architecture))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..._planner.cuda.tuning import SHARED_MEMORY
+from ..._planner.cuda.tuning import shared_memory
 from ..._request.epilogue import Epilogue
 from . import batches, devices
 from .launches import KernelType
@@ -10,8 +10,7 @@ from .launches import KernelType
 
 def target(device: str) -> tuple[bool, int]:
     """Whether its parameters may be wide, and the bytes of shared memory in an SM."""
-    memory = SHARED_MEMORY.get(devices.architecture(device), SHARED_MEMORY["90"])
-    return batches.takes_wide(device), memory.sm_bytes
+    return batches.takes_wide(device), shared_memory(devices.architecture(device)).sm_bytes
 
 
 def kernel_type(epilogues: Sequence[Epilogue], parameter_bytes: int, index_bits: int) -> KernelType:

@@ -137,6 +137,12 @@ SHARED_MEMORY = {
     **dict.fromkeys(["90", "100", "103", "110"], SharedMemory(228 * KIB)),
 }
 
+
+def shared_memory(architecture: str) -> SharedMemory:
+    """A GPU that the table lacks is taken to be like an H100."""
+    return SHARED_MEMORY.get(architecture, SHARED_MEMORY["90"])
+
+
 CUDA = CudaTuning()
 INSTRUCTIONS = Instructions()
 COSTS = Costs()

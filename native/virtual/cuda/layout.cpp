@@ -2,10 +2,11 @@
 
 #include <array>
 
+#include "../../cuda/banks.h"
+
 namespace cuttpy::pieces {
 namespace {
 
-constexpr Offset kBankBytes = 4, kWavefrontBytes = 128;
 constexpr int kMostColumns = 4;
 // After its first answer, the search tries one more stride for so many blocks.
 constexpr Offset kBlocksForOneTry = 4, kMostTries = 256;
